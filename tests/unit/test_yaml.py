@@ -1,3 +1,6 @@
+import random
+from functools import partial
+
 import pytest
 import yaml
 from hypothesis import given
@@ -5,7 +8,7 @@ from hypothesis import strategies as st
 
 from gpu_lifecycle.charts.manifests import read_objects
 from gpu_lifecycle.model.errors import ConfigError
-from gpu_lifecycle.model.yamlfile import MAX_FILE_BYTES, parse_mapping, read_text
+from gpu_lifecycle.model.yamlfile import MAX_FILE_BYTES, _parse, _parse_fully, parse_mapping, read_text
 from tests.support.sources import BOMB
 
 CLEAN = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: café\ndata:\n  note: |\n    one\n    two\n"
@@ -73,3 +76,44 @@ _VALUES = st.recursive(
 @given(st.dictionaries(st.sampled_from(["a", "b", "---"]), _VALUES))
 def test_whatever_is_dumped_reads_back(value):
     assert parse_mapping(yaml.safe_dump(value), "f") == value
+
+
+_PIECES = [
+    "a",
+    "b",
+    "1",
+    "0x1f",
+    "1.5",
+    "~",
+    "yes",
+    "=",
+    "<<",
+    "12:30",
+    "'1'",
+    '"a"',
+    "&x ",
+    "*x",
+    "!!str ",
+    "! ",
+    "|\n ",
+]
+_PUNCTUATION = [": ", "\n", "\n  ", "- ", "? ", ", ", "[", "]", "{", "}", " # c\n", "\n...\n"]
+
+
+def outcome(read):
+    try:
+        return repr(read())
+    except ConfigError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_the_fast_reader_agrees_with_the_full_one(strict):
+    chance, read_plainly = random.Random(0), 0
+    for _ in range(20_000):
+        pairs = ((chance.choice(_PIECES), chance.choice([": ", "\n", chance.choice(_PUNCTUATION)])) for _ in range(6))
+        text = "".join([piece for pair in pairs for piece in pair][chance.randrange(2) : chance.randrange(13)])
+        fast, full = (outcome(partial(read, text, "f", 1, strict)) for read in (_parse, _parse_fully))
+        assert fast == full, text
+        read_plainly += fast.startswith(("{", "["))
+    assert read_plainly > 500

@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from gpu_lifecycle.model.errors import ConfigError
+from gpu_lifecycle.model.plainyaml import NotPlain, read_plain
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_EXPANDED_NODES = 2_000_000
@@ -112,6 +113,13 @@ def refuse_numeric_versions(text: str, origin: str) -> None:
 
 
 def _parse(chunk: str, origin: str, first_line: int, strict_keys: bool) -> Any:
+    try:
+        return read_plain(_Loader(chunk), MAX_DEPTH, MAX_EXPANDED_NODES)
+    except (NotPlain, yaml.YAMLError, ValueError):
+        return _parse_fully(chunk, origin, first_line, strict_keys)
+
+
+def _parse_fully(chunk: str, origin: str, first_line: int, strict_keys: bool) -> Any:
     loader = _Loader(chunk)
     collecting = gc.isenabled()
     gc.disable()  # Large CRDs parse in half the time.
