@@ -16,7 +16,8 @@ test: setup
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 sweep: setup
-	GPU_LIFECYCLE_SWEEP=$(CASES) $(BIN)/pytest --numprocesses 3 --timeout 0 tests/sweep/test_sweep.py $(ARGS)
+	GPU_LIFECYCLE_SWEEP=$(CASES) GPU_LIFECYCLE_SWEEP_FAULTS=$(FAULTS) \
+		$(BIN)/pytest --numprocesses 3 --timeout 0 tests/sweep/test_sweep.py $(ARGS)
 
 bench: setup
 	$(BIN)/python -m benchmarks.lifecycle $(ARGS)

@@ -17,19 +17,11 @@ from gpu_lifecycle.model.crds import converter_of, served_versions, stored_kind
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, name_of
 from gpu_lifecycle.model.ownership import FIELD_MANAGER, with_metadata
 from gpu_lifecycle.model.packing import digest, pack
-from gpu_lifecycle.ordering.graph import DYNAMIC
 from gpu_lifecycle.plan.installs import Install, is_plain
 
 Edges = Sequence[pulumi.Resource]
 # Groups whose kinds have had one version for longer than this project has existed.
 _SETTLED_GROUPS = ("", "apps", "batch", "rbac.authorization.k8s.io")
-# Fields that Kubernetes refuses to update. pulumi-kubernetes knows only some of them.
-_IMMUTABLE = {
-    **{kind: ["spec.selector"] for kind in (*kinds.CONTROLLERS, kinds.DAEMON_SET)},
-    kinds.CSI_DRIVER: ["spec.attachRequired", "spec.volumeLifecycleModes"],
-    kinds.RUNTIME_CLASS: ["handler"],
-    Kind("storage.k8s.io", "StorageClass"): ["provisioner", "parameters", "reclaimPolicy", "volumeBindingMode"],
-}
 _USUAL_VERSIONS = ("v1", "v2", "v1beta1", "v1beta2", "v1beta3", "v1alpha1")
 
 
@@ -55,7 +47,7 @@ class Group(pulumi.ComponentResource):
         )
 
     def _urn(self, install_type: str, leaf_type: str, name: str) -> pulumi.Output[str]:
-        """Spelled out, as Pulumi's SDK takes three times as long over a `pulumi.Alias`."""
+        """Spelled out, as the SDK awaits each field of a `pulumi.Alias` in turn."""
         tail = f"${TYPE_PREFIX}{install_type}${TYPE_PREFIX}{self.type_name}${leaf_type}::{name}"
         return self._wiring.platform.urn.apply(lambda urn: "::".join(urn.split("::")[:3]) + tail)
 
@@ -85,7 +77,7 @@ class Crds(Group):
             keep=settings.keep_crds,
             adopt=settings.adopt,
         )
-        options = self._options(crd, after, [DYNAMIC + "Crd"], hide_diffs=["body"])
+        options = self._options(crd, after, [resources.Crd.token], hide_diffs=["body"])
         resource = resources.Crd(Ref.of(crd).key, inputs, options)
         self._wiring.crds[kind] = resource
         return resource
@@ -95,7 +87,7 @@ class Registrations(Group):
     def add(self, obj: Obj, after: Edges, backends: Edges) -> pulumi.Resource:
         """It is unregistered for as long as one of `backends` is being replaced."""
         inputs = self._inputs(manifest=self._wiring.manifest(obj, self._install))
-        options = self._options(obj, after, [DYNAMIC + "Registration"], replace_with=list(backends))
+        options = self._options(obj, after, [resources.Registration.token], replace_with=list(backends))
         return resources.Registration(Ref.of(obj).key, inputs, options)
 
 
@@ -116,7 +108,7 @@ class Objects(Group):
         ref = Ref.of(obj)
         if not is_plain(ref.kind):
             inputs = self._inputs(manifest=self._wiring.manifest(obj, self._install))
-            return resources.CustomObject(ref.key, inputs, self._options(obj, after, [DYNAMIC + "CustomObject"]))
+            return resources.CustomObject(ref.key, inputs, self._options(obj, after, [resources.CustomObject.token]))
         versions = [*self._wiring.served_versions.get(ref.kind, ()), *_USUAL_VERSIONS]
         other_versions = set() if ref.kind.group in _SETTLED_GROUPS else set(versions) - {ref.kind.version}
         timeout = f"{self._install.timeout}s"
@@ -126,7 +118,7 @@ class Objects(Group):
             [_token(ref.kind, version) for version in (ref.kind.version, *sorted(other_versions))],
             provider=self._wiring.provider,
             replacement_trigger=self._wiring.preflight.revivals.apply(lambda counts: counts.get(ref.key, 0)),
-            replace_on_changes=_IMMUTABLE.get(ref.kind),
+            replace_on_changes=kinds.IMMUTABLE_FIELDS.get(ref.kind),
             retain_on_delete=ref.kind in kinds.STORAGE,
             custom_timeouts=pulumi.CustomTimeouts(create=timeout, update=timeout, delete=timeout),
         )

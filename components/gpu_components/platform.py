@@ -1,6 +1,8 @@
 """The component that stands for one cluster's whole GPU stack."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -8,24 +10,22 @@ import pulumi
 import pulumi_kubernetes
 
 from gpu_components import resources
-from gpu_components.groups import with_provider_hints
 from gpu_components.installs import InstallComponent, build_installs
+from gpu_components.preflight_inputs import preflight_inputs
 from gpu_components.wiring import TYPE_PREFIX, Wiring
 from gpu_lifecycle.checks.address import address_of
 from gpu_lifecycle.cluster.credential_helper import provider_kubeconfig
 from gpu_lifecycle.cluster.credentials import Endpoint
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import stored_kind
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, labels_of, name_of
-from gpu_lifecycle.model.ownership import CONTENT_DIGEST, marked, stack_id
+from gpu_lifecycle.model.objects import Kind, Ref, annotations_of, name_of
+from gpu_lifecycle.model.ownership import CONTENT_DIGEST, stack_id
 from gpu_lifecycle.model.packing import digest, pack
 from gpu_lifecycle.model.settings import StackSettings
 from gpu_lifecycle.model.site import Site
 from gpu_lifecycle.ordering.rules import POLICY_WAIVERS, VIOLATION
-from gpu_lifecycle.plan.installs import StackPlan, aggregated_roles, inventory, is_deleted_by_name, is_plain
-from gpu_lifecycle.plan.namespaces import ENFORCE_LABEL
+from gpu_lifecycle.plan.installs import inventory, is_deleted_by_name, is_plain
 from gpu_lifecycle.plan.secrets import Secrets
-from gpu_lifecycle.plan.stamps import flattened
 from gpu_lifecycle.runs.prepare import Prepared, prepare
 from gpu_lifecycle.runs.project import Project
 
@@ -51,19 +51,22 @@ class GpuPlatform(pulumi.ComponentResource):
         project, known_secrets = Project.around(Path.cwd()), Secrets(secrets)
         stack = stack_id(pulumi.get_project(), pulumi.get_stack())
         prepared = prepare(settings, stack, root or project.root, known_secrets)
-        plan = prepared.plan
         super().__init__(TYPE_PREFIX + "Platform", name, None, opts)
+        with _without_stack_traces():
+            self._declare(prepared, settings, known_secrets, project.virtualenv)
+        self.register_outputs({"clusterUid": prepared.site.cluster_uid, "addons": prepared.plan.versions})
 
-        preflight = resources.Preflight("preflight", _preflight_inputs(prepared, settings), self._after([]))
+    def _declare(self, prepared: Prepared, settings: StackSettings, secrets: Secrets, virtualenv: str) -> None:
+        plan = prepared.plan
+        preflight = resources.Preflight("preflight", preflight_inputs(prepared, settings, secrets), self._after([]))
         namespaces = {
             name_of(obj): resources.Namespace(name_of(obj), {"site": preflight.site, "manifest": obj}, self._after([]))
             for obj in plan.namespaces
         }
-        provider = self._bound_provider(preflight, prepared, project.virtualenv)
-        wiring = Wiring(stack, self, preflight, provider, namespaces, known_secrets, prepared.served_versions)
+        provider = self._bound_provider(preflight, prepared, virtualenv)
+        wiring = Wiring(prepared.site.stack, self, preflight, provider, namespaces, secrets, prepared.served_versions)
         self.installs = build_installs(plan.installs, wiring)
         self._bracket(preflight, prepared, settings, [*namespaces.values()])
-        self.register_outputs({"clusterUid": prepared.site.cluster_uid, "addons": plan.versions})
 
     def _after(self, edges: list[pulumi.Resource]) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions(parent=self, depends_on=edges)
@@ -100,7 +103,7 @@ class GpuPlatform(pulumi.ComponentResource):
             "site": preflight.site,
             "kinds": preflight.kinds,
             "address": address_of(prepared.endpoint),
-            "inventory": [key for key in inventory(_objects(plan)) if is_deleted_by_name(key)],
+            "inventory": [key for key in inventory(plan.objects) if is_deleted_by_name(key)],
             "timeout": max((install.timeout for install in plan.installs), default=60),
         }
         # For the policy pack, which sees no stack file. A destroy never reads them.
@@ -121,54 +124,23 @@ class GpuPlatform(pulumi.ComponentResource):
         # A CRD counts by its storage version, which Readiness migrates to.
         public = [
             stored_kind(obj).api_version if Ref.of(obj).kind == kinds.CRD else annotations_of(obj)[CONTENT_DIGEST]
-            for obj in _objects(plan)
+            for obj in plan.objects
         ]
-        plain = {Ref.of(o).key: annotations_of(o)[CONTENT_DIGEST] for o in _objects(plan) if is_plain(Kind.of(o))}
+        plain = {Ref.of(o).key: annotations_of(o)[CONTENT_DIGEST] for o in plan.objects if is_plain(Kind.of(o))}
         readiness = {"site": preflight.site, "installs": installs, "revision": digest(public), "digests": pack(plain)}
         quietly = pulumi.ResourceOptions(hide_diffs=["digests"])
         resources.Readiness("readiness", readiness, pulumi.ResourceOptions.merge(after, quietly))
 
 
-def _objects(plan: StackPlan) -> list[Obj]:
-    return [obj for install in plan.installs for obj in install.objects]
-
-
-def _preflight_inputs(prepared: Prepared, settings: StackSettings) -> dict[str, Any]:
-    plan, endpoint = prepared.plan, prepared.endpoint.to_state()
-    placed = [*((obj, "") for obj in plan.namespaces), *((obj, i.name) for i in plan.installs for obj in i.objects)]
-    waivers = filter(None, (allowance.waiver(plan.versions) for allowance in settings.allow))
-    changing = [
-        marked(with_provider_hints(obj), prepared.site.stack, install)
-        for obj, install in placed
-        if Ref.of(obj) in prepared.changing and is_plain(Kind.of(obj))
-    ]
-    return {
-        "site": prepared.site.to_state(),
-        "endpoint": pulumi.Output.secret(endpoint) if "@" in prepared.endpoint.proxy else endpoint,
-        "kinds": [],
-        "revivals": {},
-        "inventory": inventory(_objects(plan)),
-        "aggregatedRoles": aggregated_roles(_objects(plan)),
-        "charts": {
-            name: {"version": each.version, "defaults": pack(flattened(each.defaults))}
-            for name, each in plan.renders.items()
-            if each.defaults
-        },
-        "plan": {
-            "overridden": {name: list(flattened(each.given)) for name, each in plan.renders.items()},
-            "adopting": {i.name: [[each.namespace, each.name] for each in i.releases] for i in plan.installs},
-            "objects": [{**Ref.of(obj).to_json(), "install": install} for obj, install in placed],
-            "definedKinds": [
-                *(stored_kind(crd).key for crd in kinds.CRD.among(_objects(plan))),
-                *(kind.key for install in plan.installs for kind in install.entry.runtime_kinds),
-            ],
-            "privilegedNamespaces": [
-                name_of(n) for n in plan.namespaces if labels_of(n).get(ENFORCE_LABEL) == "privileged"
-            ],
-            "changing": pulumi.Output.secret(pack(changing)) if changing else pack([]),
-            "external": plan.external,
-            "protected": [install.name for install in plan.installs if install.settings.protect],
-            "waivers": [[waiver.id, waiver.addon] for waiver in waivers],
-            "findings": [finding.to_json() for finding in plan.findings],
-        },
-    }
+@contextmanager
+def _without_stack_traces() -> Iterator[None]:
+    """Pulumi stores the call stack of each resource. Ours say nothing, and would be a sixth of every checkpoint."""
+    earlier = getattr(sys, "tracebacklimit", None)
+    sys.tracebacklimit = 1
+    try:
+        yield
+    finally:
+        if earlier is None:
+            del sys.tracebacklimit
+        else:
+            sys.tracebacklimit = earlier

@@ -11,6 +11,11 @@ from gpu_components.providers.base import Provider
 
 class Dynamic(dynamic.Resource):
     provider_class: ClassVar[type[Provider]]
+    token: ClassVar[str]
+
+    def __init_subclass__(cls, module: str, name: str) -> None:
+        super().__init_subclass__(module, name)
+        cls.token = f"pulumi-python:dynamic/{module}:{name}"
 
     def __init__(self, name: str, props: dict[str, Any], opts: pulumi.ResourceOptions) -> None:
         super().__init__(self.provider_class(), name, props, opts)

@@ -28,16 +28,17 @@ class Proxy(ThreadingHTTPServer):
     request_queue_size = 256
 
     def arm(self, fault=None, write=0, on_kill=None):
-        """Counting starts again. `write` is a number or the end of a path. A kill comes once it has taken effect."""
+        """Counting starts again. `write` is a number, or the end of an apply's path. A kill lets it take effect."""
         self.fault, self.write, self.on_kill = fault, write, on_kill
         self.writes, self.has_struck = 0, False
 
-    def fault_for(self, path):
+    def fault_for(self, method, path):
         with self.lock:
             self.writes += 1
             if self.has_struck:
                 return "cut" if self.fault == "kill" else None
-            self.has_struck = self.write == self.writes or urlsplit(path).path.endswith(f"/{self.write}")
+            is_named = method == "PATCH" and urlsplit(path).path.endswith(f"/{self.write}")
+            self.has_struck = self.write == self.writes or is_named
             return self.fault if self.has_struck else None
 
     def handle_error(self, request, client_address):
@@ -51,7 +52,7 @@ class _Handler(BaseHTTPRequestHandler):
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         is_write = self.command != "GET" and "dryRun" not in self.path and "reviews" not in self.path
-        fault = self.server.fault_for(self.path) if is_write else None
+        fault = self.server.fault_for(self.command, self.path) if is_write else None
         if fault in REFUSALS:
             return self._refuse(*REFUSALS[fault])
         with closing(http.client.HTTPSConnection(self.server.upstream, context=self.server.trust)) as upstream:

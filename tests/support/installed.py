@@ -1,7 +1,6 @@
 """What a stack has on a cluster, in a form in which two installs can be compared."""
 
 from gpu_lifecycle.cluster.client import concurrently
-from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import annotations_of, labels_of
 from gpu_lifecycle.model.ownership import STACK_LABEL
 from gpu_lifecycle.model.values import leaves
@@ -9,6 +8,7 @@ from gpu_lifecycle.model.values import leaves
 # What a cluster assigns, and so differs between any two installs.
 ASSIGNED = {
     "caBundle",
+    *("ca.crt", "ca.key", "tls.crt", "tls.key"),
     "clusterIP",
     "clusterIPs",
     "deployment.kubernetes.io/revision",
@@ -21,9 +21,7 @@ def installed(box):
 
     def fields(ref):
         obj = box.cluster.get(ref.at_any_version())
-        body = {
-            key: value for key, value in obj.items() if key != "status" and (ref.kind, key) != (kinds.SECRET, "data")
-        }
+        body = {key: value for key, value in obj.items() if key != "status"}
         body["metadata"] = {"labels": labels_of(obj), "annotations": annotations_of(obj)}
         if "aggregationRule" in body:
             del body["rules"]

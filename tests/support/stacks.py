@@ -16,6 +16,10 @@ from gpu_lifecycle.runs.scaffold import init_project
 from gpu_lifecycle.toolchain.locate import link_plugin, pulumi_environment
 
 RUN_SECONDS = 600
+SHORTCUTS = {
+    "GOGC": "400",  # Pulumi spends much of its time collecting old checkpoints.
+    "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).with_name("quick")), os.environ.get("PYTHONPATH")])),
+}
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,7 @@ def isolated_variables(home: Path):
         **inherited,
         **pulumi_environment(),
         "KUBECONFIG": os.devnull,
-        "GOGC": "400",  # Pulumi spends much of its time collecting old checkpoints.
+        **SHORTCUTS,
         "PULUMI_HOME": str(home),
         "PULUMI_BACKEND_URL": f"file://{home}",
         "PULUMI_CONFIG_PASSPHRASE": "test",

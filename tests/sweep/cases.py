@@ -26,19 +26,16 @@ class Case:
         return OPERATIONS[self.operation][1]
 
 
-# Pulumi's state never hears of these writes, and the run that goes back must undo them all the same.
-UNRECORDED = [
-    Case("install", "deployments/kueue-controller-manager", "kill", onward=False),
-    Case("install", "clusterpolicies/cluster-policy", "kill", onward=False),
-    Case("upgrade", "configmaps/added", "kill", onward=False),
-    Case("upgrade", "deployments/kueue-controller-manager", "kill", onward=False),
-    Case("upgrade", "clusterpolicies/cluster-policy", "kill", onward=False),
-]
+def extent(text):
+    """`all`, N for the first N cases, or FIRST-LAST, counted from 1."""
+    first, _, last = text.rpartition("-")
+    return slice(int(first or 1) - 1, None if last == "all" else int(last))
 
 
-def ordered_cases(writes):
+def ordered_cases(writes, faults=FAULTS):
     """Every case once. Any beginning is a fair sample, and has each write before it has one twice."""
-    ways = [(fault, onward) for fault in FAULTS for onward in (False, True)]
+    assert set(faults) <= set(FAULTS), f"The faults are {', '.join(FAULTS)}."
+    ways = [(fault, onward) for fault in faults for onward in (False, True)]
     rounds = []
     for turn in range(len(ways)):
         columns = []
@@ -46,6 +43,6 @@ def ordered_cases(writes):
             numbers = random.Random(operation).sample(range(1, total + 1), total)
             # Each column opens with the hardest kind: a late kill, and then the opposite run.
             numbers.insert(0, numbers.pop(numbers.index(total * 2 // 3)))
-            columns.append([Case(operation, n, *ways[(turn + i * 5) % len(ways)]) for i, n in enumerate(numbers)])
+            columns.append([Case(operation, n, *ways[(turn + i * 7) % len(ways)]) for i, n in enumerate(numbers)])
         rounds += [case for row in zip_longest(*columns) for case in row if case]
     return rounds

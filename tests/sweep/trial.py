@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import yaml
+
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.runs.warden import KILL
 from tests.support import objects
@@ -14,22 +16,42 @@ from tests.sweep.cases import OPERATIONS
 WAIVERS = "unsupported-upgrade"  # The way back from an upgrade is a downgrade.
 
 
+def _versions(stack, folder):
+    """The upgrade has one change of each sort that is applied in a way of its own."""
+    queues = [stack.objects_file(objects.queue_chain())]
+
+    def extras(version, *more):
+        manifests = [
+            kinds.NAMESPACE.new("node-feature-discovery", metadata={"labels": {version: "true"}}),
+            kinds.SECRET.new("login", "node-feature-discovery", stringData={"password": version}),
+            kinds.RUNTIME_CLASS.new("immutable", handler=version),
+            *more,
+        ]
+        return {"templates/extras.yaml": yaml.safe_dump_all(manifests)}
+
+    added = kinds.CONFIG_MAP.new("added", "node-feature-discovery", data={"only": "in the new version"})
+    schema = {"{type: object, x-kub": "{description: next, type: object, x-kub"}
+    selector = {"role: {{ $role }}": 'role: {{ eq $role "worker" | ternary "agent" $role }}'}
+    return {
+        "old": {
+            "kueue": sample("kueue", objects=queues),
+            "nfd": variant("nfd", folder / "old-nfd", files=extras("old")),
+            "nvidia": sample("nvidia"),
+        },
+        "new": {
+            "kueue": variant("kueue", folder / "kueue", "0.17.1", schema, objects=queues),
+            "nfd": variant("nfd", folder / "nfd", changes=selector, files=extras("new", added)),
+            "nvidia": variant("nvidia", folder / "nvidia", "v26.3.4", {"580.126.20": "590.48.01"}),
+        },
+    }
+
+
 class Trial:
     def __init__(self, box, proxy, folder):
         self.box, self.proxy, self.empty = box, proxy, box.inventory()
         # Otherwise a kill can leave the file backend an empty sidecar file, which must be deleted by hand.
         self.stack = Stack(folder, folder / "proxied", backend_options="?metadata=skip")
-        own = [self.stack.objects_file(objects.queue_chain())]
-        added = kinds.CONFIG_MAP.new("added", "node-feature-discovery", data={"only": "in the new version"})
-        changes = {"{type: object, x-kub": "{description: next, type: object, x-kub"}
-        self.versions = {
-            "old": {"kueue": sample("kueue", objects=own), "nfd": sample("nfd"), "nvidia": sample("nvidia")},
-            "new": {
-                "kueue": variant("kueue", folder / "kueue", "0.17.1", changes, objects=own),
-                "nfd": sample("nfd", objects=[self.stack.objects_file([added], "added.yaml")]),
-                "nvidia": variant("nvidia", folder / "nvidia", "v26.3.4", {"580.126.20": "590.48.01"}),
-            },
-        }
+        self.versions = _versions(self.stack, folder)
         self.now, self.clean = None, {}
 
     def reach(self, state):

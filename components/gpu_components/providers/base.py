@@ -2,9 +2,9 @@
 
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from pulumi import dynamic
@@ -34,6 +34,10 @@ class Update:
     wanted: frozenset[str]
     unwanted: frozenset[Ref] = frozenset()  # Live objects of the installs that stay and are not protected.
     changing: Sequence[Obj] = ()  # As planned: the objects of pulumi-kubernetes that differ on the cluster.
+    with_secrets: Sequence[Obj] = ()  # As planned.
+    rotations: Mapping[str, int] = field(default_factory=dict)  # By object: how often its secrets have changed.
+    crd_digests: Mapping[str, str] = field(default_factory=dict)  # By name, of the stack's live CRDs.
+    in_the_way: Mapping[Ref, str] = field(default_factory=dict)  # Each with its install. See `clear_the_way`.
 
 
 class Run:

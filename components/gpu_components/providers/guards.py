@@ -14,12 +14,13 @@ from gpu_lifecycle.actions.rollouts import make_way
 from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.actions.storage import trim_stored_versions
 from gpu_lifecycle.actions.teardown import open_gate, sweep, sweep_running, whole_stack
-from gpu_lifecycle.actions.unfinished import Unfinished
+from gpu_lifecycle.actions.unfinished import Finished, Unfinished, clear_the_way
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.checks.address import address_findings
 from gpu_lifecycle.checks.readiness import missing_objects, unverified, verdict
 from gpu_lifecycle.checks.removal import Scope
 from gpu_lifecycle.cluster.client import concurrently
+from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.footprint import Footprint
 from gpu_lifecycle.model.objects import Ref
 from gpu_lifecycle.model.ownership import install_of, owned_by
@@ -35,16 +36,25 @@ class ResidueCheckProvider(Provider):
     def apply(self, session: Session, props: Props, olds: Props) -> Props:
         if adopting := props.get("adopting"):
             adopt(session, props["install"], _releases(adopting), adopting["objects"])
+        clear_the_way(session, _in_the_way(props["install"]), props["timeout"])
         # A chart that drops a Certificate leaves its Secret behind.
         return {"allByProducts": sorted({*olds.get("allByProducts", []), *props["byProducts"]})}
 
     def has_drifted(self, session: Session, props: Props) -> bool:
         adopting = props.get("adopting")
-        return bool(adopting and adoptable(session, _releases(adopting), adopting["objects"]))
+        return bool(
+            _in_the_way(props["install"]) or (adopting and adoptable(session, _releases(adopting), adopting["objects"]))
+        )
 
     def remove(self, session: Session, props: Props) -> None:
         sweep(session, props["install"], props["kinds"], props["aggregatedRoles"], props["timeout"])
         reap_by_products(session, props["allByProducts"])
+
+
+def _in_the_way(install: str) -> list[Ref]:
+    """The reaper sees to workloads, whose webhooks must go first."""
+    found = Run.update.in_the_way if Run.update else {}
+    return [ref for ref, owner in found.items() if owner == install and ref.kind not in kinds.WORKLOADS]
 
 
 def _releases(adopting: Props) -> list[Release]:
@@ -100,7 +110,7 @@ class TeardownGateProvider(Provider):
 class ReadinessProvider(Provider):
     """Created last. `revision` changes with any object, so that each change is verified."""
 
-    def apply(self, session: Session, props: Props, olds: Props) -> None:
+    def apply(self, session: Session, props: Props, olds: Props) -> Props:
         unfinished = _unfinished(olds)
         unfinished.set_back(session)
         session.judge(missing_objects(session.cluster, _plain_keys(props)))
@@ -109,15 +119,22 @@ class ReadinessProvider(Provider):
             _await_ready(session, install["name"], inventory, install["timeout"])
             _migrate_storage(session, install["name"], install["convertible"], install["timeout"])
         unfinished.sweep(session, max((each["timeout"] for each in props["installs"]), default=0))
+        return {"rotations": _rotations(olds)}
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
         if warnings := list(_unfinished(olds).warnings()):
             Run.session(olds).judge(warnings)
             return dynamic.DiffResult(changes=True)
+        if _rotations(olds) != olds.get("rotations", {}):
+            return dynamic.DiffResult(changes=True)
         return super().diff(_id, olds, news)
 
     def has_drifted(self, session: Session, props: Props) -> bool:
         return bool(missing_objects(session.cluster, _plain_keys(props)))
+
+
+def _rotations(olds: Props) -> Props:
+    return dict(Run.update.rotations if Run.update else olds.get("rotations", {}))
 
 
 def _unfinished(olds: Props) -> Unfinished:
@@ -126,7 +143,13 @@ def _unfinished(olds: Props) -> Unfinished:
         return Unfinished()
     keys = {key for install in olds.get("installs", []) for key in install["inventory"]}
     digests = unpack(olds["digests"]) if "digests" in olds else {}
-    return Unfinished.since(keys, digests, Run.update.unwanted, Run.update.changing)
+    finished = Finished(keys, digests, olds.get("rotations", {}))
+    update = Run.update
+    return Unfinished(
+        finished.strays(update.unwanted),
+        finished.altered(update.changing),
+        finished.rotated_back(update.with_secrets, update.rotations),
+    )
 
 
 def _plain_keys(props: Props) -> list[str]:

@@ -1,8 +1,8 @@
 """Providers for the objects that need more care than pulumi-kubernetes gives."""
 
-from gpu_components.providers.base import Props, Provider
+from gpu_components.providers.base import Props, Provider, Run
 from gpu_lifecycle.actions.crds import install_crd, remove_crd
-from gpu_lifecycle.actions.namespaces import ensure_namespace, remove_namespace
+from gpu_lifecycle.actions.namespaces import ensure_namespace, is_as_planned, remove_namespace
 from gpu_lifecycle.actions.objects import apply_own, await_gone, own_live
 from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.actions.teardown import remove_resource
@@ -12,7 +12,7 @@ from gpu_lifecycle.checks.registrations import silence
 from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds, ownership
 from gpu_lifecycle.model.errors import DeadlineError
-from gpu_lifecycle.model.objects import Ref, annotations_of, is_terminating, name_of
+from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, is_terminating, name_of
 from gpu_lifecycle.model.packing import unpack
 from gpu_lifecycle.model.progress import wait_until
 
@@ -28,14 +28,18 @@ class ManifestProvider(Provider):
             if fails_to_convert(error, ref.kind):
                 return False  # The run that mends the converter must be able to start.
             raise
-        if live is None or is_terminating(live):
-            return True
-        # A killed update can have taken effect without reaching state.
-        planned = annotations_of(props["manifest"]).get(ownership.CONTENT_DIGEST)
-        return planned not in (None, annotations_of(live).get(ownership.CONTENT_DIGEST))
+        return live is None or is_terminating(live) or not self.is_as_planned(session, props["manifest"], live)
+
+    def is_as_planned(self, session: Session, manifest: Obj, live: Obj) -> bool:
+        """A killed update can have taken effect without reaching state."""
+        planned = annotations_of(manifest).get(ownership.CONTENT_DIGEST)
+        return planned in (None, annotations_of(live).get(ownership.CONTENT_DIGEST))
 
 
 class NamespaceProvider(ManifestProvider):
+    def is_as_planned(self, session: Session, manifest: Obj, live: Obj) -> bool:
+        return is_as_planned(session, manifest, live)
+
     def apply(self, session: Session, props: Props, olds: Props) -> None:
         ensure_namespace(session, props["manifest"])
 
@@ -86,6 +90,8 @@ class CrdProvider(Provider):
         install_crd(session, crd, metadata, adopt=props["adopt"], timeout=props["timeout"])
 
     def has_drifted(self, session: Session, props: Props) -> bool:
+        if Run.update and Run.update.crd_digests.get(props["name"]) == props["digest"]:
+            return False
         live = session.cluster.get(kinds.CRD.named(props["name"]), metadata_only=True)
         if live is None or is_terminating(live):
             return True

@@ -5,18 +5,20 @@ from dataclasses import replace
 
 from pulumi import dynamic
 
-from gpu_components.providers.base import Props, Provider, Run, Update
+from gpu_components.providers.base import Props, Provider, Run, Update, whole_numbers
 from gpu_lifecycle.actions.clearance import removal_findings
 from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.actions.teardown import restore_borrowed_namespaces, sweep
+from gpu_lifecycle.actions.unfinished import count_rotations
 from gpu_lifecycle.checks.install import Intent, install_findings
-from gpu_lifecycle.checks.removal import Scope, assess
+from gpu_lifecycle.checks.removal import Assessment, Scope, assess
 from gpu_lifecycle.cluster.binding import require_same_cluster
+from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import LifecycleError
 from gpu_lifecycle.model.findings import Finding, Waiver
-from gpu_lifecycle.model.objects import Kind, Ref
-from gpu_lifecycle.model.ownership import install_of, is_aggregation_ghost
-from gpu_lifecycle.model.packing import unpack
+from gpu_lifecycle.model.objects import Kind, Ref, annotations_of, is_terminating, name_of
+from gpu_lifecycle.model.ownership import CONTENT_DIGEST, install_of, is_aggregation_ghost
+from gpu_lifecycle.model.packing import pack, unpack
 from gpu_lifecycle.model.progress import record_error
 from gpu_lifecycle.model.releases import Release
 from gpu_lifecycle.model.site import Site
@@ -70,9 +72,9 @@ def _check(olds: Props, news: Props, plan: Props, intent: Intent) -> None:
         by_name=[key for key in olds.get("inventory", []) if key not in wanted and is_deleted_by_name(key)],
     )
     removal = assess(session.cluster, session.stack, scope)
-    changeable = installs.difference(plan["protected"])
-    unwanted = frozenset(Ref.of(obj) for obj in removal.going if install_of(obj) in changeable)
-    Run.update = replace(Run.update, unwanted=unwanted, changing=unpack(plan["changing"]))
+    crds = (crd for crd in kinds.CRD.among(removal.holdings.objects) if not is_terminating(crd))
+    digests = {name_of(crd): annotations_of(crd).get(CONTENT_DIGEST, "") for crd in crds}
+    Run.update = _with_unfinished(replace(Run.update, crd_digests=digests), olds, news, plan, intent, removal)
     findings = [
         *map(Finding.from_json, plan["findings"]),
         *install_findings(session.cluster, session.stack, intent, removal),
@@ -88,6 +90,27 @@ def _check(olds: Props, news: Props, plan: Props, intent: Intent) -> None:
     lost = set(unheld) - {ref.key for ref, obj in live.items() if not is_aggregation_ghost(obj)}
     counts = olds.get("revivals", {})
     news["revivals"] = {**counts, **{key: counts.get(key, 0) + 1 for key in lost}}
+
+
+def _with_unfinished(
+    update: Update, olds: Props, news: Props, plan: Props, intent: Intent, removal: Assessment
+) -> Update:
+    """Preflight is saved before a run's first write, so it remembers what even a killed run meant to do."""
+    changeable = update.installs.difference(plan["protected"])
+    before, now = (unpack(props.get("secretDigests", pack({}))) for props in (olds, news))
+    rotations = count_rotations(whole_numbers(olds.get("rotations", {})), before, now)
+    replaced, outgrown = olds.get("replaced", []), plan["outgrown"]
+    history = {"rotations": rotations, "replaced": sorted({*replaced, *outgrown})}
+    news |= {key: value for key, value in history.items() if value}
+    again = {Ref.from_key(key) for key in outgrown if key in replaced}
+    return replace(
+        update,
+        unwanted=frozenset(Ref.of(obj) for obj in removal.going if install_of(obj) in changeable),
+        changing=unpack(plan["changing"]),
+        with_secrets=unpack(plan["withSecrets"]),
+        rotations=rotations,
+        in_the_way={ref: install for ref, install in intent.objects.items() if ref in again and install in changeable},
+    )
 
 
 def _changed_defaults(olds: Props, news: Props, overridden: Props) -> Iterator[Finding]:

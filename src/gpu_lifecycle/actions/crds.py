@@ -1,5 +1,7 @@
 """Installing, borrowing and removing CRDs. Whether one is ours is always read from the cluster."""
 
+from contextlib import suppress
+
 from gpu_lifecycle.actions.adoption import fold_helms_fields
 from gpu_lifecycle.actions.clearance import back_up, clear
 from gpu_lifecycle.actions.drain import Drain
@@ -12,13 +14,15 @@ from gpu_lifecycle.checks.removal import Assessment, Scope
 from gpu_lifecycle.cluster.client import concurrently
 from gpu_lifecycle.model import ownership
 from gpu_lifecycle.model.crds import converter_of, group_of, served_versions, stored_kind
-from gpu_lifecycle.model.errors import LifecycleError, Refused
+from gpu_lifecycle.model.errors import DeadlineError, LifecycleError, Refused
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Obj, Ref, name_of, refs
 from gpu_lifecycle.model.progress import wait_until
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.plan import crd_changes
 from gpu_lifecycle.plan.schema import accepts_all_of
+
+_USUAL_SECONDS = 20
 
 
 def install_crd(session: Session, crd: Obj, markers: Obj, *, adopt: bool, timeout: float) -> None:
@@ -103,7 +107,7 @@ def remove_crd(session: Session, ref: Ref, timeout: float) -> None:
     if ownership.is_kept(live):
         release(session, live, "the add-on says `keepCrds`")
         return
-    assessment = clear(session, Scope((), lambda obj: Ref.of(obj) == ref))
+    assessment = clear(session, Scope((), lambda obj: Ref.of(obj) == ref, crds=[live]))
     if assessment.doomed:
         delete_crds(session, ownership.install_of(live), assessment, timeout)
     else:
@@ -115,4 +119,12 @@ def delete_crds(session: Session, install: str, cleared: Assessment, timeout: fl
         Drain(session, install, cleared, timeout).delete(contents)
     crds = [each.crd for each in cleared.doomed]
     concurrently(session.cluster.delete, crds)
+
+    # Reading a CRD over and over would slow the API server down in deleting it.
+    def listed() -> str | None:
+        served = session.cluster.rediscover()
+        return some(f"{Ref.of(crd)} is still served" for crd in crds if stored_kind(crd) in served) or None
+
+    with suppress(DeadlineError):
+        wait_until("deletions to end", listed, min(timeout / 2, _USUAL_SECONDS))
     await_gone(session, crds, timeout)

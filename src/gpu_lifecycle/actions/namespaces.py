@@ -10,7 +10,8 @@ from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, is_terminating, labels_of, name_of, refs
-from gpu_lifecycle.model.ownership import BORROWED_LABELS, marked, owned_by
+from gpu_lifecycle.model.ownership import BORROWED_LABELS, CONTENT_DIGEST, marked, owned_by, with_metadata
+from gpu_lifecycle.model.packing import digest
 
 _TIMEOUT_SECONDS = 300
 
@@ -18,9 +19,24 @@ _TIMEOUT_SECONDS = 300
 def ensure_namespace(session: Session, namespace: Obj) -> None:
     live = settled(session, Ref.of(namespace), _TIMEOUT_SECONDS)
     if live is None or owned_by(live, session.stack):
-        session.cluster.apply(marked(namespace, session.stack), force=True)
+        stamped = with_metadata(namespace, "annotations", _stamp(namespace))
+        session.cluster.apply(marked(stamped, session.stack), force=True)
     else:
         _set_borrowed_labels(session, live, labels_of(namespace))
+
+
+def is_as_planned(session: Session, namespace: Obj, live: Obj) -> bool:
+    """A killed run can have changed its labels without a word to Pulumi's state."""
+    if owned_by(live, session.stack):
+        return CONTENT_DIGEST not in annotations_of(live) or _stamp(namespace).items() <= annotations_of(live).items()
+    wanted = labels_of(namespace)
+    ours = {key: value for key, (_, value) in _records(live).get(session.stack, {}).items()}
+    # Where someone has changed one of ours since, the record still says what the stack did.
+    return ours.items() <= wanted.items() <= {**labels_of(live), **ours}.items()
+
+
+def _stamp(namespace: Obj) -> dict[str, str]:
+    return {CONTENT_DIGEST: digest(namespace)[:16]}
 
 
 def remove_namespace(session: Session, name: str) -> None:

@@ -63,7 +63,12 @@ def sweep_running(session: Session, install: str, timeout: float) -> None:
     custom = [kind for kind in served if session.cluster.definition(kind, metadata_only=True)]
     running = {*custom, *kinds.REGISTRATIONS, *kinds.CONTROLLERS, kinds.DAEMON_SET}
     kind_keys = [kind.key for kind in running]
-    sweep_where(session, kind_keys, lambda obj: install_of(obj) == install and Kind.of(obj) in running, timeout)
+
+    def going(obj: Obj) -> bool:
+        return install_of(obj) == install and Kind.of(obj) in running
+
+    if any(map(going, survey(session.cluster, session.stack, kind_keys, crds=()).objects)):
+        sweep_where(session, kind_keys, going, timeout)
 
 
 def sweep_where(session: Session, kind_keys: Sequence[str], going: Callable[[Obj], bool], timeout: float) -> None:

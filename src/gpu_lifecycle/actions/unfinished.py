@@ -6,7 +6,7 @@ pulumi-kubernetes compares the program with its state. A write that took effect 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from gpu_lifecycle.actions.objects import own_live
+from gpu_lifecycle.actions.objects import await_gone, own_live
 from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.actions.teardown import sweep_where
 from gpu_lifecycle.model.findings import Finding, Severity
@@ -15,18 +15,37 @@ from gpu_lifecycle.model.ownership import CONTENT_DIGEST
 from gpu_lifecycle.model.text import count
 
 
+def count_rotations(counts: Mapping[str, int], before: Mapping[str, str], now: Mapping[str, str]) -> dict[str, int]:
+    """By object, how many runs have begun with other secrets than the run before. No count is ever dropped."""
+    changed = (key for key in before.keys() & now.keys() if before[key] != now[key])
+    return {**counts, **{key: counts.get(key, 0) + 1 for key in changed}}
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The last run that reached its end. What the plan changes against that run is Pulumi's to do."""
+
+    keys: Collection[str]
+    digests: Mapping[str, str]
+    rotations: Mapping[str, float]
+
+    def strays(self, unwanted: Iterable[Ref]) -> frozenset[Ref]:
+        return frozenset(ref for ref in unwanted if ref.key not in self.keys)
+
+    def altered(self, changing: Iterable[Obj]) -> list[Obj]:
+        return [obj for obj in changing if self.digests.get(Ref.of(obj).key) == _digest_of(obj)]
+
+    def rotated_back(self, objects: Iterable[Obj], rotations: Mapping[str, int]) -> list[Obj]:
+        """No digest on the cluster covers secrets. One change is this run's own; a second was an unfinished run's."""
+        twice = {key for key, times in rotations.items() if times - self.rotations.get(key, 0) > 1}
+        return [obj for obj in objects if Ref.of(obj).key in twice]
+
+
 @dataclass(frozen=True)
 class Unfinished:
     strays: frozenset[Ref] = frozenset()
     altered: Sequence[Obj] = ()  # As planned.
-
-    @classmethod
-    def since(
-        cls, keys: Collection[str], digests: Mapping[str, str], unwanted: Iterable[Ref], changing: Iterable[Obj]
-    ) -> "Unfinished":
-        """`keys` and `digests` are the last finished run's. What differs from those is Pulumi's to do."""
-        strays = frozenset(ref for ref in unwanted if ref.key not in keys)
-        return cls(strays, [obj for obj in changing if digests.get(Ref.of(obj).key) == _digest_of(obj)])
+    rotated: Sequence[Obj] = ()  # As planned. Their secrets may be an unfinished run's.
 
     def warnings(self) -> Iterator[Finding]:
         if self.strays:
@@ -38,27 +57,39 @@ class Unfinished:
                 objects=tuple(sorted(self.strays)),
                 severity=Severity.WARNING,
             )
-        if self.altered:
+        if changed := sorted({*refs(self.altered), *refs(self.rotated)}):
             yield Finding(
                 "set-back",
-                f"This run sets back {count(len(self.altered), 'object')} that an unfinished run changed",
-                cause="The stack file has them as the last finished run did, and the cluster does not.",
+                f"This run sets back {count(len(changed), 'object')} that an unfinished run changed",
+                cause="The stack file no longer has what that run meant to write, and Pulumi may not know of it.",
                 fix="Nothing.",
-                objects=refs(self.altered),
+                objects=tuple(changed),
                 severity=Severity.WARNING,
             )
 
     def set_back(self, session: Session) -> None:
         """Those that Pulumi has not updated meanwhile."""
-        for obj in self.altered:
+        for obj in (*self.altered, *self.rotated):
             live = own_live(session, Ref.of(obj))
-            if live and _digest_of(live) != _digest_of(obj):
-                session.cluster.apply(obj, force=True)
-                session.log("restore", obj, "an unfinished run had changed it")
+            if live and (obj in self.rotated or _digest_of(live) != _digest_of(obj)):
+                applied = session.cluster.apply(obj, force=True)
+                if applied["metadata"]["resourceVersion"] != live["metadata"]["resourceVersion"]:
+                    session.log("restore", obj, "an unfinished run had changed it")
 
     def sweep(self, session: Session, timeout: float) -> None:
         if self.strays:
             sweep_where(session, [ref.kind.key for ref in self.strays], lambda obj: Ref.of(obj) in self.strays, timeout)
+
+
+def clear_the_way(session: Session, outgrown: Iterable[Ref], timeout: float) -> None:
+    """Delete objects that this run replaces, as an earlier one meant to.
+
+    If that one was killed, Pulumi believes the old object deleted, and would run into the one made in its place.
+    """
+    if standing := [live for ref in outgrown if (live := own_live(session, ref))]:
+        for live in standing:
+            session.reap(live, "a field changes that cannot be updated, which takes a new one")
+        await_gone(session, standing, timeout)
 
 
 def _digest_of(obj: Obj) -> str:

@@ -59,7 +59,7 @@ def still_deployed(objects: Collection[Obj], install: str) -> Iterator[Finding]:
 
 
 def adoption_findings(reader: Reader, plan: StackPlan) -> Iterator[Finding]:
-    planned = {Ref.of(obj) for install in plan.installs for obj in install.objects}
+    planned = {Ref.of(obj) for obj in plan.objects}
     for release, addon in {release: i.addon for i in plan.installs for release in i.releases}.items():
         records = records_of(reader, release)
         if not records:

@@ -129,21 +129,22 @@ def _secret_values(cluster: Cluster, snapshot: Snapshot, namespaces: set[str], m
     for namespace in sorted(namespaces):
         try:
             for secret in cluster.each(kinds.SECRET, namespace, labels="owner!=helm"):
-                values.update(form for data in (secret.get("data") or {}).values() for form in _forms(data))
+                for encoded in (secret.get("data") or {}).values():
+                    values.update(_forms(base64.b64decode(encoded)))
         except ApiError as error:
             missing[f"the values to remove in {namespace}"] = str(error)
     lists = (answer for answer in snapshot.answers.values() if isinstance(answer, list))
     objects = [obj for items in lists for obj in items if isinstance(obj, dict) and "metadata" in obj]
     for value in {value for obj in objects for value in placed_values(obj)}:
-        values.update(_forms(base64.b64encode(value.encode()).decode()))
+        values.update(_forms(value.encode()))
     # A Secret can hold the name of a namespace or a Service, which must stay legible.
     names = " ".join(set(map(name_of, objects)))
     return sorted((value for value in values if len(value) >= _SHORTEST_SECRET and value not in names), key=len)[::-1]
 
 
-def _forms(encoded: str) -> Iterator[str]:
-    text = base64.b64decode(encoded).decode(errors="replace").strip()
-    yield from (encoded, text)
+def _forms(value: bytes) -> Iterator[str]:
+    text = value.decode(errors="replace").strip()
+    yield from (base64.b64encode(value).decode(), text)
     with suppress(ValueError):
         yield from (leaf for _, leaf in leaves(json.loads(text)) if isinstance(leaf, str))
 

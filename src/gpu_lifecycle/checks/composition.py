@@ -155,7 +155,7 @@ def _label_users(reader: Reader, stack: str, plan: StackPlan) -> Iterator[tuple[
         for obj in reader.each(kind)
         if not owned_by(obj, stack) and not (kind == kinds.POD and (owners_of(obj) or has_ended(obj)))
     )
-    for obj in (*live, *(obj for install in plan.installs for obj in install.objects)):
+    for obj in (*live, *plan.objects):
         if Kind.of(obj) in kinds.WORKLOADS:
             yield Ref.of(obj), required_node_labels(obj)
         elif field := selecting.get(Kind.of(obj)):

@@ -1,6 +1,6 @@
 """What a stack owns right now, by its markers. Pulumi's state can lag behind after a kill; the markers cannot."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -52,13 +52,18 @@ def has_dead_converter(cluster: Cluster, error: ApiError, kind: Kind) -> bool:
     return crd is not None and converter_of(crd) is not None
 
 
-def survey(cluster: Cluster, stack: str, kind_keys: Iterable[str]) -> Holdings:
-    """Claims and volumes are left out: they hold users' data, so nothing may ever sweep them."""
+def survey(cluster: Cluster, stack: str, kind_keys: Iterable[str], crds: Sequence[Obj] | None = None) -> Holdings:
+    """Claims and volumes are left out: they hold users' data, so nothing may ever sweep them.
+
+    `crds` stand in for the list of all CRDs, for which an API server may decode every schema.
+    """
     served = cluster.rediscover()
     wanted = {*map(Kind.from_key, kind_keys), *kinds.CONTROLLERS, kinds.SERVICE_ACCOUNT, kinds.CRD} - set(kinds.STORAGE)
     unreadable: dict[Kind, str] = {}
 
     def marked(kind: Kind) -> list[Obj]:
+        if kind == kinds.CRD and crds is not None:
+            return [crd for crd in crds if owned_by(crd, stack)]
         try:
             labelled = cluster.each(kind, labels=f"{STACK_LABEL}={stack}", metadata_only=True)
             return [obj for obj in labelled if owned_by(obj, stack)]

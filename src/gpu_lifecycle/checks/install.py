@@ -40,7 +40,8 @@ def install_findings(cluster: Cluster, stack: str, intent: Intent, removal: Asse
         return [_namesake(stack, removal.holdings.objects)]
     others_namespaces = {kinds.NAMESPACE.named(ref.namespace) for ref in intent.objects if ref.namespace}
     readable = [ref for ref in intent.objects if ref.kind not in removal.holdings.unreadable]
-    live = cluster.lookup({*readable, *others_namespaces})
+    held = {Ref.of(obj): obj for obj in removal.holdings.objects}
+    live = held | cluster.lookup({*readable, *others_namespaces} - held.keys())
     theirs = {ref: obj for ref, obj in live.items() if ref in intent.objects and not owned_by(obj, stack)}
     adopted = {
         ref: obj for ref, obj in theirs.items() if release_of(obj) in intent.adopting.get(intent.objects[ref], ())

@@ -11,6 +11,8 @@ from gpu_lifecycle.model.objects import Obj, Ref, dig, holds
 from gpu_lifecycle.model.text import count
 from gpu_lifecycle.model.view import Reader
 
+_UNSEEN = "has not been looked at yet"
+
 
 def verdict(reader: Reader, install: str, inventory: Sequence[Ref]) -> Verdict:
     for ref in inventory:
@@ -21,11 +23,16 @@ def verdict(reader: Reader, install: str, inventory: Sequence[Ref]) -> Verdict:
     return CATALOG[install].readiness(reader, inventory)
 
 
+def _is_unseen(workload: Obj | None) -> bool:
+    seen = dig(workload, "status", "observedGeneration", default=0)
+    return bool(seen < dig(workload, "metadata", "generation", default=0))
+
+
 def _old_pods(deployment: Obj | None) -> str:
     """While one is left, it may be what answers, and what holds the Lease."""
     status = dig(deployment, "status", default={})
-    if status.get("observedGeneration", 0) < dig(deployment, "metadata", "generation", default=0):
-        return "has not been looked at yet"
+    if _is_unseen(deployment):
+        return _UNSEEN
     old = status.get("replicas", 0) - status.get("updatedReplicas", 0)
     return f"still has {count(old, 'pod')} of an earlier revision" if old else ""
 
@@ -34,8 +41,8 @@ def _lag(reader: Reader, daemons: Obj | None) -> str:
     if daemons is None:
         return "does not exist"
     status = daemons.get("status", {})
-    if status.get("observedGeneration", 0) < daemons["metadata"]["generation"]:
-        return "has not been looked at yet"
+    if _is_unseen(daemons):
+        return _UNSEEN
     desired, done = status.get("desiredNumberScheduled", 0), status.get("numberReady", 0)
     if dig(daemons, "spec", "updateStrategy", "type") != "OnDelete":
         done = min(done, status.get("updatedNumberScheduled", 0))

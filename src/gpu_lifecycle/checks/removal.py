@@ -26,6 +26,8 @@ from gpu_lifecycle.model.objects import (
 from gpu_lifecycle.model.ownership import Claimed, claimed, install_of, is_aggregation_ghost, is_kept, owned_by
 from gpu_lifecycle.model.text import count, some
 
+_outlines: dict[tuple[str, str], Obj] = {}  # A destroy checks each CRD three times.
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -35,13 +37,14 @@ class Scope:
     going: Callable[[Obj], bool]
     whole: Callable[[str], bool] = lambda install: False  # Does this install go, controller and all?
     by_name: Collection[str] = ()  # What pulumi-kubernetes will delete without looking at its owner.
+    crds: Sequence[Obj] | None = None  # If only these matter, just read.
 
 
 @dataclass(frozen=True)
 class Doomed:
     """A CRD that will be deleted, and so everything in it."""
 
-    crd: Obj
+    crd: Obj  # Without its schemas.
     contents: list[Obj]  # Metadata only.
     error: str = ""
 
@@ -56,7 +59,7 @@ class Assessment:
 
 
 def assess(cluster: Cluster, stack: str, scope: Scope) -> Assessment:
-    holdings = survey(cluster, stack, scope.kinds)
+    holdings = survey(cluster, stack, scope.kinds, scope.crds)
     going = [obj for obj in holdings.objects if scope.going(obj)]
     crds = [crd for crd in kinds.CRD.among(going) if not is_kept(crd)]
     crds += [
@@ -82,8 +85,24 @@ def assess(cluster: Cluster, stack: str, scope: Scope) -> Assessment:
     return Assessment(holdings, going, doomed, findings, needs_backup or any(each.error for each in doomed))
 
 
-def _doomed(cluster: Cluster, metadata: Obj) -> Doomed | None:
+def _outline(cluster: Cluster, metadata: Obj) -> Obj | None:
+    """The CRD without its schemas, which can take a second to read. A resource version names one content."""
+    if known := _outlines.get(_revision(metadata)):
+        return known
     crd = cluster.get(Ref.of(metadata))
+    if crd is None:
+        return None
+    for version in crd["spec"]["versions"]:
+        version.pop("schema", None)
+    return _outlines.setdefault(_revision(crd), dict(crd))  # Without any claim on it.
+
+
+def _revision(obj: Obj) -> tuple[str, str]:
+    return uid_of(obj), obj["metadata"]["resourceVersion"]
+
+
+def _doomed(cluster: Cluster, metadata: Obj) -> Doomed | None:
+    crd = _outline(cluster, metadata)
     if crd is None:
         return None
     if isinstance(metadata, Claimed):

@@ -8,6 +8,7 @@ from gpu_lifecycle.checks.holdings import has_dead_converter
 from gpu_lifecycle.cluster.client import Cluster, concurrently
 from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.managed import would_change
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, is_terminating
 from gpu_lifecycle.model.ownership import CONTENT_DIGEST, describe_owner, owned_by
 from gpu_lifecycle.model.packing import digest
@@ -20,6 +21,12 @@ class Pair:
     planned: Obj
     live: Obj  # Whole if it changes, and else its metadata.
     changes: bool
+
+    @property
+    def is_outgrown(self) -> bool:
+        """Kubernetes would refuse the change, so it takes a new object."""
+        fields = kinds.IMMUTABLE_FIELDS.get(Kind.of(self.planned), ()) if self.changes else ()
+        return any(would_change(self.planned, self.live, *field.split(".")) for field in fields)
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def health_findings(reader: Reader, transitions: Sequence[Transition]) -> Iterat
 def upgrade_findings(
     cluster: Cluster, stack: str, plan: StackPlan, transitions: Sequence[Transition], secrets: Secrets, kubernetes: str
 ) -> Iterator[Finding]:
-    planned = {Ref.of(obj): obj for install in plan.installs for obj in install.objects}
+    planned = {Ref.of(obj): obj for obj in plan.objects}
     for addon, group in groupby(sorted(transitions, key=lambda t: t.install.addon), lambda t: t.install.addon):
         parts = list(group)
         main = next((part for part in parts if part.install.name == addon), parts[0])

@@ -3,9 +3,11 @@
 import json
 import ssl
 import tempfile
+import threading
 import time
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlencode
@@ -68,6 +70,15 @@ class Transport:
                 if not pauses or response.status not in _TRANSIENT or b"webhook" in response.data:
                     return self._decode(response, method, path)
             time.sleep(pauses.pop(0))
+
+    def warm(self, path: str, accept: str) -> None:
+        """Have the server prepare a costly answer that someone else is about to ask for. Nothing waits for it."""
+
+        def ask() -> None:
+            with suppress(urllib3.exceptions.HTTPError):
+                self._open("GET", path, None, None, {"Accept": accept, "Range": "bytes=0-0"})
+
+        threading.Thread(target=ask, daemon=True).start()
 
     def text(self, path: str, params: Mapping[str, str]) -> str:
         try:

@@ -23,6 +23,7 @@ CRON_JOB = Kind("batch", "CronJob")
 LEASE = Kind("coordination.k8s.io", "Lease")
 RUNTIME_CLASS = Kind("node.k8s.io", "RuntimeClass")
 CSI_DRIVER = Kind("storage.k8s.io", "CSIDriver")
+STORAGE_CLASS = Kind("storage.k8s.io", "StorageClass")
 ROLE = Kind("rbac.authorization.k8s.io", "Role")
 ROLE_BINDING = Kind("rbac.authorization.k8s.io", "RoleBinding")
 CLUSTER_ROLE = Kind("rbac.authorization.k8s.io", "ClusterRole")
@@ -39,6 +40,16 @@ REGISTRATIONS = (*WEBHOOKS, API_SERVICE)
 RBAC = (SERVICE_ACCOUNT, ROLE, ROLE_BINDING, CLUSTER_ROLE, CLUSTER_ROLE_BINDING)
 STORAGE = (CLAIM, VOLUME)
 EVENTS = (EVENT, Kind("events.k8s.io", "Event"))
+
+# Fields that Kubernetes refuses to update. pulumi-kubernetes knows only some of them.
+IMMUTABLE_FIELDS = {
+    **{kind: ["spec.selector"] for kind in (*CONTROLLERS, DAEMON_SET)},
+    **{kind: ["roleRef"] for kind in (ROLE_BINDING, CLUSTER_ROLE_BINDING)},
+    CSI_DRIVER: ["spec.attachRequired", "spec.volumeLifecycleModes"],
+    RUNTIME_CLASS: ["handler"],
+    SECRET: ["type"],
+    STORAGE_CLASS: ["provisioner", "parameters", "reclaimPolicy", "volumeBindingMode"],
+}
 
 BUILT_IN_GROUPS = frozenset(
     f"{name}.k8s.io"

@@ -1,4 +1,4 @@
-"""A fast reader for the YAML that programs write. Large CRDs take a third of the time that PyYAML needs."""
+"""A fast reader for the YAML that programs write. PyYAML spends most of its time on nodes, which this skips."""
 
 from functools import cache
 from typing import Any

@@ -97,6 +97,10 @@ class StackPlan:
     renders: dict[str, Rendered] = field(default_factory=dict)
 
     @property
+    def objects(self) -> list[Obj]:
+        return [obj for install in self.installs for obj in install.objects]
+
+    @property
     def versions(self) -> dict[str, str]:
         return {install.name: install.version for install in self.installs}
 

@@ -32,6 +32,12 @@ class Secrets:
             sealed |= {key: wrap(obj[key]) for key in ("data", "stringData") if key in obj}
         return sealed
 
+    def values_in(self, obj: Obj) -> list[Any]:
+        """What `seal` would wrap."""
+        found: list[Any] = []
+        self.seal(obj, found.append)
+        return list(filter(None, found))
+
     def places(self, obj: Obj) -> dict[str, str]:
         """The annotation that `placed_values` reads. It measures the text around a secret, never the secret."""
         found = []

@@ -8,7 +8,7 @@ from gpu_lifecycle.charts.helm import Capabilities
 from gpu_lifecycle.checks.adoption import adoption_findings
 from gpu_lifecycle.checks.composition import composition_findings, live_defaults
 from gpu_lifecycle.checks.edits import yield_fields
-from gpu_lifecycle.checks.transitions import transitions
+from gpu_lifecycle.checks.transitions import Pair, transitions
 from gpu_lifecycle.checks.upgrade import health_findings, upgrade_findings
 from gpu_lifecycle.cluster.binding import require_same_cluster
 from gpu_lifecycle.cluster.client import Cluster
@@ -32,6 +32,7 @@ class Prepared:
     endpoint: Endpoint
     served_versions: Mapping[Kind, Sequence[str]]
     changing: frozenset[Ref] = frozenset()  # They exist, with other content than is planned.
+    outgrown: frozenset[Ref] = frozenset()  # Those of them that cannot be updated in place.
 
 
 def connection_of(settings: StackSettings) -> Connection:
@@ -43,6 +44,8 @@ def prepare(settings: StackSettings, stack: str, root: Path, secrets: Secrets) -
     cluster = Cluster.connect(connection)
     uid = cluster.uid()
     require_same_cluster(connection, uid, settings.cluster.uid or uid)
+    # pulumi-kubernetes starts by reading it, and after a change of CRDs the server takes seconds to build it.
+    cluster.transport.warm("/openapi/v2", "application/com.github.proto-openapi.spec.v2@v1.0+protobuf")
     served = cluster.rediscover()
     capabilities = Capabilities(cluster.version(), _api_versions(served))
     namespaced = {kind: versions[0].namespaced for kind, versions in served.items()}
@@ -56,10 +59,11 @@ def prepare(settings: StackSettings, stack: str, root: Path, secrets: Secrets) -
     versions = {
         kind: [each.kind.version for each in found] for kind, found in served.items() if kinds.is_built_in(kind)
     }
-    return Prepared(plan, site, cluster.endpoint, versions, changing)
+    outgrown = frozenset(Ref.of(pair.planned) for pair in changing if pair.is_outgrown)
+    return Prepared(plan, site, cluster.endpoint, versions, frozenset(Ref.of(p.planned) for p in changing), outgrown)
 
 
-def _judge_against(cluster: Cluster, stack: str, plan: StackPlan, secrets: Secrets, kubernetes: str) -> frozenset[Ref]:
+def _judge_against(cluster: Cluster, stack: str, plan: StackPlan, secrets: Secrets, kubernetes: str) -> list[Pair]:
     """The checks that need the objects' bodies. Preflight makes the others, and does all the refusing."""
     stamp(plan.installs, secrets)
     steps = transitions(cluster, stack, plan.installs)
@@ -73,7 +77,7 @@ def _judge_against(cluster: Cluster, stack: str, plan: StackPlan, secrets: Secre
         *upgrade_findings(cluster, stack, plan, steps, secrets, kubernetes),
     ]
     plan.findings[:] = [replace(finding, cause=secrets.redact(finding.cause)) for finding in found]
-    return frozenset(Ref.of(pair.planned) for step in steps for pair in step.changing)
+    return [pair for step in steps for pair in step.changing]
 
 
 def _api_versions(served: Mapping[Kind, Sequence[Resource]]) -> list[str]:
