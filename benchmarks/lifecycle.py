@@ -5,6 +5,7 @@ All three get the same objects, on a fresh sandbox each, and take turns.
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import tempfile
@@ -21,17 +22,23 @@ from gpu_lifecycle.toolchain.locate import program
 from gpu_lifecycle.toolchain.tools import HELM
 from tests.support.clusters import MIXED_NODES
 from tests.support.plans import plan_of
-from tests.support.sources import upstream
-from tests.support.stacks import Stack, run
+from tests.support.sources import render_path, upstream
+from tests.support.stacks import SHORTCUTS, Stack, run
 
-STACKS = {
-    "nvidia": lambda: {name: upstream(name) for name in ("nfd", "nvidia", "csi-nfs", "kueue")},
-    "amd": lambda: {
-        "nfd": upstream("nfd"),
-        "cert-manager": upstream("cert-manager"),
-        "amd": upstream("amd", "amd-gpu-operator/v1.5.1-no-nfd"),
-    },
-}
+
+def nvidia_stack(folder):
+    return {name: upstream(name) for name in ("nfd", "nvidia", "csi-nfs", "kueue")}
+
+
+def amd_stack(folder):
+    """Without KMM, which Chart cannot install: it awaits the webhook's Deployment before it makes its Certificate."""
+    parts = render_path("amd-gpu-operator/v1.5.1-no-nfd").read_text().split("\n# Source: ")
+    kept = (part for part in parts if "kmm/" not in part.partition("\n")[0])
+    (folder / "amd.yaml").write_text("\n# Source: ".join(kept))
+    return {"nfd": upstream("nfd"), "amd": {"manifests": str(folder / "amd.yaml")}}
+
+
+STACKS = {"nvidia": nvidia_stack, "amd": amd_stack}
 STEPS = ("install", "preview", "destroy")
 PEER_TIMEOUT = "120s"
 CHART_PROGRAM = """
@@ -107,7 +114,9 @@ def fresh_stack():
         running_sandbox(Path(scratch) / "sandbox", Options(nodes=MIXED_NODES)) as box,
     ):
         stack = Stack(Path(scratch), box.kubeconfig)
-        del stack.variables["GOGC"]  # The tests' tuning is not a user's.
+        # The tests' tuning is not a user's.
+        stack.variables = {key: value for key, value in stack.variables.items() if key not in SHORTCUTS}
+        stack.variables |= {key: os.environ[key] for key in SHORTCUTS if key in os.environ}
         yield stack
 
 
@@ -152,7 +161,7 @@ def main():
     arguments = parser.parse_args()
     for name in arguments.stack or STACKS:
         with tempfile.TemporaryDirectory() as scratch:
-            addons = STACKS[name]()
+            addons = STACKS[name](Path(scratch))
             setup = addons, *write_charts(addons, Path(scratch))
             turns = (product, chart_program, helm)
             rounds = [[measure(each, setup, arguments.timeline) for each in turns] for _ in range(arguments.rounds)]
