@@ -1,9 +1,11 @@
 PYTHON ?= python3
 CASES ?= all
 BIN := .venv/bin
+# The tests often wait on a cluster, so there is one more worker than a small machine has cores.
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test sweep bench lint format lock
+.PHONY: setup demo test test-long sweep bench lint format lock
 
 setup: .venv/installed
 	$(BIN)/gpu-lifecycle tools install --all
@@ -11,13 +13,15 @@ setup: .venv/installed
 demo: .venv/installed
 	$(BIN)/gpu-lifecycle demo
 
-# The tests mostly wait on a cluster, so there is one more worker than a small machine has cores.
 test: setup
-	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+	$(PYTEST) -m 'not long' $(ARGS)
+
+test-long: setup
+	$(PYTEST) -m long $(ARGS)
 
 sweep: setup
 	GPU_LIFECYCLE_SWEEP=$(CASES) GPU_LIFECYCLE_SWEEP_FAULTS=$(FAULTS) \
-		$(BIN)/pytest --numprocesses 3 --timeout 0 tests/sweep/test_sweep.py $(ARGS)
+		$(PYTEST) --timeout 0 --dist load tests/sweep/test_sweep.py $(ARGS)
 
 bench: setup
 	$(BIN)/python -m benchmarks.lifecycle $(ARGS)

@@ -58,6 +58,7 @@ def test_w10_a_deviceconfig_without_an_operator_is_stripped_and_cleaned_up_after
     install(admin, chart)
 
 
+@pytest.mark.long
 def test_w11_a_failed_build_and_a_rejected_deviceconfig_are_explained_and_reset_removes_it_all(admin, chart):
     before = admin.box.inventory()
     install(admin, chart)

@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from gpu_lifecycle.catalog import gpustack, kueue
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Ref, dig, finalizers_of, holds, refs, uid_of
@@ -119,6 +121,7 @@ def test_w7_the_old_replicaset_that_holds_the_install_lease_is_deleted(admin):
     assert admin.cluster.get(missing)
 
 
+@pytest.mark.long
 def test_w1_w2_w4_and_w6_after_the_namespace_was_deleted(admin):
     install(admin)
     home = kinds.NAMESPACE.named(HOME)
@@ -148,6 +151,7 @@ def test_w1_w2_w4_and_w6_after_the_namespace_was_deleted(admin):
     install(admin, release="again", namespace="gpustack")
 
 
+@pytest.mark.long
 def test_reset_in_chart_mode_follows_the_safe_order(admin):
     before = admin.box.inventory()
     install(admin, "--set", "cleanupOnUninstall=true")

@@ -15,6 +15,7 @@ NAMESPACE, NODE = "kube-amd-gpu", kinds.NODE.named("amd-0")
 CONFIG, MODULE = "DeviceConfig kube-amd-gpu/drivers", "Module kube-amd-gpu/drivers"
 
 
+@pytest.mark.long
 def test_t7_a_device_config_is_finalized_by_the_living_and_stripped_for_the_dead(box, stack):
     box.patch(NODE, {"metadata": {"labels": {"amd.com/team": "vision"}}})
     pristine = box.inventory()

@@ -26,6 +26,7 @@ def test_no_render_is_left_out():
 
 @pytest.mark.sandbox(nodes=MIXED_NODES)
 @pytest.mark.parametrize("renders", STACKS, ids=lambda renders: "+".join(renders.values()))
+@pytest.mark.long
 def test_a_round_trip_leaves_nothing(box, stack, renders):
     before = box.inventory()
     stack.configure({addon: upstream(addon, render) for addon, render in renders.items()}).up().ok()

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import pytest
 import yaml
 
 from gpu_lifecycle.model import kinds
@@ -22,6 +23,7 @@ def states(result):
     return [entry["state"] for entry in result["stacks"]]
 
 
+@pytest.mark.long
 def test_a_bad_canary_leaves_the_other_clusters_without_a_write(new_box, tmp_path):
     boxes = canary, east, west = [new_box(nodes=("cpu",)) for _ in NAMES]
     for name, box in zip(NAMES, boxes, strict=True):

@@ -35,6 +35,7 @@ def old_chain(box, name, local_name):
 
 
 @pytest.mark.sandbox(real_kueue=True)
+@pytest.mark.long
 def test_m5_m6_only_the_orphans_go_and_admitted_work_is_refused(box, stack, tmp_path):
     admin, only = Admin(box, tmp_path), ("--only", "legacy-orphans")
     stack.configure({"kueue": upstream("kueue"), "gpustack": sample("gpustack", values=WITHOUT_STORAGE)}).up().ok()
@@ -74,6 +75,7 @@ def test_m5_m6_only_the_orphans_go_and_admitted_work_is_refused(box, stack, tmp_
     assert "no v0.5 node label" in admin.cli("verify").ok().stdout
 
 
+@pytest.mark.long
 def test_a_reinstall_leaves_running_pods_alone_and_a_stuck_crd_names_the_repair(box, stack, tmp_path):
     admin, switches = Admin(box, tmp_path), (f"--set={name}.enabled=false" for name in WITHOUT_STORAGE)
     admin.install("gpustack-operator", SAMPLES["gpustack"], "gpustack-system", *switches).ok()

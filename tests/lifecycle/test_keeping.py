@@ -3,6 +3,8 @@
 import json
 import stat
 
+import pytest
+
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Ref, finalizers_of, labels_of, owners_of, uid_of
 from gpu_lifecycle.model.ownership import STACK_LABEL
@@ -12,6 +14,7 @@ from tests.support.clusters import eventually
 from tests.support.sources import sample, samples
 
 
+@pytest.mark.long
 def test_restore_brings_back_what_a_waived_destroy_deleted(box, stack, tmp_path):
     before = box.inventory()
     stack.configure({"kueue": sample("kueue", objects=[stack.objects_file([objects.flavor("stacks")])])}).up().ok()
@@ -50,6 +53,7 @@ def test_restore_brings_back_what_a_waived_destroy_deleted(box, stack, tmp_path)
     box.assert_as_before(before)
 
 
+@pytest.mark.long
 def test_protect_refuses_and_keep_crds_hands_the_tenants_objects_on(box, stack):
     before = box.inventory()
     stack.configure({"kueue": sample("kueue", protect=True), **samples("csi-nfs")}).up().ok()

@@ -153,6 +153,7 @@ def test_a_stack_file_waiver_holds_for_dropping_and_never_for_destroy(box, stack
     box.assert_as_before(before)
 
 
+@pytest.mark.long
 def test_a_teardown_that_is_called_off_gets_its_controller_back(box, stack):
     before = box.inventory()
     install(box, stack, sample, timeout=15)

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from gpu_lifecycle.charts.helm import Capabilities, template
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Ref, condition, dig, labels_of
@@ -11,6 +13,7 @@ from tests.support.clusters import eventually
 from tests.support.sources import SAMPLES, sample, samples, upstream, variant
 
 
+@pytest.mark.long
 def test_t8_only_the_node_labels_that_the_stack_added_go(box, stack):
     first, second = kinds.NODE.named("nvidia-0"), kinds.NODE.named("nvidia-1")
     users_own = {

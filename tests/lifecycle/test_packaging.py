@@ -40,6 +40,7 @@ def git_url(source):
 
 
 @pytest.mark.parametrize("package", [wheel, git_url])
+@pytest.mark.long
 def test_an_installed_package_runs_demo_init_and_pulumi(package, new_box, tmp_path):
     source, programs, empty = repository(tmp_path / "source"), tmp_path / "venv/bin", tmp_path / "empty folder"
     must([sys.executable, "-m", "venv", programs.parent], tmp_path)

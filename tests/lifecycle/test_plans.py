@@ -64,6 +64,7 @@ def test_neither_role_can_reach_into_pods_and_the_read_role_cannot_write(box, pi
         assert not may(role, "delete", "persistentvolumes")
 
 
+@pytest.mark.long
 def test_a_change_is_reviewed_and_only_a_fresh_plan_is_applied(box, stack, pipeline):
     first = {"nfd": sample("nfd", objects=extras(stack, SECRET, "size", "")), "csi-nfs": sample("csi-nfs")}
     stack.configure({**first, "kueue": sample("kueue")})
@@ -122,6 +123,7 @@ def test_a_change_is_reviewed_and_only_a_fresh_plan_is_applied(box, stack, pipel
     pipeline.destroy().ok()
 
 
+@pytest.mark.long
 def test_a_blocked_plan_and_a_teardown_show_the_blockers_first(box, stack, pipeline):
     stack.configure(samples("kueue", "nfd", "nvidia"))
     pipeline.up().ok()
@@ -151,6 +153,7 @@ def test_a_blocked_plan_and_a_teardown_show_the_blockers_first(box, stack, pipel
     assert order == sorted(order), "the engine deletes in the order that the plan showed"
 
 
+@pytest.mark.long
 def test_drift_is_silent_on_a_quiet_cluster_and_names_who_changed_what(box, stack, pipeline):
     addons = {name: upstream(name) for name in ("kueue", "nfd", "nvidia", "csi-s3")}
     stack.configure(addons)

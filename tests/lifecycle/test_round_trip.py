@@ -1,5 +1,7 @@
 """Up, an empty preview, destroy, and a cluster that is as it was. All with plain Pulumi."""
 
+import pytest
+
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Ref, dig, labels_of, uid_of
 from tests.support import objects
@@ -11,6 +13,7 @@ def whole_stack():
     return {addon: upstream(addon) for addon in CURRENT}
 
 
+@pytest.mark.long
 def test_the_whole_stack_installs_and_leaves_nothing(box, stack):
     before = box.inventory()
     stack.configure(whole_stack())
@@ -40,6 +43,7 @@ def test_the_whole_stack_installs_and_leaves_nothing(box, stack):
     assert positions == sorted(positions)
 
 
+@pytest.mark.long
 def test_dropping_one_addon_and_then_all(box, stack):
     before, addons = box.inventory(), whole_stack()
     others = {name: addon for name, addon in addons.items() if name != "nvidia"}
@@ -57,6 +61,7 @@ def test_dropping_one_addon_and_then_all(box, stack):
     stack.destroy().ok()
 
 
+@pytest.mark.long
 def test_t5_destroy_and_up_five_times_over(box, stack):
     before = box.inventory()
     stack.configure({"kueue": upstream("kueue")})

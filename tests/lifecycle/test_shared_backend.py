@@ -32,6 +32,7 @@ def assert_ended(processes):
     eventually("Pulumi and its plugins to end", lambda: not any(map(is_running, processes)))
 
 
+@pytest.mark.long
 def test_a_second_writer_is_refused_and_no_plugin_outlives_a_run(box, runners):
     (first, second), before = runners, box.inventory()
     up = ("up", "--stack", "test", "--yes")

@@ -41,6 +41,7 @@ def labels_ever_absent(box):
 
 
 @pytest.mark.sandbox(nodes=MIXED_NODES)
+@pytest.mark.long
 def test_t9_in_a_mixed_cluster_one_vendor_goes_and_the_other_is_untouched(box, stack):
     before = box.inventory()
     addons = {name: upstream(name) for name in ("nvidia", "amd", "nfd", "cert-manager", "kueue")}
@@ -67,6 +68,7 @@ def test_t9_in_a_mixed_cluster_one_vendor_goes_and_the_other_is_untouched(box, s
     box.assert_as_before(before)
 
 
+@pytest.mark.long
 def test_m7_no_label_is_absent_from_bundled_nfd_to_shared_and_back(box, stack):
     before, bundled = box.inventory(), {"nvidia": upstream("nvidia", "nvidia-gpu-operator/v26.3.3")}
     stack.configure(bundled).up().ok()

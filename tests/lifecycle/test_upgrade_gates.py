@@ -1,5 +1,7 @@
 """Cases U2 to U4 and U10 to U12, and the other gates, with the sample charts."""
 
+import pytest
+
 from gpu_lifecycle.catalog import nvidia
 from gpu_lifecycle.catalog.gpu_pods import offers_none
 from gpu_lifecycle.model import kinds
@@ -80,6 +82,7 @@ def test_every_gate_of_a_driver_upgrade_is_passed_before_the_first_write(box, st
     box.assert_as_before(before)
 
 
+@pytest.mark.long
 def test_u10_ready_is_not_believed_while_a_node_runs_the_old_driver(box, stack):
     before = box.inventory()
 
@@ -100,6 +103,7 @@ def test_u10_ready_is_not_believed_while_a_node_runs_the_old_driver(box, stack):
     box.assert_as_before(before)
 
 
+@pytest.mark.long
 def test_fields_of_platforms_are_yielded_and_other_conflicts_name_their_manager(box, stack, tmp_path):
     before, ref = box.inventory(), kinds.DEPLOYMENT.named("kueue-controller-manager", "kueue-system")
     stack.configure(samples("kueue")).up().ok()

@@ -29,6 +29,7 @@ def as_v1beta1(obj):
 
 @pytest.mark.timeout(2400)
 @pytest.mark.sandbox(real_kueue=True, nodes=MIXED_NODES)
+@pytest.mark.long
 def test_u1_each_upgrade_equals_a_fresh_install_and_keeps_every_resource(box, stack):
     before = box.inventory()
     first = stack_of("v25.3.4", "v0.17.4", "v0.14.8", "v1.4.1")

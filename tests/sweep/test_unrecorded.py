@@ -21,6 +21,7 @@ WRITES = {
 
 
 @pytest.mark.parametrize("operation", WRITES)
+@pytest.mark.long
 def test_going_back_undoes_a_write_that_never_reached_state(box, tmp_path, operation):
     with faulty_proxy(box, tmp_path / "proxied") as proxy:
         trial = Trial(box, proxy, tmp_path)
