@@ -58,7 +58,8 @@ class GpuPlatform(pulumi.ComponentResource):
 
     def _declare(self, prepared: Prepared, settings: StackSettings, secrets: Secrets, virtualenv: str) -> None:
         plan = prepared.plan
-        preflight = resources.Preflight("preflight", preflight_inputs(prepared, settings, secrets), self._after([]))
+        inputs = preflight_inputs(prepared, settings, secrets, protect=bool(self._protect))
+        preflight = resources.Preflight("preflight", inputs, self._after([]))
         namespaces = {
             name_of(obj): resources.Namespace(name_of(obj), {"site": preflight.site, "manifest": obj}, self._after([]))
             for obj in plan.namespaces

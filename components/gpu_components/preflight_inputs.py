@@ -18,7 +18,7 @@ from gpu_lifecycle.plan.stamps import flattened
 from gpu_lifecycle.runs.prepare import Prepared
 
 
-def preflight_inputs(prepared: Prepared, settings: StackSettings, secrets: Secrets) -> dict[str, Any]:
+def preflight_inputs(prepared: Prepared, settings: StackSettings, secrets: Secrets, *, protect: bool) -> dict[str, Any]:
     plan, endpoint = prepared.plan, prepared.endpoint.to_state()
     placed = [*((obj, "") for obj in plan.namespaces), *((obj, i.name) for i in plan.installs for obj in i.objects)]
     waivers = filter(None, (allowance.waiver(plan.versions) for allowance in settings.allow))
@@ -29,6 +29,8 @@ def preflight_inputs(prepared: Prepared, settings: StackSettings, secrets: Secre
     ]
     changing = [obj for obj in applied if Ref.of(obj) in prepared.changing and is_plain(Kind.of(obj))]
     secret_digests = {Ref.of(obj).key: digest(values) for obj in applied if (values := secrets.values_in(obj))}
+    # The reaper makes way for these, as their webhooks must go first.
+    reapers = {key for install in plan.installs for key in install.footprint.selectors}
     return {
         # Encrypted, as the digest of a weak secret could be guessed.
         **({"secretDigests": pulumi.Output.secret(pack(secret_digests))} if secret_digests else {}),
@@ -55,10 +57,12 @@ def preflight_inputs(prepared: Prepared, settings: StackSettings, secrets: Secre
                 name_of(n) for n in plan.namespaces if labels_of(n).get(ENFORCE_LABEL) == "privileged"
             ],
             "changing": _sealed(changing),
-            "withSecrets": _sealed([obj for obj in applied if Ref.of(obj).key in secret_digests]),
-            "outgrown": sorted(ref.key for ref in prepared.outgrown),
+            "withSecrets": _sealed(
+                [o for o in applied if Ref.of(o).key in secret_digests or Kind.of(o) == kinds.SECRET]
+            ),
+            "outgrown": {ref.key: uid for ref, uid in prepared.outgrown.items() if ref.key not in reapers},
             "external": plan.external,
-            "protected": [install.name for install in plan.installs if install.settings.protect],
+            "protected": [install.name for install in plan.installs if protect or install.settings.protect],
             "waivers": [[waiver.id, waiver.addon] for waiver in waivers],
             "findings": [finding.to_json() for finding in plan.findings],
         },

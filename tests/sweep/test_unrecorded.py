@@ -1,8 +1,14 @@
 """Kills at writes that Pulumi's state never hears of. The run that goes back must undo them all the same."""
 
-import pytest
+from itertools import count
 
+import pytest
+import yaml
+
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.objects import Kind, uid_of
 from tests.support.faults import faulty_proxy
+from tests.support.sources import variant
 from tests.sweep.cases import Case
 from tests.sweep.trial import Trial
 
@@ -35,3 +41,37 @@ def test_going_back_undoes_a_write_that_never_reached_state(box, tmp_path, opera
             assert "pending_operations" not in trial.stack.state()
             trial.stack.assert_no_changes()
         trial.reach(None)
+
+
+@pytest.mark.long
+def test_runs_that_were_refused_or_held_back_leave_nothing_to_undo(box, stack, tmp_path):
+    """Preflight has noted what they meant to do, and none of it happened."""
+    before, charts = box.inventory(), count()
+    rule = Kind("nfd.k8s-sigs.io", "NodeFeatureRule", "v1alpha1").named("rule")
+    immutable = kinds.RUNTIME_CLASS.named("immutable")
+
+    def configure(secret, handler):
+        rules = [{"name": "rule", "labelsTemplate": "from={{ .Values.token }}"}]
+        manifests = [rule.kind.new(rule.name, spec={"rules": rules}), immutable.kind.new("immutable", handler=handler)]
+        files = {"templates/extras.yaml": yaml.safe_dump_all(manifests)}
+        stack.configure({"nfd": variant("nfd", tmp_path / f"chart-{next(charts)}", files=files)})
+        stack.pulumi("config", "set", "--secret", "--path", "gpu-lifecycle:addons.nfd.values.token", secret).ok()
+        return stack
+
+    configure("first-secret", "old").up().ok()
+    edited = [{"name": "edited", "labelsTemplate": "from=first-secret"}]
+    box.patch(rule, {"spec": {"rules": edited}})
+    configure("second-secret", "old").up().refused("live-edits")
+    assert configure("first-secret", "old").up().ok().logged("restore") == []
+    assert box.cluster.get(rule)["spec"]["rules"] == edited
+
+    uid = uid_of(box.cluster.get(immutable))
+    configure("first-secret", "new")
+    for _ in range(2):
+        stack.up("--exclude", "**::RuntimeClass.node.k8s.io/immutable").ok()
+        assert uid_of(box.cluster.get(immutable)) == uid
+    assert stack.up().ok().logged("reap") == []
+    assert box.cluster.get(immutable)["handler"] == "new"
+    stack.assert_no_changes()
+    stack.destroy().ok()
+    box.assert_as_before(before)

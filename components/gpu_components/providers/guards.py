@@ -20,7 +20,6 @@ from gpu_lifecycle.checks.address import address_findings
 from gpu_lifecycle.checks.readiness import missing_objects, unverified, verdict
 from gpu_lifecycle.checks.removal import Scope
 from gpu_lifecycle.cluster.client import concurrently
-from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.footprint import Footprint
 from gpu_lifecycle.model.objects import Ref
 from gpu_lifecycle.model.ownership import install_of, owned_by
@@ -52,9 +51,8 @@ class ResidueCheckProvider(Provider):
 
 
 def _in_the_way(install: str) -> list[Ref]:
-    """The reaper sees to workloads, whose webhooks must go first."""
     found = Run.update.in_the_way if Run.update else {}
-    return [ref for ref, owner in found.items() if owner == install and ref.kind not in kinds.WORKLOADS]
+    return [ref for ref, owner in found.items() if owner == install]
 
 
 def _releases(adopting: Props) -> list[Release]:

@@ -98,11 +98,12 @@ def _with_unfinished(
     """Preflight is saved before a run's first write, so it remembers what even a killed run meant to do."""
     changeable = update.installs.difference(plan["protected"])
     before, now = (unpack(props.get("secretDigests", pack({}))) for props in (olds, news))
-    rotations = count_rotations(whole_numbers(olds.get("rotations", {})), before, now)
-    replaced, outgrown = olds.get("replaced", []), plan["outgrown"]
-    history = {"rotations": rotations, "replaced": sorted({*replaced, *outgrown})}
-    news |= {key: value for key, value in history.items() if value}
-    again = {Ref.from_key(key) for key in outgrown if key in replaced}
+    staying = update.wanted.intersection(olds.get("inventory", []))
+    rotations = count_rotations(whole_numbers(olds.get("rotations", {})), staying, before, now)
+    replacing = {key: olds.get("replacing", {}).get(key, uid) for key, uid in plan["outgrown"].items()}
+    # Left out when empty, which the next run does not count as a change.
+    news |= {key: value for key, value in (("rotations", rotations), ("replacing", replacing)) if value}
+    again = {Ref.from_key(key) for key, uid in plan["outgrown"].items() if uid != replacing[key]}
     return replace(
         update,
         unwanted=frozenset(Ref.of(obj) for obj in removal.going if install_of(obj) in changeable),

@@ -31,8 +31,8 @@ def is_as_planned(session: Session, namespace: Obj, live: Obj) -> bool:
         return CONTENT_DIGEST not in annotations_of(live) or _stamp(namespace).items() <= annotations_of(live).items()
     wanted = labels_of(namespace)
     ours = {key: value for key, (_, value) in _records(live).get(session.stack, {}).items()}
-    # Where someone has changed one of ours since, the record still says what the stack did.
-    return ours.items() <= wanted.items() <= {**labels_of(live), **ours}.items()
+    # A value that someone else has set since is theirs.
+    return ours.items() <= wanted.items() and wanted.keys() <= {*labels_of(live), *ours}
 
 
 def _stamp(namespace: Obj) -> dict[str, str]:

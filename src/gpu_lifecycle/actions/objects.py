@@ -42,7 +42,10 @@ def apply_own(session: Session, obj: Obj, timeout: float, *, force: bool = False
 
     def unanswered() -> str | None:
         try:
-            _apply(session, obj, force)
+            if force:
+                session.cluster.apply(obj, force=True)
+            else:
+                apply_unless_edited(session, obj)
         except ApiError as error:
             # Webhooks and newly served kinds need a moment.
             if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.SERVICE_UNAVAILABLE) or "failed calling" in str(error):
@@ -76,11 +79,11 @@ def _taking_out(path: Sequence[str]) -> Obj:
     return {path[0]: _taking_out(path[1:]) if path[1:] else None}
 
 
-def _apply(session: Session, obj: Obj, force: bool) -> None:
+def apply_unless_edited(session: Session, obj: Obj) -> None:
     try:
-        session.cluster.apply(obj, force=force)
+        session.cluster.apply(obj)
     except ApiError as error:
-        if error.status != HTTPStatus.CONFLICT or force:
+        if error.status != HTTPStatus.CONFLICT:
             raise
         edit = Finding(
             "live-edits",

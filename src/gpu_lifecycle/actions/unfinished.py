@@ -3,21 +3,26 @@
 pulumi-kubernetes compares the program with its state. A write that took effect and never reached state is in neither.
 """
 
+from base64 import b64encode
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from gpu_lifecycle.actions.objects import await_gone, own_live
+from gpu_lifecycle.actions.objects import apply_unless_edited, await_gone, own_live
 from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.actions.teardown import sweep_where
+from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
-from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, refs
-from gpu_lifecycle.model.ownership import CONTENT_DIGEST
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, refs
+from gpu_lifecycle.model.ownership import CONTENT_DIGEST, owned_by
 from gpu_lifecycle.model.text import count
+from gpu_lifecycle.plan.secrets import placed_values
 
 
-def count_rotations(counts: Mapping[str, int], before: Mapping[str, str], now: Mapping[str, str]) -> dict[str, int]:
+def count_rotations(
+    counts: Mapping[str, int], keys: Iterable[str], before: Mapping[str, str], now: Mapping[str, str]
+) -> dict[str, int]:
     """By object, how many runs have begun with other secrets than the run before. No count is ever dropped."""
-    changed = (key for key in before.keys() & now.keys() if before[key] != now[key])
+    changed = (key for key in keys if before.get(key) != now.get(key))
     return {**counts, **{key: counts.get(key, 0) + 1 for key in changed}}
 
 
@@ -69,12 +74,17 @@ class Unfinished:
 
     def set_back(self, session: Session) -> None:
         """Those that Pulumi has not updated meanwhile."""
-        for obj in (*self.altered, *self.rotated):
+        for obj in self.altered:
             live = own_live(session, Ref.of(obj))
-            if live and (obj in self.rotated or _digest_of(live) != _digest_of(obj)):
-                applied = session.cluster.apply(obj, force=True)
-                if applied["metadata"]["resourceVersion"] != live["metadata"]["resourceVersion"]:
-                    session.log("restore", obj, "an unfinished run had changed it")
+            if live and _digest_of(live) != _digest_of(obj):
+                session.cluster.apply(obj, force=True)
+                session.log("restore", obj, "an unfinished run had changed it")
+        for obj in self.rotated:
+            live = session.cluster.get(Ref.of(obj))
+            # Preflight has not looked at others' edits of these.
+            if live and owned_by(live, session.stack) and _secrets_of(live) != _secrets_of(obj):
+                apply_unless_edited(session, obj)
+                session.log("restore", obj, "an unfinished run had changed its secrets")
 
     def sweep(self, session: Session, timeout: float) -> None:
         if self.strays:
@@ -82,14 +92,21 @@ class Unfinished:
 
 
 def clear_the_way(session: Session, outgrown: Iterable[Ref], timeout: float) -> None:
-    """Delete objects that this run replaces, as an earlier one meant to.
+    """Delete objects that the last run made as replacements, and that this run replaces again.
 
-    If that one was killed, Pulumi believes the old object deleted, and would run into the one made in its place.
+    If that run was killed, Pulumi has not heard of them, and its create would run into them.
     """
     if standing := [live for ref in outgrown if (live := own_live(session, ref))]:
         for live in standing:
             session.reap(live, "a field changes that cannot be updated, which takes a new one")
         await_gone(session, standing, timeout)
+
+
+def _secrets_of(obj: Obj) -> object:
+    if Kind.of(obj) != kinds.SECRET:
+        return list(placed_values(obj))
+    encoded = {key: b64encode(text.encode()).decode() for key, text in obj.get("stringData", {}).items()}
+    return obj.get("data", {}) | encoded
 
 
 def _digest_of(obj: Obj) -> str:

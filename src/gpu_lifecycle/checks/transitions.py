@@ -25,8 +25,9 @@ class Pair:
     @property
     def is_outgrown(self) -> bool:
         """Kubernetes would refuse the change, so it takes a new object."""
-        fields = kinds.IMMUTABLE_FIELDS.get(Kind.of(self.planned), ()) if self.changes else ()
-        return any(would_change(self.planned, self.live, *field.split(".")) for field in fields)
+        frozen = ["data"] if self.live.get("immutable") else []
+        fields = [*kinds.IMMUTABLE_FIELDS.get(Kind.of(self.planned), ()), *frozen]
+        return self.changes and any(would_change(self.planned, self.live, *field.split(".")) for field in fields)
 
 
 @dataclass(frozen=True)

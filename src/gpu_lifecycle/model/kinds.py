@@ -46,6 +46,7 @@ IMMUTABLE_FIELDS = {
     **{kind: ["spec.selector"] for kind in (*CONTROLLERS, DAEMON_SET)},
     **{kind: ["roleRef"] for kind in (ROLE_BINDING, CLUSTER_ROLE_BINDING)},
     CSI_DRIVER: ["spec.attachRequired", "spec.volumeLifecycleModes"],
+    JOB: ["spec.template"],
     RUNTIME_CLASS: ["handler"],
     SECRET: ["type"],
     STORAGE_CLASS: ["provisioner", "parameters", "reclaimPolicy", "volumeBindingMode"],

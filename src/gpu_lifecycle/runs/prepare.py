@@ -1,7 +1,7 @@
 """All that a Pulumi program needs before it declares its first resource. It only reads."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gpu_lifecycle.charts.helm import Capabilities
@@ -16,7 +16,7 @@ from gpu_lifecycle.cluster.credentials import Endpoint
 from gpu_lifecycle.cluster.discovery import Resource
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import ConfigError
-from gpu_lifecycle.model.objects import Kind, Ref
+from gpu_lifecycle.model.objects import Kind, Ref, uid_of
 from gpu_lifecycle.model.settings import StackSettings
 from gpu_lifecycle.model.site import Connection, Site
 from gpu_lifecycle.plan.installs import StackPlan
@@ -32,7 +32,7 @@ class Prepared:
     endpoint: Endpoint
     served_versions: Mapping[Kind, Sequence[str]]
     changing: frozenset[Ref] = frozenset()  # They exist, with other content than is planned.
-    outgrown: frozenset[Ref] = frozenset()  # Those of them that cannot be updated in place.
+    outgrown: Mapping[Ref, str] = field(default_factory=dict)  # Those that cannot be updated in place, with their UIDs.
 
 
 def connection_of(settings: StackSettings) -> Connection:
@@ -59,7 +59,7 @@ def prepare(settings: StackSettings, stack: str, root: Path, secrets: Secrets) -
     versions = {
         kind: [each.kind.version for each in found] for kind, found in served.items() if kinds.is_built_in(kind)
     }
-    outgrown = frozenset(Ref.of(pair.planned) for pair in changing if pair.is_outgrown)
+    outgrown = {Ref.of(pair.planned): uid_of(pair.live) for pair in changing if pair.is_outgrown}
     return Prepared(plan, site, cluster.endpoint, versions, frozenset(Ref.of(p.planned) for p in changing), outgrown)
 
 
