@@ -2,19 +2,14 @@
 
 import json
 import os
-import signal
 import statistics
 import sys
-import tempfile
-from pathlib import Path
 
-from benchmarks.large import grow
+from benchmarks.large import grow, sandbox
 from benchmarks.usage import measure
 from gpu_lifecycle.catalog import kueue
-from gpu_lifecycle.sandbox.supervisor import Options
 from tests.support import objects
 from tests.support.admin import KUBECTL, Admin, installed
-from tests.support.clusters import Box
 from tests.support.front import fronted
 from tests.support.sources import SAMPLES
 
@@ -42,22 +37,14 @@ def compare(name, admin):
 
 
 def main():
-    with tempfile.TemporaryDirectory() as scratch:
-        box = Box(Path(scratch) / "sandbox")
-        box.start(Options())
-        try:
-            admin = Admin(box, Path(scratch))
-            admin.install("gpu-operator", SAMPLES["nvidia"], "gpu-operator").ok()
-            admin.create(objects.crd(kueue.GROUP, "Workload", version=objects.WORKLOAD.version))
-            admin.diagnosis()
-            compare("small", admin)
-            # The simulated kubelet is no part of what is measured, and would take a core.
-            os.kill(box.pid, signal.SIGSTOP)
-            grow(box)
-            compare("large", admin)
-        finally:
-            os.kill(box.pid, signal.SIGCONT)
-            box.stop()
+    with sandbox() as (box, folder):
+        admin = Admin(box, folder)
+        admin.install("gpu-operator", SAMPLES["nvidia"], "gpu-operator").ok()
+        admin.create(objects.crd(kueue.GROUP, "Workload", version=objects.WORKLOAD.version))
+        admin.diagnosis()
+        compare("small", admin)
+        grow(box)
+        compare("large", admin)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,34 @@
 """Filling a sandbox with as many objects as a large cluster has."""
 
+import os
+import signal
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
 from gpu_lifecycle.catalog import kueue
 from gpu_lifecycle.cluster.client import concurrently
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.sandbox.nodes import simulated_node
+from gpu_lifecycle.sandbox.supervisor import Options
 from tests.support import objects
+from tests.support.clusters import Box
 
 NODES, NAMESPACES, WORKLOADS, OPERANDS_PER_NODE = 1000, 500, 10_000, 5
+
+
+@contextmanager
+def sandbox():
+    """Yields it, with a scratch folder."""
+    with tempfile.TemporaryDirectory() as scratch:
+        box = Box(Path(scratch) / "sandbox")
+        box.start(Options())
+        try:
+            yield box, Path(scratch)
+        finally:
+            os.kill(box.pid, signal.SIGCONT)
+            box.stop()
 
 
 def node(index):
@@ -31,6 +52,8 @@ def pod_spec():
 
 def grow(box, start=0.0, end=1.0):
     """From one fraction of the full size to another."""
+    # The simulated pods are no part of what is measured, and would take a core.
+    os.kill(box.pid, signal.SIGSTOP)
 
     def operand(index):
         live = box.create(kinds.POD.new(f"operand-{index}", "gpu-operator", spec=pod_spec()))

@@ -6,6 +6,7 @@ All three get the same objects, on a fresh sandbox each, and take turns.
 import argparse
 import json
 import os
+import re
 import statistics
 import subprocess
 import tempfile
@@ -31,9 +32,11 @@ def nvidia_stack(folder):
 
 
 def amd_stack(folder):
-    """Without KMM, which Chart cannot install: it awaits the webhook's Deployment before it makes its Certificate."""
+    """Without what Chart never finishes. It awaits KMM's webhook before it makes the webhook's Certificate, and it
+    deletes the operator before the DeviceConfig's finalizer has gone.
+    """
     parts = render_path("amd-gpu-operator/v1.5.1-no-nfd").read_text().split("\n# Source: ")
-    kept = (part for part in parts if "kmm/" not in part.partition("\n")[0])
+    kept = (part for part in parts if not re.match(r".*(kmm/|default-deviceconfig)", part))
     (folder / "amd.yaml").write_text("\n# Source: ".join(kept))
     return {"nfd": upstream("nfd"), "amd": {"manifests": str(folder / "amd.yaml")}}
 

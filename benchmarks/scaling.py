@@ -1,21 +1,15 @@
 """How the checks' time and memory grow with ten times the cluster. Run `python -m benchmarks.scaling`."""
 
 import json
-import os
-import signal
 import statistics
 import sys
-import tempfile
-from pathlib import Path
 
 from benchmarks.checks import RUNS
-from benchmarks.large import grow
+from benchmarks.large import grow, sandbox
 from benchmarks.usage import measure
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Ref
 from gpu_lifecycle.model.ownership import install_of, stack_id
-from gpu_lifecycle.sandbox.supervisor import Options
-from tests.support.clusters import Box
 from tests.support.sources import sample, samples, variant
 from tests.support.stacks import Stack
 
@@ -39,25 +33,18 @@ def sizes(box, folder):
         "nvidia": variant("nvidia", folder / "nvidia", "v26.3.4", {"580.126.20": "590.48.01"}),
     }
     settings = {"cluster": {"context": "sandbox", "kubeconfig": str(box.kubeconfig)}, "addons": addons}
-    # The simulated pods are no part of what is measured, and would take a core. Their webhooks stop with them.
+    # `grow` pauses the simulated pods, and these would then refuse its objects.
     box.remove(
         *(Ref.of(obj) for kind in kinds.REGISTRATIONS for obj in box.cluster.each(kind) if install_of(obj) == "kueue")
     )
-    os.kill(box.pid, signal.SIGSTOP)
     for start, end in ((0, 0.1), (0.1, 1)):
         grow(box, start, end)
         yield usage(settings, folder)
 
 
 def main():
-    with tempfile.TemporaryDirectory() as scratch:
-        box = Box(Path(scratch) / "sandbox")
-        box.start(Options())
-        try:
-            tenth, full = sizes(box, Path(scratch))
-        finally:
-            os.kill(box.pid, signal.SIGCONT)
-            box.stop()
+    with sandbox() as (box, folder):
+        tenth, full = sizes(box, folder)
     for run in RUNS:
         for unit, small, large in zip(("seconds", "CPU seconds", "peak MB"), tenth[run], full[run], strict=True):
             print(f"{run:9}{unit:13}{small:8.1f}{large:8.1f}{large / small:6.1f} times")

@@ -29,6 +29,7 @@ def preflight_inputs(prepared: Prepared, settings: StackSettings, secrets: Secre
     ]
     changing = [obj for obj in applied if Ref.of(obj) in prepared.changing and is_plain(Kind.of(obj))]
     secret_digests = {Ref.of(obj).key: digest(values) for obj in applied if (values := secrets.values_in(obj))}
+    with_secrets = [obj for obj in applied if Ref.of(obj).key in secret_digests or Kind.of(obj) == kinds.SECRET]
     # The reaper makes way for these, as their webhooks must go first.
     reapers = {key for install in plan.installs for key in install.footprint.selectors}
     return {
@@ -57,9 +58,7 @@ def preflight_inputs(prepared: Prepared, settings: StackSettings, secrets: Secre
                 name_of(n) for n in plan.namespaces if labels_of(n).get(ENFORCE_LABEL) == "privileged"
             ],
             "changing": _sealed(changing),
-            "withSecrets": _sealed(
-                [o for o in applied if Ref.of(o).key in secret_digests or Kind.of(o) == kinds.SECRET]
-            ),
+            "withSecrets": _sealed(with_secrets),
             "outgrown": {ref.key: uid for ref, uid in prepared.outgrown.items() if ref.key not in reapers},
             "external": plan.external,
             "protected": [install.name for install in plan.installs if protect or install.settings.protect],

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 import psutil
 
 from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.workloads import containers
 from gpu_lifecycle.toolchain.locate import cache_root
 from tests.support.sources import variant
 
@@ -88,6 +89,8 @@ def test_no_marker_is_in_state_plans_logs_arguments_the_cache_or_a_bundle(box, s
         stack.assert_no_changes()
     notes = kinds.CONFIG_MAP.named("notes", NAMESPACE)
     assert box.cluster.get(notes)["data"] == {"note": f"ask {FIRST} for it"}
+    (master,) = containers(box.cluster.get(kinds.DEPLOYMENT.named("node-feature-discovery-master", NAMESPACE)))
+    assert master["image"].startswith(f"{FIRST}/")
     box.create(kinds.SECRET.new("theirs", NAMESPACE, stringData={"value": THEIRS}))
     box.create(kinds.CONFIG_MAP.new("theirs", NAMESPACE, data={"copy": f"is {THEIRS}"}))
     printed.append(stack.on_cluster("bundle", "--to", tmp_path / "bundle.zip", "--log-lines", "0").ok())
