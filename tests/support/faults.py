@@ -49,20 +49,23 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def handle(self):
+        """One connection to the API server for each of the client's, since handshakes are costly."""
+        with closing(http.client.HTTPSConnection(self.server.upstream, context=self.server.trust)) as self.upstream:
+            super().handle()
+
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         is_write = self.command != "GET" and "dryRun" not in self.path and "reviews" not in self.path
         fault = self.server.fault_for(self.command, self.path) if is_write else None
         if fault in REFUSALS:
             return self._refuse(*REFUSALS[fault])
-        with closing(http.client.HTTPSConnection(self.server.upstream, context=self.server.trust)) as upstream:
-            if fault != "cut":
-                upstream.request(
-                    self.command, self.path, body, {k: v for k, v in self.headers.items() if k.lower() not in _PER_HOP}
-                )
-                response = upstream.getresponse()
-            if fault is None:
-                return self._pass_on(response)
+        if fault != "cut":
+            headers = {k: v for k, v in self.headers.items() if k.lower() not in _PER_HOP}
+            self.upstream.request(self.command, self.path, body, headers)
+            response = self.upstream.getresponse()
+        if fault is None:
+            return self._pass_on(response)
         if fault == "kill":
             self.server.on_kill()
         self.close_connection = True
@@ -94,6 +97,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._start(response.status, [pair for pair in response.getheaders() if pair[0].lower() not in _PER_HOP])
         while data := response.read1(2**16):
             self._chunk(data)
+        response.close()
         self._chunk(b"")
 
     def _start(self, code, headers):

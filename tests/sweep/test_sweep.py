@@ -47,7 +47,9 @@ def test_the_next_run_ends_right(new_trial, share, record_property):
                 assert min(writes.values()) > 3
                 if left is None:
                     print(writes, flush=True)
-                    left = ordered_cases(writes, CHOSEN_FAULTS)[extent(EXTENT or SAMPLE)][share::SHARES]
+                    cases = ordered_cases(writes, CHOSEN_FAULTS)[extent(EXTENT or SAMPLE)]
+                    # By number, since the workers may count a few writes more or less.
+                    left = [each for each in cases if each.write % SHARES == share]
                 while left:
                     # One that starts where the last one ended saves a run.
                     left.remove(case := next((each for each in left if each.start == trial.now), left[0]))

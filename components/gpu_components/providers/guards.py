@@ -14,7 +14,7 @@ from gpu_lifecycle.actions.rollouts import make_way
 from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.actions.storage import trim_stored_versions
 from gpu_lifecycle.actions.teardown import open_gate, sweep, sweep_running, whole_stack
-from gpu_lifecycle.actions.unfinished import Finished, Unfinished, clear_the_way
+from gpu_lifecycle.actions.unfinished import Finished, Unfinished, clear_the_way, skipped_updates
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.checks.address import address_findings
 from gpu_lifecycle.checks.readiness import missing_objects, unverified, verdict
@@ -117,13 +117,13 @@ class ReadinessProvider(Provider):
             _await_ready(session, install["name"], inventory, install["timeout"])
             _migrate_storage(session, install["name"], install["convertible"], install["timeout"])
         unfinished.sweep(session, max((each["timeout"] for each in props["installs"]), default=0))
-        return {"rotations": _rotations(olds)}
+        return {"rotations": _rotations(olds), "skipped": skipped_updates(session, unpack(props["digests"]))}
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
         if warnings := list(_unfinished(olds).warnings()):
             Run.session(olds).judge(warnings)
             return dynamic.DiffResult(changes=True)
-        if _rotations(olds) != olds.get("rotations", {}):
+        if olds.get("skipped") or _rotations(olds) != olds.get("rotations", {}):
             return dynamic.DiffResult(changes=True)
         return super().diff(_id, olds, news)
 
@@ -140,7 +140,8 @@ def _unfinished(olds: Props) -> Unfinished:
     if Run.update is None:
         return Unfinished()
     keys = {key for install in olds.get("installs", []) for key in install["inventory"]}
-    digests = unpack(olds["digests"]) if "digests" in olds else {}
+    planned = unpack(olds["digests"]) if "digests" in olds else {}
+    digests = {key: value for key, value in planned.items() if key not in olds.get("skipped", [])}
     finished = Finished(keys, digests, olds.get("rotations", {}))
     update = Run.update
     return Unfinished(

@@ -91,6 +91,14 @@ class Unfinished:
             sweep_where(session, [ref.kind.key for ref in self.strays], lambda obj: Ref.of(obj) in self.strays, timeout)
 
 
+def skipped_updates(session: Session, digests: Mapping[str, str]) -> list[str]:
+    """What a run that has ended left as it was, as with `--exclude`. That is still Pulumi's to do."""
+    live = session.cluster.lookup(map(Ref.from_key, digests))
+    return sorted(
+        ref.key for ref, obj in live.items() if owned_by(obj, session.stack) and _digest_of(obj) != digests[ref.key]
+    )
+
+
 def clear_the_way(session: Session, outgrown: Iterable[Ref], timeout: float) -> None:
     """Delete objects that the last run made as replacements, and that this run replaces again.
 
