@@ -6,7 +6,9 @@ import pytest
 import yaml
 
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import Kind, uid_of
+from gpu_lifecycle.model.objects import Kind, Ref, labels_of, uid_of
+from gpu_lifecycle.plan.namespaces import ENFORCE_LABEL
+from tests.support.clusters import eventually
 from tests.support.faults import faulty_proxy
 from tests.support.sources import variant
 from tests.sweep.cases import Case
@@ -40,6 +42,21 @@ def test_going_back_undoes_a_write_that_never_reached_state(box, tmp_path, opera
             trial.stack.pulumi("refresh", "--yes", "--clear-pending-creates").ok()
             assert "pending_operations" not in trial.stack.state()
             trial.stack.assert_no_changes()
+        trial.reach(None)
+
+
+@pytest.mark.long
+def test_up_loosens_a_borrowed_namespace_again_after_a_killed_destroy_gave_its_level_back(box, tmp_path):
+    theirs = Ref.of(box.create(kinds.NAMESPACE.new("gpu-operator", metadata={"labels": {ENFORCE_LABEL: "baseline"}})))
+    eventually("its account", lambda: box.cluster.get(kinds.SERVICE_ACCOUNT.named("default", theirs.name)))
+    eventually("its CA", lambda: box.cluster.get(kinds.CONFIG_MAP.named("kube-root-ca.crt", theirs.name)))
+    with faulty_proxy(box, tmp_path / "proxied") as proxy:
+        trial = Trial(box, proxy, tmp_path)
+
+        assert trial.run_spoiled(Case("destroy", f"namespaces/{theirs.name}", "kill", onward=False)) == "stopped"
+
+        assert labels_of(box.cluster.get(theirs))[ENFORCE_LABEL] == "privileged"
+        trial.stack.assert_no_changes()
         trial.reach(None)
 
 

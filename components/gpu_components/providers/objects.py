@@ -1,5 +1,7 @@
 """Providers for the objects that need more care than pulumi-kubernetes gives."""
 
+from pulumi import dynamic
+
 from gpu_components.providers.base import Props, Provider, Run
 from gpu_lifecycle.actions.crds import install_crd, remove_crd
 from gpu_lifecycle.actions.namespaces import ensure_namespace, is_as_planned, remove_namespace
@@ -28,20 +30,23 @@ class ManifestProvider(Provider):
             if fails_to_convert(error, ref.kind):
                 return False  # The run that mends the converter must be able to start.
             raise
-        return live is None or is_terminating(live) or not self.is_as_planned(session, props["manifest"], live)
+        return live is None or is_terminating(live) or not self.is_as_planned(session, props, live)
 
-    def is_as_planned(self, session: Session, manifest: Obj, live: Obj) -> bool:
+    def is_as_planned(self, session: Session, props: Props, live: Obj) -> bool:
         """A killed update can have taken effect without reaching state."""
-        planned = annotations_of(manifest).get(ownership.CONTENT_DIGEST)
+        planned = annotations_of(props["manifest"]).get(ownership.CONTENT_DIGEST)
         return planned in (None, annotations_of(live).get(ownership.CONTENT_DIGEST))
 
 
 class NamespaceProvider(ManifestProvider):
-    def is_as_planned(self, session: Session, manifest: Obj, live: Obj) -> bool:
-        return is_as_planned(session, manifest, live)
+    def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
+        return super().diff(_id, olds, {**news, "borrowedLabels": olds.get("borrowedLabels")})
 
-    def apply(self, session: Session, props: Props, olds: Props) -> None:
-        ensure_namespace(session, props["manifest"])
+    def is_as_planned(self, session: Session, props: Props, live: Obj) -> bool:
+        return is_as_planned(session, props["manifest"], live, props["borrowedLabels"] or ())
+
+    def apply(self, session: Session, props: Props, olds: Props) -> Props:
+        return {"borrowedLabels": ensure_namespace(session, props["manifest"])}
 
     def remove(self, session: Session, props: Props) -> None:
         remove_namespace(session, name_of(props["manifest"]))

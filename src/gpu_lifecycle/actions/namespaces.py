@@ -1,6 +1,7 @@
 """Creating or borrowing a namespace, and deleting one only if nothing of anybody's is in it."""
 
 import json
+from collections.abc import Collection
 
 from gpu_lifecycle.actions.objects import await_gone, release, settled
 from gpu_lifecycle.actions.session import Session
@@ -16,21 +17,24 @@ from gpu_lifecycle.model.packing import digest
 _TIMEOUT_SECONDS = 300
 
 
-def ensure_namespace(session: Session, namespace: Obj) -> None:
+def ensure_namespace(session: Session, namespace: Obj) -> list[str]:
+    """Returns the labels that it has set on someone else's namespace."""
     live = settled(session, Ref.of(namespace), _TIMEOUT_SECONDS)
     if live is None or owned_by(live, session.stack):
         stamped = with_metadata(namespace, "annotations", _stamp(namespace))
         session.cluster.apply(marked(stamped, session.stack), force=True)
-    else:
-        _set_borrowed_labels(session, live, labels_of(namespace))
+        return []
+    return _set_borrowed_labels(session, live, labels_of(namespace))
 
 
-def is_as_planned(session: Session, namespace: Obj, live: Obj) -> bool:
+def is_as_planned(session: Session, namespace: Obj, live: Obj, borrowed: Collection[str]) -> bool:
     """A killed run can have changed its labels without a word to Pulumi's state."""
     if owned_by(live, session.stack):
         return CONTENT_DIGEST not in annotations_of(live) or _stamp(namespace).items() <= annotations_of(live).items()
     wanted = labels_of(namespace)
     ours = {key: value for key, (_, value) in _records(live).get(session.stack, {}).items()}
+    if not ours.keys() >= set(borrowed):
+        return False
     # A value that someone else has set since is theirs.
     return ours.items() <= wanted.items() and wanted.keys() <= {*labels_of(live), *ours}
 
@@ -75,7 +79,7 @@ def _records(namespace: Obj) -> dict[str, dict[str, list[str | None]]]:
     return records if isinstance(records, dict) else {}
 
 
-def _set_borrowed_labels(session: Session, live: Obj, wanted: dict[str, str]) -> None:
+def _set_borrowed_labels(session: Session, live: Obj, wanted: dict[str, str]) -> list[str]:
     records, current = _records(live), labels_of(live)
     # A label that someone has changed since is theirs again.
     undone = {key: before for key, (before, ours) in records.pop(session.stack, {}).items() if current.get(key) == ours}
@@ -87,6 +91,7 @@ def _set_borrowed_labels(session: Session, live: Obj, wanted: dict[str, str]) ->
         annotations = {BORROWED_LABELS: json.dumps(records, sort_keys=True) if records else None}
         session.cluster.patch(live, {"metadata": {"labels": labels, "annotations": annotations}})
         session.log("borrow" if wanted else "restore", live, f"labels {json.dumps(labels, sort_keys=True)}")
+    return sorted(record)
 
 
 def _reason_to_keep(session: Session, namespace: Obj) -> Finding | None:
