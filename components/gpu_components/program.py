@@ -1,6 +1,7 @@
 """The whole Pulumi program for a project that keeps its settings in stack files."""
 
 import gc
+import sys
 from pathlib import Path
 
 import pulumi
@@ -17,9 +18,17 @@ def run() -> GpuPlatform:
     """Build the platform from the stack's `gpu-lifecycle:` settings. Bad input gives a message, not a traceback."""
     # The program lives for seconds, and most of what it allocates lives as long.
     gc.set_threshold(200_000)
+    _hide_interrupts()
     try:
         settings, secrets = load_settings(Project.around(Path.cwd()), pulumi.get_stack(), engine_config())
         return GpuPlatform("gpu", settings, secrets=secrets)
     except LifecycleError as error:
         record_error(error)
         raise pulumi.RunError(printable(str(error))) from None
+
+
+def _hide_interrupts() -> None:
+    """After a failure Pulumi interrupts a program that is slow to exit. That traceback would bury the cause."""
+    uncaught, at_exit = sys.excepthook, sys.unraisablehook
+    sys.excepthook = lambda kind, *rest: None if kind is KeyboardInterrupt else uncaught(kind, *rest)
+    sys.unraisablehook = lambda event: None if event.exc_type is KeyboardInterrupt else at_exit(event)

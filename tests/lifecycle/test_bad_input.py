@@ -66,3 +66,12 @@ def test_a_stack_file_as_powershell_saves_it_is_no_bad_input(stack):
     for encoding in ("utf-8-sig", "utf-16"):
         stack.file.write_text(clean, encoding, newline="\r\n")
         assert "csi-nfs-controller" in stack.preview().ok().text
+
+
+def test_the_interrupt_that_ends_a_failed_run_shows_no_traceback(stack):
+    """Pulumi sends it to a program that is slow to exit. This one sends its own, so as not to depend on the race."""
+    program = stack.configure(samples("csi-nfs")).root / "__main__.py"
+    program.write_text(program.read_text() + "\nimport signal\nsignal.raise_signal(signal.SIGINT)\n")
+    stack.preview().fails()
+    program.write_text(program.read_text().replace("signal.raise_signal(signal.SIGINT)", "raise KeyError('a bug')"))
+    assert "KeyError: 'a bug'" in stack.preview().text
