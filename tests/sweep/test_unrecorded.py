@@ -15,7 +15,12 @@ from tests.sweep.cases import Case
 from tests.sweep.trial import Trial
 
 WRITES = {
-    "install": ["deployments/kueue-controller-manager", "clusterpolicies/cluster-policy"],
+    "install": [
+        "clusterqueues/main",
+        "resourceflavors/racked",
+        "deployments/kueue-controller-manager",
+        "clusterpolicies/cluster-policy",
+    ],
     "upgrade": [
         "namespaces/node-feature-discovery",
         "configmaps/added",

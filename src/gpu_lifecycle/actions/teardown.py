@@ -14,9 +14,9 @@ from gpu_lifecycle.checks.removal import Scope
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import Refused
 from gpu_lifecycle.model.findings import Finding
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, name_of, refs
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, finalizers_of, name_of, refs
 from gpu_lifecycle.model.ownership import install_of, is_aggregation_ghost
-from gpu_lifecycle.model.text import count
+from gpu_lifecycle.model.text import count, some
 
 
 def whole_stack(kind_keys: Sequence[str], by_name: Collection[str]) -> Scope:
@@ -36,7 +36,25 @@ def remove_resource(session: Session, ref: Ref, timeout: float) -> None:
         scope_kinds = [kind.key for kind in (ref.kind, kinds.SERVICE)]
         assessment = clear(session, Scope(scope_kinds, lambda obj: Ref.of(obj) == ref))
         entry = serving(ref.kind.group)
-        Drain(session, entry.name if entry else install_of(live), assessment, timeout).delete([live])
+        if holders := _unrecorded_holders(session, live):
+            session.cluster.delete(live)
+            session.log("delete", live, f"it stays Terminating while {some(map(str, holders))} may use it")
+        else:
+            Drain(session, entry.name if entry else install_of(live), assessment, timeout).delete([live])
+
+
+def _unrecorded_holders(session: Session, obj: Obj) -> Sequence[Ref]:
+    """The install's own objects that should have gone first. A killed `up` left them out of Pulumi's state.
+
+    A wait for `obj` would never end, so the install's closing sweep takes them all. They must not be deleted here:
+    `up --target` looks the same as a destroy, and may want them.
+    """
+    entry, install = serving(Kind.of(obj).group), install_of(obj)
+    if not entry or install in session.staying or entry.finalizers.isdisjoint(finalizers_of(obj)):
+        return ()
+    earlier = entry.drain_order[: entry.drain_stage(Kind.of(obj))]
+    own = survey(session.cluster, session.stack, [kind.key for kind in earlier], crds=()).of(install)
+    return refs(each for each in own if Kind.of(each) in earlier)
 
 
 def _sweep_order(obj: Obj) -> tuple[int, int]:
