@@ -58,9 +58,7 @@ class Drain:
 
     def _delete_stage(self, objects: Sequence[Obj]) -> None:
         cluster = self._session.cluster
-        for obj, deleted in zip(objects, concurrently(cluster.delete, objects), strict=True):
-            if deleted:
-                self._session.log("delete", obj, f"drained from {self._entry.name}")
+        begin_deleting(self._session, objects, f"drained from {self._entry.name}")
         uids = set(map(uid_of, objects))
 
         def held() -> str | None:
@@ -120,6 +118,12 @@ class Drain:
 
     def _strip(self, obj: Obj) -> None:
         strip(self._session, obj, self._entry.finalizers, f"{self._entry.name}'s controller is stopped")
+
+
+def begin_deleting(session: Session, objects: Sequence[Obj], why: str) -> None:
+    for obj, deleted in zip(objects, concurrently(session.cluster.delete, objects), strict=True):
+        if deleted:
+            session.log("delete", obj, why)
 
 
 def strip(session: Session, obj: Obj, finalizers: frozenset[str], why: str) -> bool:

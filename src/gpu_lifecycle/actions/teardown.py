@@ -4,11 +4,12 @@ from collections.abc import Callable, Collection, Sequence
 
 from gpu_lifecycle.actions.clearance import clear
 from gpu_lifecycle.actions.crds import remove_crd
-from gpu_lifecycle.actions.drain import Drain
+from gpu_lifecycle.actions.drain import Drain, begin_deleting
 from gpu_lifecycle.actions.namespaces import has_borrowed_labels, remove_namespace
 from gpu_lifecycle.actions.objects import await_gone, own_live
 from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.catalog import CATALOG, serving
+from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.checks.holdings import survey
 from gpu_lifecycle.checks.removal import Scope
 from gpu_lifecycle.model import kinds
@@ -36,21 +37,20 @@ def remove_resource(session: Session, ref: Ref, timeout: float) -> None:
         scope_kinds = [kind.key for kind in (ref.kind, kinds.SERVICE)]
         assessment = clear(session, Scope(scope_kinds, lambda obj: Ref.of(obj) == ref))
         entry = serving(ref.kind.group)
-        if holders := _unrecorded_holders(session, live):
-            session.cluster.delete(live)
-            session.log("delete", live, f"it stays Terminating while {some(map(str, holders))} may use it")
+        if entry and (holders := _unrecorded_holders(session, entry, live)):
+            begin_deleting(session, [live], f"it stays Terminating while {some(map(str, holders))} may use it")
         else:
             Drain(session, entry.name if entry else install_of(live), assessment, timeout).delete([live])
 
 
-def _unrecorded_holders(session: Session, obj: Obj) -> Sequence[Ref]:
+def _unrecorded_holders(session: Session, entry: Entry, obj: Obj) -> Sequence[Ref]:
     """The install's own objects that should have gone first. A killed `up` left them out of Pulumi's state.
 
     A wait for `obj` would never end, so the install's closing sweep takes them all. They must not be deleted here:
     `up --target` looks the same as a destroy, and may want them.
     """
-    entry, install = serving(Kind.of(obj).group), install_of(obj)
-    if not entry or install in session.staying or entry.finalizers.isdisjoint(finalizers_of(obj)):
+    install = install_of(obj)
+    if install in session.staying or entry.finalizers.isdisjoint(finalizers_of(obj)):
         return ()
     earlier = entry.drain_order[: entry.drain_stage(Kind.of(obj))]
     own = survey(session.cluster, session.stack, [kind.key for kind in earlier], crds=()).of(install)
