@@ -130,9 +130,11 @@ class Stack:
         (self.root / name).write_text(yaml.safe_dump_all(objects))
         return name
 
+    def command(self, *arguments):
+        return ["pulumi", *arguments, "--stack", self.name, "--non-interactive", "--color=never"]
+
     def pulumi(self, *arguments, allow="", **variables):
-        command = ["pulumi", *arguments, "--stack", self.name, "--non-interactive", "--color=never"]
-        return run(command, self.root, {**self.variables, "GPU_LIFECYCLE_ALLOW": allow, **variables})
+        return run(self.command(*arguments), self.root, {**self.variables, "GPU_LIFECYCLE_ALLOW": allow, **variables})
 
     def up(self, *arguments, **options):
         return self.pulumi("up", "--yes", "--skip-preview", *arguments, **options)

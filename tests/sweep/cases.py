@@ -1,7 +1,7 @@
 """Which write of which run is spoiled, and how."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 from tests.support.faults import FAULTS
@@ -25,6 +25,10 @@ class Case:
     def goal(self):
         return OPERATIONS[self.operation][1]
 
+    @property
+    def twin(self):
+        return replace(self, onward=not self.onward)
+
 
 def extent(text):
     """`all`, N for the first N cases, or FIRST-LAST, counted from 1."""
@@ -33,11 +37,11 @@ def extent(text):
 
 
 def ordered_cases(writes, faults=FAULTS):
-    """Every case once. Any beginning is a fair sample, and has each write before it has one twice."""
+    """Every case once. Any beginning is a fair sample: first each write, then each write with each fault."""
     assert set(faults) <= set(FAULTS), f"The faults are {', '.join(FAULTS)}."
     ways = [(fault, onward) for fault in faults for onward in (False, True)]
     rounds = []
-    for turn in range(len(ways)):
+    for turn in (*range(0, len(ways), 2), *range(1, len(ways), 2)):
         columns = []
         for operation, total in writes.items():
             numbers = random.Random(operation).sample(range(1, total + 1), total)

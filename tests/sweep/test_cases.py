@@ -9,6 +9,7 @@ def test_the_whole_sweep_has_every_case_once_and_its_start_every_write():
 
     assert len(cases) == len(set(cases)) == total * len(FAULTS) * 2
     assert len({(case.operation, case.write) for case in cases[:total]}) == total
+    assert {case.twin for case in cases[: len(cases) // 2]} == set(cases[len(cases) // 2 :])
     assert {(case.fault, case.onward) for case in cases[:3]} == {("kill", False)}
     assert {case.fault for case in cases[:total]} == set(FAULTS)
 

@@ -55,6 +55,8 @@ def test_the_next_run_ends_right(new_trial, share, record_property):
                     left.remove(case := next((each for each in left if each.start == trial.now), left[0]))
                     outcome = trial.run_spoiled(case)
                     print(case, outcome, flush=True)
+                    if outcome == "absorbed" and case.twin in left:
+                        left.remove(case.twin)
                     record_property("case", (case.operation, case.write, case.fault, outcome))
                 trial.reach(None)
         except (AssertionError, LifecycleError):

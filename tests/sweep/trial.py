@@ -10,10 +10,11 @@ from gpu_lifecycle.runs.warden import KILL
 from tests.support import objects
 from tests.support.installed import installed
 from tests.support.sources import sample, variant
-from tests.support.stacks import RUN_SECONDS, Stack
+from tests.support.stacks import RUN_SECONDS, Result, Stack
 from tests.sweep.cases import OPERATIONS
 
 WAIVERS = "unsupported-upgrade"  # The way back from an upgrade is a downgrade.
+HANG_SECONDS = 300
 
 
 def _versions(stack, folder):
@@ -52,7 +53,7 @@ class Trial:
         # Otherwise a kill can leave the file backend an empty sidecar file, which must be deleted by hand.
         self.stack = Stack(folder, folder / "proxied", backend_options="?metadata=skip")
         self.versions = _versions(self.stack, folder)
-        self.now, self.clean = None, {}
+        self.now, self.clean, self.log = None, {}, folder / "last-run.txt"
 
     def reach(self, state):
         if self.now != state:
@@ -66,32 +67,54 @@ class Trial:
         return self.proxy.writes
 
     def run_spoiled(self, case):
-        """Returns what became of the spoiled run. The run after it must end right."""
+        """Returns what became of the spoiled run. The run after it must end right.
+
+        A run that absorbs its fault must itself end right. That leaves nothing to do onward, so the next one goes back.
+        """
         self.reach(case.start)
-        pulumi = ["pulumi", *self._command(case.goal), "--stack", self.stack.name, "--non-interactive"]
-        # The warden kills Pulumi and all its plugins at once.
-        warden = [sys.executable, "-m", "gpu_lifecycle.runs.warden", *pulumi]
-        self.proxy.arm(case.fault, case.write, lambda: (run.stdin.write(KILL), run.wait(RUN_SECONDS)))
-        options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True, "bufsize": 0}
-        with subprocess.Popen(
-            warden, cwd=self.stack.root, env=self.stack.variables, stdin=subprocess.PIPE, **options
-        ) as run:
-            code = run.wait(RUN_SECONDS)
+        result = self._pulumi(case.goal, case.fault, case.write)
         # The number of writes varies a little, as controllers race the run.
-        outcome = "missed" if not self.proxy.has_struck else "stopped" if code else "absorbed"
-        if case.fault == "kill" and code:
-            self.stack.pulumi("cancel", "--yes").ok()
-        self._run(case.goal if case.onward else case.start)
+        outcome = "missed" if not self.proxy.has_struck else "stopped" if result.code else "absorbed"
+        if outcome == "stopped":
+            result.fails()
+            if case.fault == "kill":
+                self.stack.pulumi("cancel", "--yes").ok()
+        else:
+            result.ok()
+            self._assert_at(case.goal)
+        self._run(case.goal if case.onward and outcome == "stopped" else case.start)
         return outcome
 
-    def _command(self, state):
-        self.stack.configure(self.versions[state or "old"])
-        return ["up" if state else "destroy", "--yes", "--skip-preview"]
-
     def _run(self, state):
+        self._pulumi(state).ok()
+        self._assert_at(state)
+
+    def _pulumi(self, state, fault=None, write=0):
+        """Under the warden, which kills Pulumi and all its plugins at once: as a fault, or when the run hangs."""
+        self.stack.configure(self.versions[state or "old"])
+        pulumi = self.stack.command("up" if state else "destroy", "--yes", "--skip-preview")
+        warden = [sys.executable, "-m", "gpu_lifecycle.runs.warden", *pulumi]
+        variables = {**self.stack.variables, "GPU_LIFECYCLE_ALLOW": WAIVERS}
+        options = {"stdin": subprocess.PIPE, "stderr": subprocess.STDOUT, "start_new_session": True, "bufsize": 0}
+
+        def kill():
+            run.stdin.write(KILL)
+            run.wait(RUN_SECONDS)
+
+        self.proxy.arm(fault, write, kill)
+        with (
+            self.log.open("wb") as log,
+            subprocess.Popen(warden, cwd=self.stack.root, env=variables, stdout=log, **options) as run,
+        ):
+            try:
+                run.wait(HANG_SECONDS)
+            except subprocess.TimeoutExpired:
+                kill()
+                raise AssertionError(f"The run hung.\n{self.log.read_text()}") from None
+        return Result(run.returncode, self.log.read_text(), "")
+
+    def _assert_at(self, state):
         """The first run to reach a state is the clean one."""
-        self.proxy.arm()
-        self.stack.pulumi(*self._command(state), allow=WAIVERS).ok()
         self.now = state
         if state is None:
             self.box.assert_as_before(self.empty)
