@@ -117,3 +117,17 @@ def test_the_fast_reader_agrees_with_the_full_one(strict):
         assert fast == full, text
         read_plainly += fast.startswith(("{", "["))
     assert read_plainly > 500
+
+
+@pytest.mark.parametrize("field", ["version: 6.10", "version: &v 550.90", "driver_version: 550.90", "tag: 0123456"])
+def test_a_version_that_reading_would_change_is_refused(tmp_path, field):
+    with pytest.raises(ConfigError, match=r"file.yaml, line 5: YAML reads .* in quotes"):
+        objects_in(tmp_path, f"apiVersion: v1\nkind: K\nmetadata: {{name: n}}\nspec:\n  {field}\n")
+
+
+def test_numbers_that_stay_as_written_are_accepted_in_objects(tmp_path):
+    spec = "{version: 1.5, tag: 7, imageTag: '6.10', mode: 0644, conversion: 1.50}"
+
+    (obj,) = objects_in(tmp_path, f"apiVersion: v1\nkind: K\nmetadata: {{name: n}}\nspec: {spec}\n")
+
+    assert obj["spec"] == {"version": 1.5, "tag": 7, "imageTag": "6.10", "mode": 0o644, "conversion": 1.5}

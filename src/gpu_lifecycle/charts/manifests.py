@@ -8,7 +8,7 @@ from typing import Any
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.objects import dig
 from gpu_lifecycle.model.rendered import Sourced
-from gpu_lifecycle.model.yamlfile import documents, read_text
+from gpu_lifecycle.model.yamlfile import documents, read_text, refuse_numeric_versions
 
 _SOURCE = re.compile(r"^# Source: (\S+)", re.MULTILINE)
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -31,6 +31,8 @@ def parse_objects(text: str, origin: str, *, rendered: bool) -> Iterator[Sourced
             place = f"{origin}, line {document.line + document.text.startswith(chr(10))}"
             _require_object(obj, place)
             yield Sourced(obj, place, template)
+    if not rendered:
+        refuse_numeric_versions(text, origin, only_changed=True)
 
 
 def _flattened(value: Any) -> list[Any]:

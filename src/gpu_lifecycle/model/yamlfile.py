@@ -24,6 +24,8 @@ _INVISIBLE_CAUSES = {
     "\xa0": "There is a no-break space here. Type a plain one.",
     "```": "Remove the Markdown fence.",
 }
+_VERSION_KEY = re.compile(r"(?i:^version|^tag)$|(Version|Tag)$")
+_VERSION_LIKE_KEY = re.compile(r"(?i:(^|[_.-])(version|tag))$|(Version|Tag)$")
 _TAG = "tag:yaml.org,2002:"
 _BYTE_ORDER_MARKS = ((codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 
@@ -76,9 +78,8 @@ def read_text(path: Path) -> str:
 
 def documents(text: str, origin: str, *, strict_keys: bool = True) -> Iterator[Document]:
     """Every document, empty ones too, since their comments can matter."""
-    text = _HELM_CHATTER.sub(lambda match: "\n" * match.group().count("\n"), text)
     line = 1
-    for chunk in _SEPARATOR.split(text):
+    for chunk in _SEPARATOR.split(_without_chatter(text)):
         is_directive = chunk.startswith("%YAML")
         yield Document(None if is_directive else _parse(chunk, origin, line, strict_keys), line, chunk)
         line += chunk.count("\n")
@@ -97,19 +98,28 @@ def parse_mapping(text: str, origin: str) -> dict[str, Any]:
     return found[0].value if found else {}
 
 
-def refuse_numeric_versions(text: str, origin: str) -> None:
-    """`version: 550.90` would silently become 550.9."""
-    key = None
-    for token in yaml.scan(text, _Loader):
+def refuse_numeric_versions(text: str, origin: str, *, only_changed: bool = False) -> None:
+    """`version: 550.90` would silently become 550.9. `only_changed` is for fields that may be meant as numbers."""
+    key = ""
+    for token in yaml.scan(_without_chatter(text), _Loader):
         if isinstance(token, yaml.ScalarToken):
-            if key and token.plain and re.fullmatch(r"\d+\.\d+", token.value):
+            is_decimal = not only_changed and _VERSION_KEY.search(key) and re.fullmatch(r"\d+\.\d+", token.value)
+            if token.plain and (is_decimal or (_VERSION_LIKE_KEY.search(key) and _changes_as_number(token.value))):
                 raise ConfigError(
                     f"{origin}, line {token.start_mark.line + 1}: YAML reads `{key}: {token.value}` "
                     f'as a number, which can change it. Write "{token.value}" in quotes.'
                 )
-            key = token.value if re.search(r"(?i:^version|^tag)$|(Version|Tag)$", token.value) else None
-        elif not isinstance(token, yaml.ValueToken):
-            key = None
+            key = token.value
+        elif not isinstance(token, yaml.ValueToken | yaml.AnchorToken):
+            key = ""
+
+
+def _without_chatter(text: str) -> str:
+    return _HELM_CHATTER.sub(lambda match: "\n" * match.group().count("\n"), text)
+
+
+def _changes_as_number(text: str) -> bool:
+    return bool(re.fullmatch(r"0[0-7]+|\d+\.\d+", text)) and text != str(yaml.load(text, _Loader))
 
 
 def _parse(chunk: str, origin: str, first_line: int, strict_keys: bool) -> Any:
