@@ -75,3 +75,18 @@ def test_the_interrupt_that_ends_a_failed_run_shows_no_traceback(stack):
     stack.preview().fails()
     program.write_text(program.read_text().replace("signal.raise_signal(signal.SIGINT)", "raise KeyError('a bug')"))
     assert "KeyError: 'a bug'" in stack.preview().text
+
+
+def test_an_interrupt_during_the_exit_shows_no_traceback(stack):
+    program = stack.configure(samples("csi-nfs")).root / "__main__.py"
+    ending = [
+        "import atexit, signal",
+        "atexit.register(lambda: signal.raise_signal(signal.SIGINT))",
+        "atexit.register(lambda: {}['a bug'])",
+    ]
+    program.write_text("\n".join([program.read_text(), *ending]))
+
+    said = stack.preview().text
+
+    assert "KeyError: 'a bug'" in said
+    assert "KeyboardInterrupt" not in said
