@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import secrets
 import socket
 import ssl
 import threading
@@ -21,11 +22,15 @@ REFUSALS = {
     "expired": (401, "Unauthorized"),
 }
 FAULTS = ("kill", "dropped", *REFUSALS)
-_PER_HOP = ("connection", "transfer-encoding", "content-length", "host")
+_PER_HOP = ("connection", "transfer-encoding", "content-length", "host", "authorization")
 
 
 class Proxy(ThreadingHTTPServer):
     request_queue_size = 256
+
+    def is_hidden(self, path):
+        """Tests replace it, to have reads answered with 404."""
+        return False
 
     def arm(self, fault=None, write=0, on_kill=None):
         """Counting starts again. `write` is a number, or the end of an apply's path. A kill lets it take effect."""
@@ -39,7 +44,18 @@ class Proxy(ThreadingHTTPServer):
                 return "cut" if self.fault == "kill" else None
             is_named = method == "PATCH" and urlsplit(path).path.endswith(f"/{self.write}")
             self.has_struck = self.write == self.writes or is_named
+            if self.has_struck and self.fault == "expired":
+                self.issue_token()
             return self.fault if self.has_struck else None
+
+    def issue_token(self):
+        """Into the kubeconfig. The one before it is refused from now on."""
+        token, draft = secrets.token_hex(), self.kubeconfig.with_suffix(".new")
+        draft.write_text(kubeconfig_text(self.endpoint, token))
+        # A client that reads the file between these two lines must find its token valid.
+        self.accepted.add(f"Bearer {token}")
+        draft.replace(self.kubeconfig)
+        self.accepted = {f"Bearer {token}"}
 
     def handle_error(self, request, client_address):
         """Runs are killed with their connections open."""
@@ -56,13 +72,19 @@ class _Handler(BaseHTTPRequestHandler):
 
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.headers.get("Authorization") not in self.server.accepted:
+            return self._refuse(*REFUSALS["expired"])
+        if self.command == "GET" and self.server.is_hidden(self.path):
+            return self._refuse(404, "NotFound")
         is_write = self.command != "GET" and "dryRun" not in self.path and "reviews" not in self.path
         fault = self.server.fault_for(self.command, self.path) if is_write else None
         if fault in REFUSALS:
             return self._refuse(*REFUSALS[fault])
         if fault != "cut":
             headers = {k: v for k, v in self.headers.items() if k.lower() not in _PER_HOP}
-            self.upstream.request(self.command, self.path, body, headers)
+            self.upstream.request(
+                self.command, self.path, body, {**headers, "Authorization": self.server.authorization}
+            )
             response = self.upstream.getresponse()
         if fault is None:
             return self._pass_on(response)
@@ -120,10 +142,11 @@ def faulty_proxy(box, kubeconfig):
         proxy.upstream, proxy.lock = urlsplit(credentials.endpoint.server).netloc, threading.Lock()
         proxy.trust = ssl.create_default_context(cadata=credentials.endpoint.authority)
         proxy.arm()
-        endpoint = Endpoint(
+        proxy.endpoint = Endpoint(
             server=f"https://127.0.0.1:{proxy.server_port}", authority=authority.cert_pem.bytes().decode()
         )
-        kubeconfig.write_text(kubeconfig_text(endpoint, credentials.authorization.removeprefix("Bearer ")))
+        proxy.kubeconfig, proxy.authorization, proxy.accepted = kubeconfig, credentials.authorization, set()
+        proxy.issue_token()
         threading.Thread(target=proxy.serve_forever, args=(0.05,), daemon=True).start()
         yield proxy
         proxy.shutdown()

@@ -40,7 +40,7 @@ def back_up(session: Session, assessment: Assessment) -> list[Obj]:
     listed = [obj for each in assessment.doomed for obj in each.contents]
     if assessment.needs_backup:
         held = [each.crd for each in assessment.doomed if each.contents]
-        whole = [obj for crd in held for obj in session.cluster.each(stored_kind(crd))]
+        whole = [obj for crd in held for obj in session.cluster.contents(crd)]
         write_backup(session.site, run_folder(session.site), install_of(held[0]) if held else "objects", whole)
     return listed
 

@@ -57,7 +57,7 @@ def _update(session: Session, live: Obj | None, crd: Obj) -> Obj:
 def _make_way(session: Session, crd: Obj, timeout: float) -> Obj:
     live = session.cluster.get(Ref.of(crd)) or crd
     if why := crd_changes.needs_recreating(live, crd):
-        if held := refs(session.cluster.each(stored_kind(live), metadata_only=True)):
+        if held := refs(session.cluster.contents(live, metadata_only=True)):
             raise LifecycleError(f"{Ref.of(crd)} cannot be updated while it holds {some(held)}. {why}.")
         session.reap(live, f"it is empty, and is made anew. {why}")
         await_gone(session, [live], timeout)

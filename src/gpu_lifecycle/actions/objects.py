@@ -83,7 +83,7 @@ def apply_unless_edited(session: Session, obj: Obj) -> None:
     try:
         session.cluster.apply(obj)
     except ApiError as error:
-        if error.status != HTTPStatus.CONFLICT:
+        if not error.is_field_conflict:
             raise
         edit = Finding(
             "live-edits",

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
-from http import HTTPStatus
 
 from gpu_lifecycle.actions.backup import Backup
 from gpu_lifecycle.actions.session import Session
@@ -111,7 +110,7 @@ def restore(session: Session, objects: Sequence[Obj]) -> dict[Ref, str]:
         try:
             session.cluster.create({**{k: v for k, v in obj.items() if k != "status"}, "metadata": metadata})
         except ApiError as error:
-            if error.status != HTTPStatus.CONFLICT:  # Its owner's controller was quicker.
+            if not error.is_taken_name:  # Else its owner's controller was quicker.
                 rejected[Ref.of(obj)] = str(error)
         else:
             session.log("restore", obj, f"without its owner {some(lost)}, which is gone" if lost else "from the backup")

@@ -108,7 +108,7 @@ def _doomed(cluster: Cluster, metadata: Obj) -> Doomed | None:
     if isinstance(metadata, Claimed):
         crd = claimed(crd, metadata.stack, metadata.install)
     try:
-        return Doomed(crd, list(cluster.each(stored_kind(crd), metadata_only=True)))
+        return Doomed(crd, cluster.contents(crd, metadata_only=True))
     except ApiError as error:
         if not converter_of(crd) or not fails_to_convert(error, stored_kind(crd)):
             raise

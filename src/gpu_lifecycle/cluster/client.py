@@ -4,20 +4,23 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gpu_lifecycle.cluster.credentials import Endpoint, load_credentials
 from gpu_lifecycle.cluster.discovery import Resource, discover
 from gpu_lifecycle.cluster.transport import CONNECTIONS, JSON, ApiError, Transport
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.crds import stored_kind
+from gpu_lifecycle.model.crds import served_versions, stored_kind
 from gpu_lifecycle.model.errors import ClusterError
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, uid_of
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, holds, is_terminating, uid_of
 from gpu_lifecycle.model.ownership import FIELD_MANAGER
+from gpu_lifecycle.model.progress import wait_until
 from gpu_lifecycle.model.site import Connection
+from gpu_lifecycle.model.values import has_merged
 
 _PAGE = 500
 _CONFLICT_ATTEMPTS = 4
+_UNLISTED_SECONDS = 15
 _LONGEST_LOG = 8 * 2**20
 _METADATA = "application/json;g=meta.k8s.io;v=v1;as=PartialObjectMetadata"
 _Item = TypeVar("_Item")
@@ -77,20 +80,31 @@ class Cluster:
         if resource is None:
             return None
         path = resource.path(ref.namespace, ref.name)
-        found = self._unless_gone("GET", path, accept=f"{_METADATA},{JSON}" if metadata_only else JSON)
+        found = self._unless_gone(path, accept=f"{_METADATA},{JSON}" if metadata_only else JSON)
         return found and _typed(found, resource)
 
     def each(
         self, kind: Kind, namespace: str = "", *, labels: str = "", metadata_only: bool = False, page_size: int = _PAGE
     ) -> Iterator[Obj]:
-        resource = self.resource(kind)
-        params = {"limit": str(page_size), "labelSelector": labels}
-        accept = f"{_METADATA}List,{JSON}" if metadata_only else JSON
-        while resource and (page := self._unless_gone("GET", resource.path(namespace), params=params, accept=accept)):
-            yield from (_typed(item, resource) for item in page.get("items") or [])
-            params["continue"] = page["metadata"].get("continue", "")
-            if not params["continue"]:
-                return
+        for page in self._pages(kind, namespace, labels, metadata_only, page_size):
+            yield from page
+
+    def contents(self, crd: Obj, *, metadata_only: bool = False) -> list[Obj]:
+        """Every object of a CRD. Deletes and backups rest on it, so "not found" is no "none" while the CRD serves."""
+        kind = stored_kind(crd)
+        pages: list[list[Obj]] = []
+
+        def unlisted() -> str | None:
+            pages[:] = self._pages(kind, "", "", metadata_only, _PAGE)
+            if pages:
+                return None
+            live = self.get(Ref.of(crd))
+            serves = live and holds(live, "Established") and served_versions(live) and not is_terminating(live)
+            return f"{Ref.of(crd)} exists, but the cluster does not find its objects" if serves else None
+
+        advice = "Check any gateway before the API server, then run again."
+        wait_until(f"a list of {kind.name} objects", unlisted, _UNLISTED_SECONDS, advice)
+        return [obj for page in pages for obj in page]
 
     def lookup(self, wanted: Iterable[Ref]) -> dict[Ref, Obj]:
         """The metadata of those that exist, by one request per kind and namespace."""
@@ -122,7 +136,7 @@ class Cluster:
 
     def apply(self, obj: Obj, *, force: bool = False, manager: str = FIELD_MANAGER) -> Obj:
         ref = Ref.of(obj)
-        return self.transport.request(
+        return self._write(
             "PATCH",
             self._required(ref.kind).path(ref.namespace, ref.name),
             obj,
@@ -134,7 +148,13 @@ class Cluster:
         ref = Ref.of(obj)
         resource = self._required(ref.kind)
         params = {"fieldManager": manager, "dryRun": "All" if dry_run else ""}
-        return self.transport.request("POST", resource.path(ref.namespace), _typed(dict(obj), resource), params=params)
+        try:
+            return self._write("POST", resource.path(ref.namespace), _typed(dict(obj), resource), params=params)
+        except ApiError as error:
+            live = self.get(ref) if error.is_taken_name and error.may_be_done and not dry_run else None
+            if live and any(entry["manager"] == manager for entry in live["metadata"].get("managedFields", [])):
+                return live
+            raise
 
     def patch(
         self, obj: Obj, changes: Obj, *, subresource: str = "", unchanged: bool = False, manager: str = FIELD_MANAGER
@@ -146,8 +166,9 @@ class Cluster:
             return None
         pinned = _pinned(obj, unchanged)
         return self._write_pinned(
-            ref,
+            obj,
             pinned,
+            lambda live: has_merged(live, changes) if live else is_terminating(obj),
             "PATCH",
             resource.path(ref.namespace, ref.name) + (f"/{subresource}" if subresource else ""),
             {**changes, "metadata": {**changes.get("metadata", {}), **pinned}},
@@ -162,7 +183,7 @@ class Cluster:
         pinned = _pinned(obj, unchanged)
         options = {"preconditions": pinned, "propagationPolicy": "Background", "gracePeriodSeconds": grace_seconds}
         path = resource and resource.path(ref.namespace, ref.name)
-        return bool(path and self._write_pinned(ref, pinned, "DELETE", path, options))
+        return bool(path and self._write_pinned(obj, pinned, _is_going, "DELETE", path, options))
 
     def may(self, verb: str, ref: Ref) -> bool:
         resource = self.resource(ref.kind)
@@ -187,29 +208,75 @@ class Cluster:
             raise ClusterError(f"The cluster does not serve {kind.name} as {kind.api_version}.")
         return resource
 
-    def _write_pinned(self, ref: Ref, pinned: Obj, method: str, path: str, body: Obj, **options: object) -> Obj | None:
-        """A conflict says that the object has moved on only if a second look agrees."""
+    def _pages(self, kind: Kind, namespace: str, labels: str, metadata_only: bool, size: int) -> Iterator[list[Obj]]:
+        """No page at all if the kind is not served. That takes a second "not found", after a fresh discovery."""
+        params = {"limit": str(size), "labelSelector": labels}
+        options: Obj = {"params": params, "accept": f"{_METADATA}List,{JSON}" if metadata_only else JSON}
+        resource = self.resource(kind)
+        page = resource and self._unless_gone(resource.path(namespace), **options)
+        if resource and not page:
+            resource = self.resource(kind) if kind in self.rediscover() else None
+            page = resource and self._unless_gone(resource.path(namespace), **options)
+        while resource and page:
+            yield [_typed(item, resource) for item in page.get("items") or []]
+            params["continue"] = page["metadata"].get("continue", "")
+            # From here on, "not found" would cut the list short, and so is an error.
+            page = self.transport.request("GET", resource.path(namespace), **options) if params["continue"] else None
+
+    def _write(self, method: str, path: str, body: Obj, **options: Any) -> Obj:
+        """A conflict that is about neither the name nor a field's owner passes, as one over a quota's counter does."""
+        for _ in range(_CONFLICT_ATTEMPTS - 1):
+            try:
+                return self.transport.request(method, path, body, **options)
+            except ApiError as error:
+                if error.status != HTTPStatus.CONFLICT or error.is_taken_name or error.is_field_conflict:
+                    raise
+        return self.transport.request(method, path, body, **options)
+
+    def _write_pinned(
+        self,
+        obj: Obj,
+        pinned: Obj,
+        is_done: Callable[[Obj | None], bool],
+        method: str,
+        path: str,
+        body: Obj,
+        **options: Any,
+    ) -> Obj | None:
+        """A conflict says that the object has moved on only if a second look agrees.
+
+        After a lost answer it may be this write that moved it. `is_done` tells from the object, or None if it is gone.
+        """
         attempts = _CONFLICT_ATTEMPTS
         while True:
             try:
-                return self._unless_gone(method, path, body, **options)
+                return self.transport.request(method, path, body, **options)
             except ApiError as error:
-                if error.status != HTTPStatus.CONFLICT:
+                if error.status != HTTPStatus.CONFLICT and not _is_gone(error):
                     raise
-                live = self.get(ref, metadata_only=True)
+                live = None if _is_gone(error) else self.get(Ref.of(obj), metadata_only=not error.may_be_done)
                 if live is None or not pinned.items() <= live["metadata"].items():
-                    return None
+                    same = live if live and uid_of(live) == uid_of(obj) else None
+                    return (same or obj) if error.may_be_done and is_done(same) else None
                 if not (attempts := attempts - 1):
                     raise
 
-    def _unless_gone(self, method: str, path: str, body: Obj | None = None, **options: object) -> Obj | None:
+    def _unless_gone(self, path: str, **options: Any) -> Obj | None:
         try:
-            return self.transport.request(method, path, body, **options)  # type: ignore[arg-type]
+            return self.transport.request("GET", path, **options)
         except ApiError as error:
-            replaced = error.status == HTTPStatus.UNPROCESSABLE_ENTITY and "metadata.uid" in str(error)
-            if replaced or error.status == HTTPStatus.NOT_FOUND:
+            if _is_gone(error):
                 return None
             raise
+
+
+def _is_gone(error: ApiError) -> bool:
+    replaced = error.status == HTTPStatus.UNPROCESSABLE_ENTITY and "metadata.uid" in str(error)
+    return replaced or error.status == HTTPStatus.NOT_FOUND
+
+
+def _is_going(live: Obj | None) -> bool:
+    return live is None or is_terminating(live)
 
 
 def _pinned(obj: Obj, unchanged: bool) -> Obj:

@@ -1,6 +1,7 @@
 """HTTP to one API server: TLS, credentials, retries, and errors as our own."""
 
 import json
+import re
 import ssl
 import tempfile
 import threading
@@ -16,23 +17,37 @@ import urllib3
 
 from gpu_lifecycle.cluster.credentials import Credentials
 from gpu_lifecycle.model.errors import ClusterError
-from gpu_lifecycle.model.objects import Obj
+from gpu_lifecycle.model.objects import Obj, dig
 
 CONNECTIONS = 16
 JSON = "application/json"
 _PAUSES = (0.1, 0.4, 1.0, 2.0)
 _TRANSIENT = (429, 500, 502, 503, 504)
+_LONGEST_PAUSE = 5
+# A dead webhook stays dead, and callers have their own answer to it.
+_WEBHOOK_TROUBLE = re.compile(rb"(calling|conversion|admission) webhook")
 _TIMEOUT = urllib3.Timeout(connect=5, read=70)
 
 
 class ApiError(ClusterError):
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, answer: Obj | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self._answer = answer or {}
+        self.may_be_done = False  # By an earlier attempt, whose answer was lost or a server's error.
+
+    @property
+    def is_taken_name(self) -> bool:
+        return self._answer.get("reason") == "AlreadyExists"
+
+    @property
+    def is_field_conflict(self) -> bool:
+        causes = dig(self._answer, "details", "causes", default=[])
+        return any(cause.get("reason") == "FieldManagerConflict" for cause in causes)
 
 
 class Transport:
-    """Every request that the product makes is safe to repeat, so all are retried."""
+    """Every request is retried. A write can so meet its own effect, which `ApiError.may_be_done` tells its caller."""
 
     def __init__(self, load: Callable[[], Credentials]) -> None:
         self._load = load
@@ -53,7 +68,7 @@ class Transport:
         encoded = None if body is None else json.dumps(body, ensure_ascii=False).encode()
         headers = {"Accept": accept, "Accept-Encoding": "gzip", "Content-Type": content_type}
         pauses = list(_PAUSES if retry else ())
-        renewed = False
+        renewed = may_be_done = False
         while True:
             try:
                 response = self._open(method, path, params, encoded, headers)
@@ -62,13 +77,20 @@ class Transport:
                     raise self._unreachable(error) from error
                 if isinstance(error, urllib3.exceptions.TimeoutError):
                     del pauses[1:]
+                may_be_done = True
             else:
                 if response.status == HTTPStatus.UNAUTHORIZED and not renewed:
                     renewed = True
                     self._renew()
                     continue
-                if not pauses or response.status not in _TRANSIENT or b"webhook" in response.data:
-                    return self._decode(response, method, path)
+                if not pauses or response.status not in _TRANSIENT or _WEBHOOK_TROUBLE.search(response.data):
+                    try:
+                        return self._decode(response, method, path)
+                    except ApiError as error:
+                        error.may_be_done = may_be_done
+                        raise
+                may_be_done |= response.status != HTTPStatus.TOO_MANY_REQUESTS
+                pauses[0] = max(pauses[0], _pause_asked(response))
             time.sleep(pauses.pop(0))
 
     def warm(self, path: str, accept: str) -> None:
@@ -146,10 +168,15 @@ class Transport:
         server = self.credentials.endpoint.server
         if response.status == HTTPStatus.UNAUTHORIZED:
             raise ApiError(response.status, f"{server} rejected the credentials. Log in again.")
-        message = answer.get("message") if isinstance(answer, dict) else None
-        raise ApiError(
-            response.status, message or f"{method} {server}{path} got no Kubernetes answer (HTTP {response.status})"
-        )
+        if isinstance(answer, dict) and answer.get("message"):
+            raise ApiError(response.status, answer["message"], answer)
+        raise ApiError(response.status, f"{method} {server}{path} got no Kubernetes answer (HTTP {response.status})")
+
+
+def _pause_asked(response: urllib3.BaseHTTPResponse) -> float:
+    """A kind whose converter is dead is "(re)initializing" for ever, so waiting for that would be in vain."""
+    seconds = response.headers.get("Retry-After", "")
+    return min(int(seconds), _LONGEST_PAUSE) if seconds.isdecimal() and b"initializing" not in response.data else 0
 
 
 def _pool(credentials: Credentials) -> urllib3.PoolManager:

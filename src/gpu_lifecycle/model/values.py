@@ -17,6 +17,14 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def has_merged(value: Any, patch: Any) -> bool:
+    """Whether a JSON merge patch would change nothing. Kubernetes drops an empty list as it does a null."""
+    if isinstance(patch, dict):
+        below = value if isinstance(value, dict) else {}
+        return all(has_merged(below.get(key), child) for key, child in patch.items())
+    return bool(value == patch or (value is None and patch == []))
+
+
 def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     if isinstance(value, dict):
         for key, child in value.items():

@@ -14,7 +14,7 @@ from gpu_lifecycle.catalog import serving
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.crds import group_of, stored_kind
+from gpu_lifecycle.model.crds import group_of
 from gpu_lifecycle.model.errors import ClusterError
 from gpu_lifecycle.model.findings import Finding, Waiver, apply_waivers
 from gpu_lifecycle.model.objects import Obj, Ref, name_of
@@ -54,7 +54,7 @@ def back_up_all(cluster: Cluster, connection: Connection, parent: Path, outcome:
     for listed in cluster.each(kinds.CRD, metadata_only=True):
         if (entry := serving(group_of(listed))) and (crd := cluster.get(Ref.of(listed))):
             try:
-                by_addon[entry.name] += list(cluster.each(stored_kind(crd)))
+                by_addon[entry.name] += cluster.contents(crd)
             except ApiError as error:
                 unreadable.append(f"  {name_of(crd)}: {error}")
     folder = run_folder_in(parent, re.sub(r"[^\w-]", "-", connection.name)[-80:])
