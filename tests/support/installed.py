@@ -1,7 +1,7 @@
 """What a stack has on a cluster, in a form in which two installs can be compared."""
 
 from gpu_lifecycle.cluster.client import concurrently
-from gpu_lifecycle.model.objects import annotations_of, labels_of
+from gpu_lifecycle.model.objects import annotations_of, is_terminating, labels_of
 from gpu_lifecycle.model.ownership import STACK_LABEL
 from gpu_lifecycle.model.values import leaves
 
@@ -22,7 +22,7 @@ def installed(box):
     def fields(ref):
         obj = box.cluster.get(ref.at_any_version())
         body = {key: value for key, value in obj.items() if key != "status"}
-        body["metadata"] = {"labels": labels_of(obj), "annotations": annotations_of(obj)}
+        body["metadata"] = {"labels": labels_of(obj), "annotations": annotations_of(obj), "going": is_terminating(obj)}
         if "aggregationRule" in body:
             del body["rules"]
         return {(ref.key, path, value) for path, value in leaves(body) if ASSIGNED.isdisjoint(path)}

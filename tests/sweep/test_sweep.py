@@ -38,12 +38,13 @@ def new_trial(new_box, tmp_path_factory):
 
 @pytest.mark.parametrize("share", range(SHARES))
 def test_the_next_run_ends_right(new_trial, share, record_property):
-    left, failures, case = None, [], None
+    left, failures = None, []
     # A failure spoils its cluster, and the other cases go on with a new one.
     while left != []:
+        case = None
         try:
             with new_trial() as trial:
-                case, writes = None, {operation: trial.run_cleanly(operation) for operation in OPERATIONS}
+                writes = {operation: trial.run_cleanly(operation) for operation in OPERATIONS}
                 assert min(writes.values()) > 3
                 if left is None:
                     print(writes, flush=True)
@@ -55,6 +56,7 @@ def test_the_next_run_ends_right(new_trial, share, record_property):
                     left.remove(case := next((each for each in left if each.start == trial.now), left[0]))
                     outcome = trial.run_spoiled(case)
                     print(case, outcome, flush=True)
+                    assert outcome != "missed" or case.write > 0.8 * writes[case.operation], "The fault never struck."
                     if outcome == "absorbed" and case.twin in left:
                         left.remove(case.twin)
                     record_property("case", (case.operation, case.write, case.fault, outcome))

@@ -1,11 +1,14 @@
 """The sample stack behind the faulty proxy, moved between its states by plain Pulumi."""
 
+import json
 import subprocess
 import sys
+from contextlib import contextmanager, nullcontext
 
 import yaml
 
 from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.objects import Ref, is_terminating, refs, uid_of
 from gpu_lifecycle.runs.warden import KILL
 from tests.support import objects
 from tests.support.installed import installed
@@ -72,6 +75,22 @@ class Trial:
         A run that absorbs its fault must itself end right. That leaves nothing to do onward, so the next one goes back.
         """
         self.reach(case.start)
+        with self._tenants_unharmed() if case.start and case.goal else nullcontext():
+            return self._spoil_and_recover(case)
+
+    @contextmanager
+    def _tenants_unharmed(self):
+        """A recovery that made a CRD or a namespace anew would look right, but have wiped what was in it."""
+        theirs = [objects.flavor("tenant"), kinds.CONFIG_MAP.new("tenant", "node-feature-discovery")]
+        theirs = [self.box.create(obj) for obj in theirs]
+        containers = [obj for kind in (kinds.CRD, kinds.NAMESPACE) for obj in self.box.cluster.each(kind)]
+        yield
+        live = self.box.cluster.lookup(refs([*theirs, *containers]))
+        kept = {uid_of(obj) for obj in live.values() if not is_terminating(obj)}
+        assert [Ref.of(obj) for obj in (*theirs, *containers) if uid_of(obj) not in kept] == []
+        self.box.remove(*refs(theirs))
+
+    def _spoil_and_recover(self, case):
         result = self._pulumi(case.goal, case.fault, case.write)
         # The number of writes varies a little, as controllers race the run.
         outcome = "missed" if not self.proxy.has_struck else "stopped" if result.code else "absorbed"
@@ -116,9 +135,12 @@ class Trial:
     def _assert_at(self, state):
         """The first run to reach a state is the clean one."""
         self.now = state
+        resources = json.loads(self.stack.state())["checkpoint"]["latest"].get("resources") or []
+        recorded = {(each["urn"], "delete" in each, "pendingReplacement" in each) for each in resources}
         if state is None:
             self.box.assert_as_before(self.empty)
+            assert not recorded, recorded
         else:
-            found = installed(self.box)
+            found = installed(self.box) | recorded
             differences = sorted(map(str, found ^ self.clean.setdefault(state, found)))
             assert not differences, "\n".join(differences)
