@@ -23,6 +23,7 @@ def test_the_whole_stack_installs_and_leaves_nothing(box, stack):
     assert labels_of(node)["nvidia.com/gpu.present"] == "true"
     assert dig(node, "status", "allocatable", "nvidia.com/gpu") == "8"
     assert not list(box.cluster.each(kinds.JOB)), "hooks are never applied"
+    assert len(stack.state()) < 1.5e6
     stack.assert_no_changes()
 
     installed = len(box.writes())
