@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
 from benchmarks.timeline import timeline
@@ -49,10 +50,10 @@ import json, pathlib, pulumi, pulumi_kubernetes as k8s
 setup = json.loads(pathlib.Path("setup.json").read_text())
 provider = k8s.Provider("cluster", kubeconfig=setup["kubeconfig"], context="sandbox")
 options = pulumi.ResourceOptions(provider=provider)
-earlier = [k8s.core.v1.Namespace(name, metadata={"name": name}, opts=options) for name in setup["namespaces"]]
-for name, chart, namespace in setup["charts"]:
-    options = pulumi.ResourceOptions(provider=provider, depends_on=list(earlier))
-    earlier.append(k8s.helm.v4.Chart(name, chart=chart, name=name, namespace=namespace, opts=options))
+made = [(0, k8s.core.v1.Namespace(name, metadata={"name": name}, opts=options)) for name in setup["namespaces"]]
+for name, chart, namespace, tier in setup["charts"]:
+    options = pulumi.ResourceOptions(provider=provider, depends_on=[each for rank, each in made if rank < tier])
+    made.append((tier, k8s.helm.v4.Chart(name, chart=chart, name=name, namespace=namespace, opts=options)))
 """
 
 
@@ -71,27 +72,32 @@ def write_charts(addons, folder):
         for name, text in files.items():
             (chart / name).parent.mkdir(parents=True, exist_ok=True)
             (chart / name).write_text(text)
-        charts.append((install.name, str(chart), install.namespace))
+        charts.append((install.name, str(chart), install.namespace, int(install.entry.tier)))
     return charts, [namespace["metadata"]["name"] for namespace in plan.namespaces]
+
+
+def pulumi_steps(stack):
+    preview = partial(stack.pulumi, "preview", "--expect-no-changes")
+    return {"install": stack.up, "preview": preview, "destroy": stack.destroy}
 
 
 def product(stack, addons, charts, namespaces):
     del stack.configure(addons).variables["PULUMI_SKIP_CHECKPOINTS"]
-    return {"install": stack.up, "preview": stack.preview, "destroy": stack.destroy}
+    return pulumi_steps(stack)
 
 
 def chart_program(stack, addons, charts, namespaces):
     (stack.root / "__main__.py").write_text(CHART_PROGRAM)
     setup = {"kubeconfig": str(stack.kubeconfig), "charts": charts, "namespaces": namespaces}
     (stack.root / "setup.json").write_text(json.dumps(setup))
-    return {"install": stack.up, "preview": stack.preview, "destroy": stack.destroy}
+    return pulumi_steps(stack)
 
 
 def helm(stack, addons, charts, namespaces):
     homes = dict.fromkeys(("HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"), str(stack.root))
 
     def install():
-        for name, chart, namespace in charts:
+        for name, chart, namespace, _ in charts:
             flags = [
                 "-n",
                 namespace,
@@ -150,10 +156,11 @@ def report(name, rounds):
     print(f"\n{name}: medians of {len(rounds)} rounds, in seconds")
     print(f"{'':10}{'product':>9}{'Chart':>9}{'ratio':>7}{'Helm':>9}{'ratio':>7}")
     for step in (*STEPS, "cycle", "state MB"):
-        columns = ([figures[step] for figures in column if step in figures] for column in zip(*rounds, strict=True))
+        columns = [[figures[step] for figures in column if step in figures] for column in zip(*rounds, strict=True)]
+        short = "  (a round failed, and is left out)" if any(0 < len(each) < len(rounds) for each in columns) else ""
         ours, *peers = (statistics.median(column) if column else None for column in columns)
         cells = (f"{peer:9.2f}{ours / peer:7.2f}" if ours and peer else f"{'-':>9}{'':7}" for peer in peers)
-        print(f"{step:10}{ours or float('nan'):9.2f}{''.join(cells)}")
+        print(f"{step:10}{ours or float('nan'):9.2f}{''.join(cells)}{short}")
 
 
 def main():
