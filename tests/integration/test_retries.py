@@ -1,6 +1,6 @@
 """What the client makes of a conflict, a lost answer, an expired token and a false "not found"."""
 
-import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,7 +8,7 @@ from gpu_lifecycle.actions.objects import apply_unless_edited
 from gpu_lifecycle.actions.restore import restore
 from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.checks.removal import Scope, assess
-from gpu_lifecycle.cluster import client
+from gpu_lifecycle.cluster import client, transport
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds
@@ -113,9 +113,9 @@ def test_restore_creates_its_object_despite_a_conflict(box, proxy, cluster):
 def test_a_busy_server_gets_the_pause_it_asks_for(box, proxy, cluster, monkeypatch):
     pauses = []
     proxy.arm("429", 1)
-    with monkeypatch.context() as patch:
-        patch.setattr(time, "sleep", pauses.append)
-        cluster.create(SETTINGS)
+    monkeypatch.setattr(transport, "time", SimpleNamespace(sleep=pauses.append))
+
+    cluster.create(SETTINGS)
 
     assert pauses == [1]
     box.remove(Ref.of(SETTINGS))
