@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from http import HTTPStatus
+from functools import partial
 from typing import Any, TypeVar
 
 from gpu_lifecycle.cluster.credentials import Endpoint, load_credentials
 from gpu_lifecycle.cluster.discovery import Resource, discover
 from gpu_lifecycle.cluster.transport import CONNECTIONS, JSON, ApiError, Transport
+from gpu_lifecycle.cluster.writes import pins, write, write_pinned
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import served_versions, stored_kind
 from gpu_lifecycle.model.errors import ClusterError
@@ -19,10 +20,10 @@ from gpu_lifecycle.model.site import Connection
 from gpu_lifecycle.model.values import has_merged
 
 _PAGE = 500
-_CONFLICT_ATTEMPTS = 4
 _UNLISTED_SECONDS = 15
 _LONGEST_LOG = 8 * 2**20
 _METADATA = "application/json;g=meta.k8s.io;v=v1;as=PartialObjectMetadata"
+_APPLY = "application/apply-patch+yaml"
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -136,20 +137,17 @@ class Cluster:
 
     def apply(self, obj: Obj, *, force: bool = False, manager: str = FIELD_MANAGER) -> Obj:
         ref = Ref.of(obj)
-        return self._write(
-            "PATCH",
-            self._required(ref.kind).path(ref.namespace, ref.name),
-            obj,
-            params={"fieldManager": manager, "fieldValidation": "Strict", "force": "true" if force else ""},
-            content_type="application/apply-patch+yaml",
-        )
+        path = self._required(ref.kind).path(ref.namespace, ref.name)
+        params = {"fieldManager": manager, "fieldValidation": "Strict", "force": "true" if force else ""}
+        return write(partial(self.transport.request, "PATCH", path, obj, params=params, content_type=_APPLY))
 
     def create(self, obj: Obj, *, dry_run: bool = False, manager: str = FIELD_MANAGER) -> Obj:
         ref = Ref.of(obj)
         resource = self._required(ref.kind)
         params = {"fieldManager": manager, "dryRun": "All" if dry_run else ""}
+        body = _typed(dict(obj), resource)
         try:
-            return self._write("POST", resource.path(ref.namespace), _typed(dict(obj), resource), params=params)
+            return write(partial(self.transport.request, "POST", resource.path(ref.namespace), body, params=params))
         except ApiError as error:
             live = self.get(ref) if error.is_taken_name and error.may_be_done and not dry_run else None
             if live and any(entry["manager"] == manager for entry in live["metadata"].get("managedFields", [])):
@@ -164,11 +162,9 @@ class Cluster:
         resource = self.resource(ref.kind)
         if resource is None:
             return None
-        pinned = _pinned(obj, unchanged)
-        return self._write_pinned(
-            obj,
-            pinned,
-            lambda live: has_merged(live, changes) if live else is_terminating(obj),
+        pinned = pins(obj, unchanged)
+        send = partial(
+            self.transport.request,
             "PATCH",
             resource.path(ref.namespace, ref.name) + (f"/{subresource}" if subresource else ""),
             {**changes, "metadata": {**changes.get("metadata", {}), **pinned}},
@@ -176,14 +172,21 @@ class Cluster:
             content_type="application/merge-patch+json",
         )
 
+        def is_done(live: Obj | None) -> bool:
+            return has_merged(live, changes) if live else is_terminating(obj)
+
+        return write_pinned(send, partial(self.get, ref), obj, pinned, is_done)
+
     def delete(self, obj: Obj, *, grace_seconds: int | None = None, unchanged: bool = False) -> bool:
         """Delete this very object, never a successor of the same name. False if it was gone, or has moved on."""
         ref = Ref.of(obj)
         resource = self.resource(ref.kind)
-        pinned = _pinned(obj, unchanged)
+        if resource is None:
+            return False
+        pinned = pins(obj, unchanged)
         options = {"preconditions": pinned, "propagationPolicy": "Background", "gracePeriodSeconds": grace_seconds}
-        path = resource and resource.path(ref.namespace, ref.name)
-        return bool(path and self._write_pinned(obj, pinned, _is_going, "DELETE", path, options))
+        send = partial(self.transport.request, "DELETE", resource.path(ref.namespace, ref.name), options)
+        return bool(write_pinned(send, partial(self.get, ref), obj, pinned, _is_going))
 
     def may(self, verb: str, ref: Ref) -> bool:
         resource = self.resource(ref.kind)
@@ -223,64 +226,17 @@ class Cluster:
             # From here on, "not found" would cut the list short, and so is an error.
             page = self.transport.request("GET", resource.path(namespace), **options) if params["continue"] else None
 
-    def _write(self, method: str, path: str, body: Obj, **options: Any) -> Obj:
-        """A conflict that is about neither the name nor a field's owner passes, as one over a quota's counter does."""
-        for _ in range(_CONFLICT_ATTEMPTS - 1):
-            try:
-                return self.transport.request(method, path, body, **options)
-            except ApiError as error:
-                if error.status != HTTPStatus.CONFLICT or error.is_taken_name or error.is_field_conflict:
-                    raise
-        return self.transport.request(method, path, body, **options)
-
-    def _write_pinned(
-        self,
-        obj: Obj,
-        pinned: Obj,
-        is_done: Callable[[Obj | None], bool],
-        method: str,
-        path: str,
-        body: Obj,
-        **options: Any,
-    ) -> Obj | None:
-        """A conflict says that the object has moved on only if a second look agrees.
-
-        After a lost answer it may be this write that moved it. `is_done` tells from the object, or None if it is gone.
-        """
-        attempts = _CONFLICT_ATTEMPTS
-        while True:
-            try:
-                return self.transport.request(method, path, body, **options)
-            except ApiError as error:
-                if error.status != HTTPStatus.CONFLICT and not _is_gone(error):
-                    raise
-                live = None if _is_gone(error) else self.get(Ref.of(obj), metadata_only=not error.may_be_done)
-                if live is None or not pinned.items() <= live["metadata"].items():
-                    same = live if live and uid_of(live) == uid_of(obj) else None
-                    return (same or obj) if error.may_be_done and is_done(same) else None
-                if not (attempts := attempts - 1):
-                    raise
-
     def _unless_gone(self, path: str, **options: Any) -> Obj | None:
         try:
             return self.transport.request("GET", path, **options)
         except ApiError as error:
-            if _is_gone(error):
+            if error.is_gone:
                 return None
             raise
 
 
-def _is_gone(error: ApiError) -> bool:
-    replaced = error.status == HTTPStatus.UNPROCESSABLE_ENTITY and "metadata.uid" in str(error)
-    return replaced or error.status == HTTPStatus.NOT_FOUND
-
-
 def _is_going(live: Obj | None) -> bool:
     return live is None or is_terminating(live)
-
-
-def _pinned(obj: Obj, unchanged: bool) -> Obj:
-    return {key: obj["metadata"][key] for key in ("uid", "resourceVersion")[: 2 if unchanged else 1]}
 
 
 def _typed(obj: Obj, resource: Resource) -> Obj:

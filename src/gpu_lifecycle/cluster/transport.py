@@ -37,6 +37,11 @@ class ApiError(ClusterError):
         self.may_be_done = False  # By an earlier attempt, whose answer was lost or a server's error.
 
     @property
+    def is_gone(self) -> bool:
+        replaced = self.status == HTTPStatus.UNPROCESSABLE_ENTITY and "metadata.uid" in str(self)
+        return replaced or self.status == HTTPStatus.NOT_FOUND
+
+    @property
     def is_taken_name(self) -> bool:
         return self._answer.get("reason") == "AlreadyExists"
 
