@@ -25,7 +25,7 @@ from gpu_lifecycle.toolchain.tools import HELM
 from tests.support.clusters import MIXED_NODES
 from tests.support.plans import plan_of
 from tests.support.sources import render_path, upstream
-from tests.support.stacks import SHORTCUTS, Stack, run
+from tests.support.stacks import SHORTCUTS, Stack, heed_interrupts, run
 
 
 def nvidia_stack(folder):
@@ -169,6 +169,7 @@ def main():
     parser.add_argument("--stack", choices=STACKS, action="append")
     parser.add_argument("--timeline", action="store_true", help="Show where each run's time goes.")
     arguments = parser.parse_args()
+    heed_interrupts()
     for name in arguments.stack or STACKS:
         with tempfile.TemporaryDirectory() as scratch:
             addons = STACKS[name](Path(scratch))

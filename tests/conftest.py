@@ -1,6 +1,4 @@
 import os
-import signal
-import threading
 
 import pytest
 from hypothesis import settings
@@ -10,7 +8,7 @@ from gpu_lifecycle.sandbox.supervisor import Options
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.clusters import Pool  # noqa: E402
-from tests.support.stacks import Stack  # noqa: E402
+from tests.support.stacks import Stack, heed_interrupts  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -19,9 +17,7 @@ for variable in ("GPU_LIFECYCLE_KUBECONFIG", "GPU_LIFECYCLE_ALLOW", "GPU_LIFECYC
     os.environ.pop(variable, None)
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each run starts several Pythons, which would all compile afresh.
 os.environ["KUBECONFIG"] = os.devnull
-# A suite that runs in the background ignores Ctrl-C, and so would every command that it starts.
-if signal.getsignal(signal.SIGINT) == signal.SIG_IGN and threading.current_thread() is threading.main_thread():
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+heed_interrupts()
 
 
 @pytest.fixture(scope="session")

@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
+import threading
 import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -54,6 +56,14 @@ class Result:
     def logged(self, action):
         """The objects of each `strip`, `reap`, ... line."""
         return re.findall(rf"^\s*{action} ([A-Z]\w+ \S+): ", self.text, re.MULTILINE)
+
+
+def heed_interrupts():
+    """A background job ignores Ctrl-C, and so would every command that it starts. Pulumi ends its language host with
+    that signal, and would wait 5 s for it in each run.
+    """
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def run(command, cwd, variables):
