@@ -1,7 +1,6 @@
 """A view of a cluster in which chosen objects count as a stack's, so that a teardown's actions serve `reset` too."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, uid_of
@@ -17,11 +16,11 @@ class ClaimingCluster(Cluster):
         found = super().get(ref, metadata_only=metadata_only)
         return found and self._claimed(found)
 
-    def each(self, kind: Kind, namespace: str = "", *, labels: str = "", **options: Any) -> Iterator[Obj]:
-        if labels == f"{STACK_LABEL}={self._stack}":
-            listed = (obj for obj in super().each(kind, namespace, **options) if uid_of(obj) in self._installs)
-            return map(self._claimed, listed)
-        return map(self._claimed, super().each(kind, namespace, labels=labels, **options))
+    def _pages(self, kind: Kind, namespace: str, labels: str, metadata_only: bool, size: int) -> Iterator[list[Obj]]:
+        """Every list passes through here."""
+        only_own = labels == f"{STACK_LABEL}={self._stack}"
+        for page in super()._pages(kind, namespace, "" if only_own else labels, metadata_only, size):
+            yield [self._claimed(obj) for obj in page if not only_own or uid_of(obj) in self._installs]
 
     def _claimed(self, obj: Obj) -> Obj:
         install = self._installs.get(obj["metadata"].get("uid"))
