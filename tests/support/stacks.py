@@ -22,6 +22,11 @@ SHORTCUTS = {
     "GOGC": "400",  # Pulumi spends much of its time collecting old checkpoints.
     "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).with_name("quick")), os.environ.get("PYTHONPATH")])),
 }
+# Pulumi's launcher prints this when another resource's failure cancels a registration. No program can catch it.
+_CANCELLED_CALL = re.compile(
+    r"error: Program failed with an unhandled exception:\n(?:(?!\s*error: ).*\n)*?\s*Exception: context canceled$",
+    re.MULTILINE,
+)
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class Result:
 
     def fails(self, *phrases, code=None):
         assert self.code == code if code else self.code, self.text
-        assert "Traceback" not in self.text, self.text
+        assert "Traceback" not in _CANCELLED_CALL.sub("", self.text), self.text
         for phrase in phrases:
             assert phrase in self.text, self.text
         return self
