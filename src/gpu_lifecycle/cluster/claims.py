@@ -17,7 +17,7 @@ class ClaimingCluster(Cluster):
         return found and self._claimed(found)
 
     def _pages(self, kind: Kind, namespace: str, labels: str, metadata_only: bool, size: int) -> Iterator[list[Obj]]:
-        """Every list passes through here."""
+        """`each`, `lookup` and `contents` all list through here."""
         only_own = labels == f"{STACK_LABEL}={self._stack}"
         for page in super()._pages(kind, namespace, "" if only_own else labels, metadata_only, size):
             yield [self._claimed(obj) for obj in page if not only_own or uid_of(obj) in self._installs]
