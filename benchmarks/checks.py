@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gpu_lifecycle.actions.teardown import whole_stack
 from gpu_lifecycle.checks.removal import assess
+
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.model.settings import StackSettings
 from gpu_lifecycle.plan.secrets import Secrets

@@ -21,10 +21,11 @@ from gpu_lifecycle.model.crds import stored_kind
 from gpu_lifecycle.model.objects import Kind, Ref, annotations_of, name_of
 from gpu_lifecycle.model.ownership import CONTENT_DIGEST, stack_id
 from gpu_lifecycle.model.packing import digest, pack
+from gpu_lifecycle.model.progress import configure_logging
 from gpu_lifecycle.model.settings import StackSettings
 from gpu_lifecycle.model.site import Site
 from gpu_lifecycle.ordering.rules import POLICY_WAIVERS, VIOLATION
-from gpu_lifecycle.plan.installs import inventory, is_deleted_by_name, is_plain
+from gpu_lifecycle.plan.installs import inventory, is_plain
 from gpu_lifecycle.plan.secrets import Secrets
 from gpu_lifecycle.runs.prepare import Prepared, prepare
 from gpu_lifecycle.runs.project import Project
@@ -48,6 +49,7 @@ class GpuPlatform(pulumi.ComponentResource):
         root: Path | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
+        configure_logging()
         project, known_secrets = Project.around(Path.cwd()), Secrets(secrets)
         stack = stack_id(pulumi.get_project(), pulumi.get_stack())
         prepared = prepare(settings, stack, root or project.root, known_secrets)
@@ -60,13 +62,19 @@ class GpuPlatform(pulumi.ComponentResource):
         plan = prepared.plan
         inputs = preflight_inputs(prepared, settings, secrets, protect=bool(self._protect))
         preflight = resources.Preflight("preflight", inputs, self._after([]))
+        identity = {"site": preflight.site, "stateId": preflight.stateId}
+        first: list[pulumi.Resource] = (
+            [resources.StackLease("lease", identity, self._after([]))] if plan.objects else []
+        )
         namespaces = {
-            name_of(obj): resources.Namespace(name_of(obj), {"site": preflight.site, "manifest": obj}, self._after([]))
+            name_of(obj): resources.Namespace(
+                name_of(obj), {"site": preflight.site, "manifest": obj}, self._after(first)
+            )
             for obj in plan.namespaces
         }
         provider = self._bound_provider(preflight, prepared, virtualenv)
         wiring = Wiring(prepared.site.stack, self, preflight, provider, namespaces, secrets, prepared.served_versions)
-        self.installs = build_installs(plan.installs, wiring)
+        self.installs = build_installs(plan.installs, wiring, [*first, *namespaces.values()])
         self._bracket(preflight, prepared, settings, [*namespaces.values()])
 
     def _after(self, edges: list[pulumi.Resource]) -> pulumi.ResourceOptions:
@@ -102,9 +110,10 @@ class GpuPlatform(pulumi.ComponentResource):
         after = self._after([*namespaces, *(component.drain for component in self.installs.values())])
         gate = {
             "site": preflight.site,
+            "stateId": preflight.stateId,
             "kinds": preflight.kinds,
             "address": address_of(prepared.endpoint),
-            "inventory": [key for key in inventory(plan.objects) if is_deleted_by_name(key)],
+            "inventory": inventory(plan.objects),
             "timeout": max((install.timeout for install in plan.installs), default=60),
         }
         # For the policy pack, which sees no stack file. A destroy never reads them.
@@ -129,7 +138,7 @@ class GpuPlatform(pulumi.ComponentResource):
         ]
         plain = {Ref.of(o).key: annotations_of(o)[CONTENT_DIGEST] for o in plan.objects if is_plain(Kind.of(o))}
         readiness = {"site": preflight.site, "installs": installs, "revision": digest(public), "digests": pack(plain)}
-        quietly = pulumi.ResourceOptions(hide_diffs=["digests"])
+        quietly = pulumi.ResourceOptions(hide_diffs=["digests"], delete_before_replace=True)
         resources.Readiness("readiness", readiness, pulumi.ResourceOptions.merge(after, quietly))
 
 

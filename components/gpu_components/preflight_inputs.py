@@ -37,6 +37,7 @@ def preflight_inputs(prepared: Prepared, settings: StackSettings, secrets: Secre
         **({"secretDigests": pulumi.Output.secret(pack(secret_digests))} if secret_digests else {}),
         "site": prepared.site.to_state(),
         "endpoint": pulumi.Output.secret(endpoint) if "@" in prepared.endpoint.proxy else endpoint,
+        "stateId": "",
         "kinds": [],
         "revivals": {},
         "inventory": inventory(plan.objects),

@@ -25,8 +25,13 @@ class Preflight(Dynamic, module="gpu", name="Preflight"):
     provider_class = preflight.PreflightProvider
     site: pulumi.Output[dict[str, Any]]
     endpoint: pulumi.Output[dict[str, Any]]
+    stateId: pulumi.Output[str]
     kinds: pulumi.Output[list[str]]
     revivals: pulumi.Output[dict[str, float]]
+
+
+class StackLease(Dynamic, module="gpu", name="StackLease"):
+    provider_class = guards.StackLeaseProvider
 
 
 class Namespace(Dynamic, module="gpu", name="Namespace"):

@@ -3,11 +3,11 @@
 from types import SimpleNamespace
 
 import pytest
+from gpu_lifecycle.checks.removal import Scope, assess
 
 from gpu_lifecycle.actions.objects import apply_unless_edited
 from gpu_lifecycle.actions.restore import restore
 from gpu_lifecycle.actions.session import Session
-from gpu_lifecycle.checks.removal import Scope, assess
 from gpu_lifecycle.cluster import client, transport
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.transport import ApiError

@@ -17,7 +17,7 @@ from tests.support import objects
 from tests.support.programs import UNKNOWN, deployment, resource, safe_program, without_edges
 from tests.support.sources import CHECKOUT, CURRENT, samples, upstream
 
-LONG_RUNNING = (*kinds.CONTROLLERS, kinds.DAEMON_SET)
+LONG_RUNNING = kinds.LONG_RUNNING
 OWN_PROGRAM = f"""
 import json, pathlib, pulumi, pulumi.dynamic, pulumi_kubernetes
 

@@ -9,7 +9,7 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Ref, name_of, namespace_of
 from gpu_lifecycle.model.settings import StackSettings
 from gpu_lifecycle.plan.composition import derive
-from gpu_lifecycle.plan.installs import Phase
+from gpu_lifecycle.teardown.order import Stage
 from tests.support.plans import install_named, plan_of
 from tests.support.sources import sample, samples, upstream, variant
 
@@ -95,7 +95,7 @@ def test_a_resource_of_a_crd_that_the_worker_registers_gets_its_real_scope(tmp_p
     own = [Kind(gpustack.GROUP, name, "v1alpha1").new("mine") for name in ("InstanceType", "Instance")]
     (tmp_path / "own.yaml").write_text(yaml.safe_dump_all(own))
     install = install_named(plan_of({"gpustack": sample("gpustack", objects=["own.yaml"])}, tmp_path), "gpustack")
-    assert list(map(namespace_of, install.phases[Phase.RESOURCES])) == ["", "gpustack-system"]
+    assert list(map(namespace_of, install.phases[Stage.RESOURCES])) == ["", "gpustack-system"]
 
 
 def test_what_does_not_add_up():
@@ -148,7 +148,7 @@ def test_amds_default_yields_to_an_existing_device_config_but_is_never_deleted_f
 def test_amds_default_yields_to_the_users_own(tmp_path, name):
     own = Kind(amd.GROUP, "DeviceConfig", "v1alpha1").new(name, spec={"selector": {"pool": "a"}})
     (tmp_path / "own.yaml").write_text(yaml.safe_dump(own))
-    (config,) = install_named(amd_plan(tmp_path, objects=["own.yaml"]), "amd").phases[Phase.RESOURCES]
+    (config,) = install_named(amd_plan(tmp_path, objects=["own.yaml"]), "amd").phases[Stage.RESOURCES]
     assert (name_of(config), config["spec"]) == (name, own["spec"])
 
 

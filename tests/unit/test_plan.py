@@ -10,7 +10,7 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.objects import Kind, Ref, labels_of, name_of, namespace_of
 from gpu_lifecycle.model.values import leaves
-from gpu_lifecycle.plan.installs import Phase
+from gpu_lifecycle.teardown.order import Stage
 from tests.support import objects
 from tests.support.plans import install_named, plan_of
 from tests.support.sources import render_path, sample, upstream
@@ -74,8 +74,8 @@ def test_phases_and_namespaces():
     plan = plan_of({addon: upstream(addon) for addon in ("nvidia", "nfd", "kueue", "csi-nfs")})
 
     assert [install.name for install in plan.installs] == ["kueue", "csi-nfs", "nfd", "nvidia"]
-    assert list(map(name_of, install_named(plan, "nvidia").phases[Phase.RESOURCES])) == ["cluster-policy"]
-    assert len(install_named(plan, "kueue").phases[Phase.REGISTRATIONS]) == 4
+    assert list(map(name_of, install_named(plan, "nvidia").phases[Stage.RESOURCES])) == ["cluster-policy"]
+    assert len(install_named(plan, "kueue").phases[Stage.REGISTRATIONS]) == 4
     levels = {name_of(n): labels_of(n).get("pod-security.kubernetes.io/enforce") for n in plan.namespaces}
     assert levels == {"gpu-operator": "privileged", "kueue-system": None, "node-feature-discovery": "privileged"}
 
@@ -97,7 +97,7 @@ def test_equal_copies_merge_and_differing_ones_are_refused(tmp_path):
         return plan_of({"kueue": sample("kueue", objects=["own.yaml"])}, tmp_path)
 
     merged = plan_with(objects.flavor("a"), objects.flavor("a"))
-    assert len(merged.installs[0].phases[Phase.RESOURCES]) == 1
+    assert len(merged.installs[0].phases[Stage.RESOURCES]) == 1
     with pytest.raises(ConfigError, match=r"ResourceFlavor a is defined twice.*line 1 .*line \d+"):
         plan_with(objects.flavor("a"), objects.flavor("a", topologyName="b"))
 

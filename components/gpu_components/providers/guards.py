@@ -1,36 +1,70 @@
-"""Guards own no object. Their place in the graph says when they run, mostly on delete."""
+"""Guards own no object of a chart. Their place in the graph says when they run, which is mostly on delete.
+
+Being deleted does not tell a guard that a teardown is under way. It acts only if `RUN` proves that.
+"""
+
+from dataclasses import replace
 
 from pulumi import dynamic
 
-from gpu_components.providers.base import Props, Provider, Run
+from gpu_components.providers.base import Props, Provider, session_of
+from gpu_components.providers.run import RUN
+from gpu_lifecycle.actions import lease
 from gpu_lifecycle.actions.adoption import adopt, adoptable
-from gpu_lifecycle.actions.controllers import resume, stopped_controllers
-from gpu_lifecycle.actions.drain import drain_install
-from gpu_lifecycle.actions.made import reap_by_products
-from gpu_lifecycle.actions.nodes import take_baseline
-from gpu_lifecycle.actions.reap import reap_install
-from gpu_lifecycle.actions.registrations import reap_dropped_registrations
-from gpu_lifecycle.actions.rollouts import make_way
+from gpu_lifecycle.actions.rollouts import make_way, reap_dropped_registrations
 from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.actions.storage import trim_stored_versions
-from gpu_lifecycle.actions.teardown import open_gate, sweep, sweep_running, whole_stack
 from gpu_lifecycle.actions.unfinished import Finished, Unfinished, clear_the_way, skipped_updates
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.checks.address import address_findings
 from gpu_lifecycle.checks.readiness import missing_objects, unverified, verdict
-from gpu_lifecycle.checks.removal import Scope
 from gpu_lifecycle.cluster.client import concurrently
+from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.footprint import Footprint
-from gpu_lifecycle.model.objects import Ref
+from gpu_lifecycle.model.objects import Kind, Ref
 from gpu_lifecycle.model.ownership import install_of, owned_by
 from gpu_lifecycle.model.packing import pack, unpack
 from gpu_lifecycle.model.progress import wait_until
 from gpu_lifecycle.model.releases import Release
 from gpu_lifecycle.plan.installs import is_deleted_by_name
+from gpu_lifecycle.teardown.assessment import Scope, assess
+from gpu_lifecycle.teardown.controllers import resume, stopped_controllers
+from gpu_lifecycle.teardown.drain import drain_install, open_gate
+from gpu_lifecycle.teardown.gate import gate_findings
+from gpu_lifecycle.teardown.inventory import take_inventory
+from gpu_lifecycle.teardown.nodes import take_baseline
+from gpu_lifecycle.teardown.reap import reap_by_products, reap_ghosts, reap_install
+from gpu_lifecycle.teardown.sweep import sweep, sweep_running
+
+
+def closing(session: Session, install: str) -> Session | None:
+    """The session in which to clean up after an install, or with "" after the stack. None if that stays.
+
+    In a partial run the proof is that Pulumi has deleted the workloads, which all depend on the guard that asks.
+    """
+    if session.is_leaving(install):
+        return session
+    own = take_inventory(session.cluster, session.stack, [kinds.DAEMON_SET.key], crds=()).objects
+    if any(Kind.of(obj) in kinds.LONG_RUNNING and install in ("", install_of(obj)) for obj in own):
+        return None
+    return replace(session, is_leaving=lambda name: install in ("", name))
+
+
+class StackLeaseProvider(Provider):
+    """Holds the Lease that makes the stack's markers this state's. It comes before every object, and goes after."""
+
+    def apply(self, session: Session, props: Props, olds: Props) -> None:
+        lease.acquire(session, props["stateId"])
+
+    def has_drifted(self, session: Session, props: Props) -> bool:
+        return lease.holder(session) != str(props["stateId"])
+
+    def remove(self, session: Session, props: Props) -> None:
+        lease.release(session, props["stateId"])
 
 
 class ResidueCheckProvider(Provider):
-    """First of its install, so it adopts. Deleted last: removes what came back or never reached state."""
+    """Created first of its install, so it adopts. Deleted last, it removes what came back or never reached state."""
 
     def apply(self, session: Session, props: Props, olds: Props) -> Props:
         if adopting := props.get("adopting"):
@@ -46,12 +80,14 @@ class ResidueCheckProvider(Provider):
         )
 
     def remove(self, session: Session, props: Props) -> None:
-        sweep(session, props["install"], props["kinds"], props["aggregatedRoles"], props["timeout"])
-        reap_by_products(session, props["allByProducts"])
+        if leaving := closing(session, props["install"]):
+            sweep(leaving, props["kinds"], lambda obj: install_of(obj) == props["install"], props["timeout"])
+            reap_ghosts(leaving, map(Ref.from_key, props["aggregatedRoles"]))
+            reap_by_products(leaving, props["allByProducts"])
 
 
 def _in_the_way(install: str) -> list[Ref]:
-    found = Run.update.in_the_way if Run.update else {}
+    found = RUN.update.in_the_way if RUN.update and not RUN.is_partial else {}
     return [ref for ref, owner in found.items() if owner == install]
 
 
@@ -60,15 +96,19 @@ def _releases(adopting: Props) -> list[Release]:
 
 
 class WebhookReaperProvider(Provider):
-    """Created before the controller starts, and deleted after it: removes what it made at run time."""
+    """Created before the controller starts and deleted after it, to remove what it made at run time."""
+
+    def subject(self, props: Props) -> str:
+        return str(props["footprint"]["install"])
 
     def apply(self, session: Session, props: Props, olds: Props) -> Props:
         footprint = Footprint.model_validate(props["footprint"])
-        if Run.update and olds:
-            reap_dropped_registrations(session, footprint.install, Run.update.wanted)
+        if RUN.update and olds and not RUN.is_partial:
+            reap_dropped_registrations(session, footprint.install, RUN.update.wanted)
         for controller in stopped_controllers(session, footprint.selectors):
             resume(session, controller)
-        make_way(session, footprint, props["recreating"], props["timeout"])
+        if not RUN.is_partial:
+            make_way(session, footprint, props["recreating"], props["timeout"])
         # What an adopted add-on put on the nodes earlier is its own too.
         entry = CATALOG[footprint.install]
         return {
@@ -76,6 +116,7 @@ class WebhookReaperProvider(Provider):
             if props["adopt"]
             else olds.get("baseline") or pack(take_baseline(session.cluster, entry)),
             "namespaces": sorted({*olds.get("namespaces", []), footprint.namespace}),
+            **({"partial": True} if RUN.is_partial else {}),  # So that the next whole run makes way.
         }
 
     def has_drifted(self, session: Session, props: Props) -> bool:
@@ -83,30 +124,39 @@ class WebhookReaperProvider(Provider):
 
     def remove(self, session: Session, props: Props) -> None:
         footprint = Footprint.model_validate(props["footprint"])
-        sweep_running(session, footprint.install, props["timeout"])
-        reap_install(session, footprint, unpack(props["baseline"]), props["timeout"], props["namespaces"])
+        if leaving := closing(session, footprint.install):
+            sweep_running(leaving, footprint.install, props["timeout"])
+            reap_install(leaving, footprint, unpack(props["baseline"]), props["timeout"], props["namespaces"])
 
 
 class FinalizerDrainProvider(Provider):
-    """Deleted first of its install, while the controller and its webhooks still stand."""
+    """Deleted first of its install, to empty its CRDs while the controller and its webhooks still stand."""
 
     def remove(self, session: Session, props: Props) -> None:
-        install = props["install"]
-        by_name = [key for key in props["inventory"] if is_deleted_by_name(key)]
-        scope = Scope(props["kinds"], lambda obj: install_of(obj) == install, install.__eq__, by_name)
-        drain_install(session, install, scope, props["timeout"])
+        if session.is_leaving(install := props["install"]):
+            drain_install(
+                session, install, Scope.of_install(install, props["kinds"], props["inventory"]), props["timeout"]
+            )
 
 
 class TeardownGateProvider(Provider):
-    """Deleted very first: the removal checks of all installs, so that a refused destroy deletes nothing."""
+    """Deleted very first, to make the removal checks of all installs. A refused destroy then deletes nothing."""
 
     def remove(self, session: Session, props: Props) -> None:
         session.judge(address_findings(session.cluster, props["address"]))
-        open_gate(session, whole_stack(props["kinds"], props["inventory"]), props["timeout"])
+        if RUN.update or not props["inventory"]:
+            return  # Preflight has checked this update; or this state has no objects, so any marked ones are others'.
+        session.judge(lease.namesake_findings(session, props.get("stateId")))
+        scope = Scope.of_stack(props["kinds"], props["inventory"])
+        if RUN.is_partial:
+            # Pulumi does not say which resources it will delete, so it could be any of them.
+            session.judge(gate_findings(session, assess(session, scope)))
+        else:
+            open_gate(session, scope, props["timeout"])
 
 
 class ReadinessProvider(Provider):
-    """Created last. `revision` changes with any object, so that each change is verified."""
+    """Created last, to wait until every install works. `revision` changes with any object, so each change counts."""
 
     def apply(self, session: Session, props: Props, olds: Props) -> Props:
         unfinished = _unfinished(olds)
@@ -121,7 +171,7 @@ class ReadinessProvider(Provider):
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
         if warnings := list(_unfinished(olds).warnings()):
-            Run.session(olds).judge(warnings)
+            session_of(olds).judge(warnings)
             return dynamic.DiffResult(changes=True)
         if olds.get("skipped") or _rotations(olds) != olds.get("rotations", {}):
             return dynamic.DiffResult(changes=True)
@@ -132,20 +182,20 @@ class ReadinessProvider(Provider):
 
 
 def _rotations(olds: Props) -> Props:
-    return dict(Run.update.rotations if Run.update else olds.get("rotations", {}))
+    return dict(RUN.update.rotations if RUN.update else olds.get("rotations", {}))
 
 
 def _unfinished(olds: Props) -> Unfinished:
     """Readiness comes last, so its old outputs describe the last run that finished."""
-    if Run.update is None:
+    if RUN.update is None:
         return Unfinished()
     keys = {key for install in olds.get("installs", []) for key in install["inventory"]}
     planned = unpack(olds["digests"]) if "digests" in olds else {}
     digests = {key: value for key, value in planned.items() if key not in olds.get("skipped", [])}
     finished = Finished(keys, digests, olds.get("rotations", {}))
-    update = Run.update
+    update = RUN.update
     return Unfinished(
-        finished.strays(update.unwanted),
+        finished.strays(() if RUN.is_partial else update.unwanted),
         finished.altered(update.changing),
         finished.rotated_back(update.with_secrets, update.rotations),
     )

@@ -2,34 +2,35 @@
 
 from pulumi import dynamic
 
-from gpu_components.providers.base import Props, Provider, Run
-from gpu_lifecycle.actions.crds import install_crd, remove_crd
-from gpu_lifecycle.actions.namespaces import ensure_namespace, is_as_planned, remove_namespace
-from gpu_lifecycle.actions.objects import apply_own, await_gone, own_live
+from gpu_components.providers.base import Props, Provider
+from gpu_components.providers.run import RUN
+from gpu_lifecycle.actions.crds import install_crd
+from gpu_lifecycle.actions.namespaces import ensure_namespace, is_as_planned
+from gpu_lifecycle.actions.objects import apply_own
 from gpu_lifecycle.actions.session import Session
-from gpu_lifecycle.actions.teardown import remove_resource
 from gpu_lifecycle.catalog import CATALOG
-from gpu_lifecycle.checks.holdings import fails_to_convert
 from gpu_lifecycle.checks.registrations import silence
-from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds, ownership
-from gpu_lifecycle.model.errors import DeadlineError
+from gpu_lifecycle.model.errors import ConverterDown, DeadlineError
 from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, is_terminating, name_of
 from gpu_lifecycle.model.packing import unpack
 from gpu_lifecycle.model.progress import wait_until
+from gpu_lifecycle.teardown.namespaces import remove_namespace
+from gpu_lifecycle.teardown.resources import remove_crd, remove_own, remove_resource
 
 
 class ManifestProvider(Provider):
     """Holds one object under `manifest`, and notices when it is missing or another version."""
 
+    def subject(self, props: Props) -> str:
+        return Ref.of(props["manifest"]).key
+
     def has_drifted(self, session: Session, props: Props) -> bool:
         ref = Ref.of(props["manifest"]).at_any_version()
         try:
             live = session.cluster.get(ref, metadata_only=True)
-        except ApiError as error:
-            if fails_to_convert(error, ref.kind):
-                return False  # The run that mends the converter must be able to start.
-            raise
+        except ConverterDown:
+            return False  # The run that mends the converter must be able to start.
         return live is None or is_terminating(live) or not self.is_as_planned(session, props, live)
 
     def is_as_planned(self, session: Session, props: Props, live: Obj) -> bool:
@@ -39,6 +40,8 @@ class ManifestProvider(Provider):
 
 
 class NamespaceProvider(ManifestProvider):
+    """A namespace, which is created, or borrowed if it exists."""
+
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
         return super().diff(_id, olds, {**news, "borrowedLabels": olds.get("borrowedLabels")})
 
@@ -53,6 +56,10 @@ class NamespaceProvider(ManifestProvider):
 
 
 class CustomObjectProvider(ManifestProvider):
+    """A custom resource. Its deletion is checked, and waits for its controller."""
+
+    recreates = True
+
     def apply(self, session: Session, props: Props, olds: Props) -> None:
         apply_own(session, props["manifest"], props["timeout"])
 
@@ -63,6 +70,8 @@ class CustomObjectProvider(ManifestProvider):
 class RegistrationProvider(ManifestProvider):
     """A webhook configuration or APIService. It counts as created once a real request has passed through it."""
 
+    recreates = True
+
     def apply(self, session: Session, props: Props, olds: Props) -> None:
         manifest, ref = props["manifest"], Ref.of(props["manifest"])
         probe = CATALOG[ownership.install_of(manifest)].webhook_probe
@@ -72,20 +81,21 @@ class RegistrationProvider(ManifestProvider):
             wait_until(f"{ref} to answer", lambda: silence(session.cluster, ref, probe), props["timeout"], advice)
         except DeadlineError:
             # A failed create never reaches state, and would go on refusing everyone's requests.
-            if not olds and (live := own_live(session, ref)):
-                session.reap(live, "it never answered")
+            if not olds:
+                remove_own(session, [ref], props["timeout"], "it never answered")
             raise
 
     def remove(self, session: Session, props: Props) -> None:
-        if live := own_live(session, Ref.of(props["manifest"])):
-            session.cluster.delete(live)
-            await_gone(session, [live], props["timeout"])
+        remove_own(session, [Ref.of(props["manifest"])], props["timeout"])
 
 
 class CrdProvider(Provider):
     """The body is compressed and stays out of the outputs. `summary` is what diffs and policies read."""
 
     input_only = ("body",)
+
+    def subject(self, props: Props) -> str:
+        return str(props["name"])
 
     def apply(self, session: Session, props: Props, olds: Props) -> None:
         crd = unpack(props["body"])
@@ -95,7 +105,7 @@ class CrdProvider(Provider):
         install_crd(session, crd, metadata, adopt=props["adopt"], timeout=props["timeout"])
 
     def has_drifted(self, session: Session, props: Props) -> bool:
-        if Run.update and Run.update.crd_digests.get(props["name"]) == props["digest"]:
+        if RUN.update and RUN.update.crd_digests.get(props["name"]) == props["digest"]:
             return False
         live = session.cluster.get(kinds.CRD.named(props["name"]), metadata_only=True)
         if live is None or is_terminating(live):

@@ -1,20 +1,21 @@
 """The first resource of a stack. Its check makes every refusal before the first write, in previews too."""
 
+import uuid
 from collections.abc import Iterator
 from dataclasses import replace
 
 from pulumi import dynamic
 
-from gpu_components.providers.base import Props, Provider, Run, Update, whole_numbers
-from gpu_lifecycle.actions.clearance import removal_findings
+from gpu_components.providers.base import Props, Provider, session_of, whole_numbers
+from gpu_components.providers.guards import closing
+from gpu_components.providers.run import RUN, Update
+from gpu_lifecycle.actions import lease
 from gpu_lifecycle.actions.session import Session
-from gpu_lifecycle.actions.teardown import restore_borrowed_namespaces, sweep
 from gpu_lifecycle.actions.unfinished import count_rotations
-from gpu_lifecycle.checks.install import Intent, install_findings
-from gpu_lifecycle.checks.removal import Assessment, Scope, assess
+from gpu_lifecycle.checks.install import Intent, install_findings, namesake_objects
 from gpu_lifecycle.cluster.binding import require_same_cluster
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.errors import LifecycleError
+from gpu_lifecycle.model.errors import LifecycleError, Refused
 from gpu_lifecycle.model.findings import Finding, Waiver
 from gpu_lifecycle.model.objects import Kind, Ref, annotations_of, is_terminating, name_of
 from gpu_lifecycle.model.ownership import CONTENT_DIGEST, install_of, is_aggregation_ghost
@@ -25,12 +26,21 @@ from gpu_lifecycle.model.site import Site
 from gpu_lifecycle.model.text import printable
 from gpu_lifecycle.plan.installs import is_deleted_by_name
 from gpu_lifecycle.plan.stamps import changed_defaults
+from gpu_lifecycle.teardown.assessment import Assessment, Scope, assess
+from gpu_lifecycle.teardown.gate import gate_findings
+from gpu_lifecycle.teardown.namespaces import restore_borrowed_namespaces
+from gpu_lifecycle.teardown.reap import reap_ghosts
+from gpu_lifecycle.teardown.sweep import sweep
 
 _SWEEP_SECONDS = 600
 
 
 class PreflightProvider(Provider):
+    """Refuses an update before its first write. Deleted last, it removes whatever still bears the stack's markers."""
+
     def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
+        super().check(olds, news)
+        news["stateId"] = olds.get("stateId") or str(uuid.uuid4())
         # The plan is for this check alone, and stays out of state.
         plan = news.pop("plan")
         objects = {Ref.from_json(item): item["install"] for item in plan["objects"]}
@@ -41,7 +51,6 @@ class PreflightProvider(Provider):
             defined_kinds=set(map(Kind.from_key, plan["definedKinds"])),
             privileged_namespaces=plan["privilegedNamespaces"],
             external=plan["external"],
-            is_first_run="site" not in olds,
             adopting={name: [Release(*each) for each in releases] for name, releases in plan["adopting"].items()},
         )
         try:
@@ -53,8 +62,12 @@ class PreflightProvider(Provider):
         return dynamic.CheckResult(news, [])
 
     def remove(self, session: Session, props: Props) -> None:
-        sweep(session, "", props["kinds"], props["aggregatedRoles"], _SWEEP_SECONDS)
-        restore_borrowed_namespaces(session)
+        is_owner = props["inventory"] and not lease.namesake_findings(session, props.get("stateId"))
+        if is_owner and (leaving := closing(session, "")):
+            sweep(leaving, props["kinds"], lambda obj: True, _SWEEP_SECONDS)
+            reap_ghosts(leaving, map(Ref.from_key, props["aggregatedRoles"]))
+            restore_borrowed_namespaces(leaving)
+        lease.release(session, props.get("stateId"))  # A killed run can have left it out of state.
 
 
 def _check(olds: Props, news: Props, plan: Props, intent: Intent) -> None:
@@ -63,27 +76,29 @@ def _check(olds: Props, news: Props, plan: Props, intent: Intent) -> None:
         require_same_cluster(site.connection, site.cluster_uid, olds["site"]["clusterUid"])
     wanted = frozenset(ref.key for ref in intent.objects)
     installs = frozenset(intent.installs)
-    Run.update = Update(site, [Waiver(*waiver) for waiver in plan["waivers"]], installs, wanted)
-    session = Run.session(news)
-    scope = Scope(
-        news["kinds"],
-        going=lambda obj: Ref.of(obj).key not in wanted,
-        whole=lambda install: install not in installs,
-        by_name=[key for key in olds.get("inventory", []) if key not in wanted and is_deleted_by_name(key)],
-    )
-    removal = assess(session.cluster, session.stack, scope)
-    crds = (crd for crd in kinds.CRD.among(removal.holdings.objects) if not is_terminating(crd))
+    RUN.update = Update(site, [Waiver(*waiver) for waiver in plan["waivers"]], installs, wanted)
+    session, had_objects = session_of(news), bool(olds.get("inventory"))
+    if namesake := lease.namesake_findings(session, news["stateId"]):
+        session.judge(namesake if wanted or had_objects or not olds else ())
+        return  # This state has no objects and wants none, so the other's are not its concern.
+    dropped = [key for key in olds.get("inventory", []) if key not in wanted]
+    scope = Scope(news["kinds"], lambda obj: Ref.of(obj).key not in wanted, lambda name: name not in installs, dropped)
+    removal = assess(session, scope)
+    # Marked objects with no Lease are those of a state from before there were ids.
+    if removal.inventory.objects and not had_objects and (wanted or not olds) and not lease.holder(session):
+        raise Refused([namesake_objects(session.stack, removal.inventory.objects)])
+    crds = (crd for crd in kinds.CRD.among(removal.inventory.objects) if not is_terminating(crd))
     digests = {name_of(crd): annotations_of(crd).get(CONTENT_DIGEST, "") for crd in crds}
-    Run.update = _with_unfinished(replace(Run.update, crd_digests=digests), olds, news, plan, intent, removal)
+    RUN.update = _with_unfinished(replace(RUN.update, crd_digests=digests), olds, news, plan, intent, removal)
     findings = [
         *map(Finding.from_json, plan["findings"]),
         *install_findings(session.cluster, session.stack, intent, removal),
         *_changed_defaults(olds.get("charts", {}), news["charts"], plan["overridden"]),
     ]
-    session.judge(removal_findings(session, removal, findings))
+    session.judge(gate_findings(session, removal, findings))
     # pulumi-kubernetes compares with its state, so it would not notice that an object is gone, as after a killed
     # destroy. A higher count replaces it. None is ever dropped, as that would replace a living object.
-    held = {Ref.of(obj).key for obj in removal.holdings.objects}
+    held = {Ref.of(obj).key for obj in removal.inventory.objects}
     unheld = [key for key in olds.get("inventory", []) if key in wanted and key not in held and is_deleted_by_name(key)]
     # One that Helm has taken back is about to be adopted again, and must not be replaced.
     live = session.cluster.lookup(map(Ref.from_key, unheld))

@@ -9,7 +9,7 @@ from gpu_lifecycle.checks.adoption import records_of, revision_of
 from gpu_lifecycle.cluster.client import concurrently
 from gpu_lifecycle.model import kinds, managed, ownership, releases
 from gpu_lifecycle.model.objects import Obj, Ref, annotations_of
-from gpu_lifecycle.model.progress import wait_until
+from gpu_lifecycle.model.progress import announce, wait_until
 from gpu_lifecycle.model.releases import Release
 
 # As a record's `owner` label, it hides the record from Helm.
@@ -46,7 +46,7 @@ def _retire(session: Session, release: Release) -> str | None:
     records = records_of(session.cluster, release)
     for record in records:
         if session.cluster.patch(record, {"metadata": {"labels": {"owner": RETIRED}}}, unchanged=True):
-            session.log("retire", record, "Helm no longer sees it")
+            announce("retire", record, "Helm no longer sees it")
     return "Helm still has a record of it" if records else None
 
 
@@ -64,7 +64,7 @@ def adopt(session: Session, install: str, wanted: Sequence[Release], keys: Itera
         rewrite_metadata(
             session, Ref.of(obj), lambda live: {**changes, "managedFields": _from_helm(live)}, ownership.FIELD_MANAGER
         )
-        session.log("adopt", obj, f"from {releases.release_of(obj)}")
+        announce("adopt", obj, f"from {releases.release_of(obj)}")
 
     concurrently(take, objects)
 
@@ -83,7 +83,7 @@ def hand_over(session: Session, obj: Obj, release: Release | None) -> None:
         return {"labels": labels, "annotations": annotations, "managedFields": fields}
 
     rewrite_metadata(session, Ref.of(obj), changes, managed.HELM_MANAGER)
-    session.log("hand", obj, f"to {release}" if release else "to nobody, as no release holds it")
+    announce("hand", obj, f"to {release}" if release else "to nobody, as no release holds it")
 
 
 def write_record(session: Session, release: Release, content: Obj) -> None:
@@ -98,4 +98,4 @@ def write_record(session: Session, release: Release, content: Obj) -> None:
     name = f"sh.helm.release.v1.{release.name}.v{revision}"
     record = kinds.SECRET.new(name, release.namespace, metadata={"labels": labels}, type="helm.sh/release.v1")
     session.cluster.create({**record, "data": {"release": releases.encode(record, {**whole, "apply_method": "ssa"})}})
-    session.log("create", record, f"revision {revision} of {release}")
+    announce("create", record, f"revision {revision} of {release}")

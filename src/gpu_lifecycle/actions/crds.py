@@ -1,28 +1,23 @@
-"""Installing, borrowing and removing CRDs. Whether one is ours is always read from the cluster."""
-
-from contextlib import suppress
+"""Installing, upgrading or borrowing a CRD. Whether one is ours is always read from the cluster."""
 
 from gpu_lifecycle.actions.adoption import fold_helms_fields
-from gpu_lifecycle.actions.clearance import back_up, clear
-from gpu_lifecycle.actions.drain import Drain
-from gpu_lifecycle.actions.objects import await_gone, own_live, release, settled
+from gpu_lifecycle.actions.objects import settled
 from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.actions.storage import store_as
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.checks.install import foreign_owner, is_borrowable
-from gpu_lifecycle.checks.removal import Assessment, Scope
-from gpu_lifecycle.cluster.client import concurrently
 from gpu_lifecycle.model import ownership
 from gpu_lifecycle.model.crds import converter_of, group_of, served_versions, stored_kind
-from gpu_lifecycle.model.errors import DeadlineError, LifecycleError, Refused
+from gpu_lifecycle.model.errors import LifecycleError, Refused
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Obj, Ref, name_of, refs
-from gpu_lifecycle.model.progress import wait_until
+from gpu_lifecycle.model.progress import announce, wait_until
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.plan import crd_changes
 from gpu_lifecycle.plan.schema import accepts_all_of
-
-_USUAL_SECONDS = 20
+from gpu_lifecycle.teardown.delete import await_gone, reap
+from gpu_lifecycle.teardown.gate import NO_CONVERSION
+from gpu_lifecycle.teardown.safety import permit_empty
 
 
 def install_crd(session: Session, crd: Obj, markers: Obj, *, adopt: bool, timeout: float) -> None:
@@ -33,12 +28,12 @@ def install_crd(session: Session, crd: Obj, markers: Obj, *, adopt: bool, timeou
     if live and not is_ours and not is_borrowable(live, install):
         raise Refused([foreign_owner([live], ownership.describe_owner(live), install)])
     if not is_ours and group_of(crd) in CATALOG[install].shared_crd_groups:
-        session.log("borrow", crd, "someone else installed it; it is used as it is")
+        announce("borrow", crd, "someone else installed it; it is used as it is")
         return
     if is_ours or adopt:
         if live and not is_ours:
             fold_helms_fields(session, ref)
-            session.log("adopt", crd, "it had no owner, and now goes with the add-on")
+            announce("adopt", crd, "it had no owner, and now goes with the add-on")
         claimed = crd
         for section, entries in markers.items():
             claimed = ownership.with_metadata(claimed, section, entries)
@@ -50,17 +45,17 @@ def install_crd(session: Session, crd: Obj, markers: Obj, *, adopt: bool, timeou
 def _update(session: Session, live: Obj | None, crd: Obj) -> Obj:
     # An injected CA is not ours, and would stay behind as half a converter, which the API server refuses.
     if live and converter_of(live) and not converter_of(crd):
-        session.cluster.patch(live, {"spec": {"conversion": {"strategy": "None", "webhook": None}}})
+        session.cluster.patch(live, {"spec": NO_CONVERSION})
     return session.cluster.apply(crd, force=True)
 
 
 def _make_way(session: Session, crd: Obj, timeout: float) -> Obj:
     live = session.cluster.get(Ref.of(crd)) or crd
     if why := crd_changes.needs_recreating(live, crd):
-        if held := refs(session.cluster.contents(live, metadata_only=True)):
-            raise LifecycleError(f"{Ref.of(crd)} cannot be updated while it holds {some(held)}. {why}.")
-        session.reap(live, f"it is empty, and is made anew. {why}")
-        await_gone(session, [live], timeout)
+        if held := session.cluster.contents(live, metadata_only=True):
+            raise LifecycleError(f"{Ref.of(crd)} cannot be updated while it holds {some(refs(held))}. {why}.")
+        reap(session.cluster, permit_empty(live, held, f"it is empty, and is made anew. {why}"))
+        await_gone(session.cluster, [live], timeout)
     elif crd_changes.lost_versions(live, crd):
         store_as(session, live, crd_changes.common_version(live, crd), timeout)
     return live
@@ -71,10 +66,10 @@ def _borrow(session: Session, crd: Obj, install: str) -> Obj:
     is_safe = accepts_all_of(crd, live)
     if is_safe and (not accepts_all_of(live, crd) or converter_of(live) != converter_of(crd)):
         live = _update(session, live, crd)
-        session.log("upgrade", crd, "the chart's version accepts all that the existing one did")
+        announce("upgrade", crd, "the chart's version accepts all that the existing one did")
     elif not is_safe and not accepts_all_of(live, crd):
         session.judge([_diverged(crd, install)])
-    session.log("borrow", crd, "it was here before, and stays when the add-on goes")
+    announce("borrow", crd, "it was here before, and stays when the add-on goes")
     return live
 
 
@@ -98,33 +93,3 @@ def _await_served(session: Session, crd: Obj, timeout: float) -> None:
         return None if listed >= served_versions(crd).keys() else "discovery does not list it"
 
     wait_until(f"{Ref.of(crd)} to be served", unlisted, timeout, "Its `status.conditions` say why.")
-
-
-def remove_crd(session: Session, ref: Ref, timeout: float) -> None:
-    live = own_live(session, ref)
-    if live is None:
-        return
-    if ownership.is_kept(live):
-        release(session, live, "the add-on says `keepCrds`")
-        return
-    assessment = clear(session, Scope((), lambda obj: Ref.of(obj) == ref, crds=[live]))
-    if assessment.doomed:
-        delete_crds(session, ownership.install_of(live), assessment, timeout)
-    else:
-        release(session, live, "other systems share it, and it holds their objects")
-
-
-def delete_crds(session: Session, install: str, cleared: Assessment, timeout: float) -> None:
-    if contents := back_up(session, cleared):
-        Drain(session, install, cleared, timeout).delete(contents)
-    crds = [each.crd for each in cleared.doomed]
-    concurrently(session.cluster.delete, crds)
-
-    # Reading a CRD over and over would slow the API server down in deleting it.
-    def listed() -> str | None:
-        served = session.cluster.rediscover()
-        return some(f"{Ref.of(crd)} is still served" for crd in crds if stored_kind(crd) in served) or None
-
-    with suppress(DeadlineError):
-        wait_until("deletions to end", listed, min(timeout / 2, _USUAL_SECONDS))
-    await_gone(session, crds, timeout)

@@ -5,22 +5,25 @@ from datetime import UTC, datetime
 from enum import StrEnum
 
 from gpu_lifecycle.actions.backup import run_folder, write_backup
-from gpu_lifecycle.actions.clearance import stop_converting
-from gpu_lifecycle.actions.controllers import await_pods_gone, stop
-from gpu_lifecycle.actions.drain import strip
-from gpu_lifecycle.actions.nodes import clear_node
 from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.catalog import CATALOG, kueue
-from gpu_lifecycle.checks.controllers import may_still_run
 from gpu_lifecycle.checks.diagnosis.rollouts import replica_sets
 from gpu_lifecycle.cluster.client import concurrently
 from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds, releases
+from gpu_lifecycle.model.errors import Unreadable
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, labels_of, namespace_of, owners_of, refs, uid_of
-from gpu_lifecycle.model.progress import say, wait_until
+from gpu_lifecycle.model.progress import announce, say, wait_until
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.wedges import DRAINING, Action, Remedy
 from gpu_lifecycle.model.workloads import selector_of
+from gpu_lifecycle.teardown.controllers import await_pods_gone, stop
+from gpu_lifecycle.teardown.delete import delete, delete_webhooks
+from gpu_lifecycle.teardown.finalizers import strip
+from gpu_lifecycle.teardown.gate import stop_converting
+from gpu_lifecycle.teardown.liveness import Liveness
+from gpu_lifecycle.teardown.nodes import clear_node
+from gpu_lifecycle.teardown.safety import permit_approved
 
 
 class Outcome(StrEnum):
@@ -42,7 +45,7 @@ def take(session: Session, steps: Sequence[Remedy], timeout: float) -> list[tupl
             return live
         try:
             return Outcome.DONE if _ACTIONS[step.action](session, step, live, timeout) else Outcome.CHANGED, ""
-        except (ApiError, ValueError) as error:
+        except (ApiError, Unreadable, ValueError) as error:
             return Outcome.FAILED, str(error)
 
     pairs = list(zip(steps, current, strict=True))
@@ -57,7 +60,7 @@ def take(session: Session, steps: Sequence[Remedy], timeout: float) -> list[tupl
 def _read(session: Session, step: Remedy) -> Obj | tuple[Outcome, str]:
     try:
         live = session.cluster.get(step.ref)
-    except ApiError as error:
+    except Unreadable as error:
         return Outcome.FAILED, str(error)
     if live is None:
         return Outcome.DONE, ""
@@ -77,24 +80,18 @@ def _is_as_diagnosed(step: Remedy, live: Obj) -> bool:
 
 
 def _delete(session: Session, step: Remedy, live: Obj, timeout: float) -> bool:
-    if deleted := session.cluster.delete(live, unchanged=True):
-        session.log("delete", live, step.why)
-    return deleted
+    return delete(session.cluster, permit_approved(step.target, step.why), live, step.why, unchanged=True)
 
 
 def _unhook(session: Session, step: Remedy, live: Obj, timeout: float) -> bool:
-    staying = [hook for hook in live["webhooks"] if step.names and hook["name"] not in step.names]
-    if not staying:
-        return _delete(session, step, live, timeout)
-    if patched := bool(session.cluster.patch(live, {"webhooks": staying}, unchanged=True)):
-        session.log("unhook", live, step.why)
-    return patched
+    return delete_webhooks(session.cluster, permit_approved(step.target, step.why), live, step.names)
 
 
 def _stop(session: Session, step: Remedy, live: Obj, timeout: float) -> bool:
     def running() -> str | None:
         pod = session.cluster.get(step.ref)
-        return "it is in its grace period" if pod and uid_of(pod) == uid_of(live) and may_still_run(pod) else None
+        is_running = pod and uid_of(pod) == uid_of(live) and Liveness(session.cluster).may_still_run(pod)
+        return "it is in its grace period" if is_running else None
 
     if Kind.of(live) == kinds.POD:
         wait_until(f"{step.ref} to end", running, timeout, "Look at its events, then run again.")
@@ -111,7 +108,7 @@ def _drain(session: Session, step: Remedy, live: Obj, timeout: float) -> bool:
 
     # Kueue writes a busy queue's status all the time, so only its UID is pinned.
     if patched := bool(session.cluster.patch(live, DRAINING)):
-        session.log("drain", live, step.why)
+        announce("drain", live, step.why)
         wait_until(f"{step.ref} to be empty", admitted, timeout, "Check that Kueue runs. Nothing was deleted.")
     return patched
 
@@ -138,17 +135,17 @@ def _unlock(session: Session, step: Remedy, live: Obj, timeout: float) -> bool:
     labels = {"status": "failed", "modifiedAt": str(int(datetime.now(UTC).timestamp()))}
     changes = {"metadata": {"labels": labels}, "data": {"release": releases.encode(live, content)}}
     if patched := bool(session.cluster.patch(live, changes, unchanged=True)):
-        session.log("unlock", live, step.why)
+        announce("unlock", live, step.why)
     return patched
 
 
 def _strip(session: Session, step: Remedy, live: Obj, timeout: float) -> bool:
-    return strip(session, live, frozenset(step.names), step.why.partition(", as ")[2])
+    return strip(session.cluster, permit_approved(step.target, step.why.partition(", as ")[2]), live, step.names)
 
 
 def _clear(session: Session, step: Remedy, live: Obj, timeout: float) -> bool:
     unlisted = [label for label in labels_of(live) if label not in step.names]
-    return clear_node(session, CATALOG[step.addon], live, {"labels": unlisted})
+    return clear_node(session.cluster, CATALOG[step.addon], live, {"labels": unlisted})
 
 
 _ACTIONS: dict[Action, Callable[[Session, Remedy, Obj, float], bool]] = {

@@ -1,4 +1,4 @@
-"""Applying and deleting one object of the stack, never one of anybody else's."""
+"""Applying one object of the stack, never one of anybody else's."""
 
 from collections.abc import Sequence
 from http import HTTPStatus
@@ -10,26 +10,18 @@ from gpu_lifecycle.model import kinds, ownership
 from gpu_lifecycle.model.errors import ClusterError, Refused
 from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.managed import path_text, unowned_fields, value_at
-from gpu_lifecycle.model.objects import Obj, Ref, dig, finalizers_of, is_terminating, uid_of
-from gpu_lifecycle.model.progress import say, wait_until
+from gpu_lifecycle.model.objects import Obj, Ref, is_terminating
+from gpu_lifecycle.model.progress import announce, say, wait_until
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.values import merge
-
-_MARKER_LABELS = (ownership.STACK_LABEL, ownership.INSTALL_LABEL)
-_MARKER_ANNOTATIONS = (ownership.IDENTITY, ownership.KEEP, ownership.CONTENT_DIGEST, ownership.SECRET_PLACES)
-
-
-def own_live(session: Session, ref: Ref) -> Obj | None:
-    """The object's metadata, if it exists and is still this stack's."""
-    live = session.cluster.get(ref.at_any_version(), metadata_only=True)
-    return live if live and ownership.owned_by(live, session.stack) else None
+from gpu_lifecycle.teardown.delete import await_gone
 
 
 def settled(session: Session, ref: Ref, timeout: float) -> Obj | None:
     """The object's metadata, once a deletion that an earlier run began has ended."""
     live = session.cluster.get(ref.at_any_version(), metadata_only=True)
     if live and is_terminating(live):
-        await_gone(session, [live], timeout)
+        await_gone(session.cluster, [live], timeout)
         return session.cluster.get(ref.at_any_version(), metadata_only=True)
     return live
 
@@ -70,7 +62,7 @@ def _drop_stale_defaults(session: Session, obj: Obj) -> None:
         if stale := sorted(path for path in unowned if value_at(fresh, path) is None):
             removal = merge(*map(_taking_out, stale))
             if session.cluster.patch(live, removal):
-                session.log("reset", obj, f"{some(map(path_text, stale))}, which an earlier CRD had filled in")
+                announce("reset", obj, f"{some(map(path_text, stale))}, which an earlier CRD had filled in")
     except ApiError as error:
         say(f"{Ref.of(obj)} keeps the defaults of its earlier CRD: {error}")
 
@@ -95,27 +87,3 @@ def apply_unless_edited(session: Session, obj: Obj) -> None:
         )
         session.judge([edit])
         session.cluster.apply(obj, force=True)
-
-
-def await_gone(session: Session, objects: Sequence[Obj], timeout: float) -> None:
-    uids = set(map(uid_of, objects))
-
-    def left() -> str | None:
-        live = session.cluster.lookup(map(Ref.of, objects)).values()
-        return some(f"{Ref.of(obj)} is held by {_holder(session, obj)}" for obj in live if uid_of(obj) in uids) or None
-
-    wait_until("deletions to end", left, timeout, "Free what holds them, then run again.")
-
-
-def _holder(session: Session, obj: Obj) -> str:
-    if finalizers_of(obj):
-        return ", ".join(finalizers_of(obj))
-    conditions = dig(session.cluster.get(Ref.of(obj)), "status", "conditions", default=[])
-    return "; ".join(c.get("message", c["type"]) for c in conditions if c["status"] == "True") or "Kubernetes"
-
-
-def release(session: Session, obj: Obj, why: str) -> None:
-    """Leave an object in place, with no marker."""
-    metadata = {"labels": dict.fromkeys(_MARKER_LABELS), "annotations": dict.fromkeys(_MARKER_ANNOTATIONS)}
-    if session.cluster.patch(obj, {"metadata": metadata}):
-        session.log("keep", obj, why)

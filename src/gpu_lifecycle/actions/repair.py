@@ -14,12 +14,12 @@ from gpu_lifecycle.checks.diagnosis.exam import Criteria, Exam
 from gpu_lifecycle.checks.diagnosis.run import diagnose
 from gpu_lifecycle.checks.estate import Estate, estate_of_release
 from gpu_lifecycle.cluster.snapshot import Snapshot
-from gpu_lifecycle.model.errors import DeadlineError, Refused
+from gpu_lifecycle.model.errors import DeadlineError, LifecycleError, Refused
 from gpu_lifecycle.model.findings import Finding, Severity, apply_waivers
 from gpu_lifecycle.model.objects import Ref, refs, uid_of
 from gpu_lifecycle.model.progress import say, wait_until
 from gpu_lifecycle.model.text import count, some
-from gpu_lifecycle.model.wedges import Action, Remedy, Selection, Wedge
+from gpu_lifecycle.model.wedges import UNCHECKED, Action, Remedy, Selection, Wedge
 
 _MOST_ROUNDS = 12
 _MOST_RETURNS = 3
@@ -82,6 +82,15 @@ class Repair:
             self._take(steps)
             steps = self._settle()
 
+    def require_complete(self) -> None:
+        """Raise if a step failed, or if the run would pass for an all-clear although some reads failed."""
+        for step, reason in self.failed[:1]:
+            failed = count(len(self.failed), "step")
+            raise LifecycleError(f"{failed} failed, such as `{step.action} {step.ref}`: {reason}")
+        findings = [wedge.finding for wedge in self.left]
+        if any(finding.id == UNCHECKED for finding in findings) and not any(finding.blocks for finding in findings):
+            raise LifecycleError("Some reads failed, so there may be more to repair. Mend their cause, and run again.")
+
     def _diagnose(self) -> list[Remedy]:
         snapshot = Snapshot(self.session.cluster)
         wedges = filter(self.selection.covers, diagnose(snapshot, self.criteria))
@@ -122,7 +131,7 @@ class Repair:
                 self.done += [step] if outcome is Outcome.DONE else []
                 self.failed += [(step, reason)] if outcome is Outcome.FAILED else []
             # The later steps count on this controller being stopped.
-            if action is Action.STOP and any(outcome is not Outcome.DONE for outcome, _ in outcomes):
+            if action in (Action.STOP, Action.DRAIN) and any(outcome is not Outcome.DONE for outcome, _ in outcomes):
                 return
 
     def _uninstall(self, step: Remedy) -> tuple[Outcome, str]:

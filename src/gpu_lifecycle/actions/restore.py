@@ -6,16 +6,17 @@ from graphlib import CycleError, TopologicalSorter
 
 from gpu_lifecycle.actions.backup import Backup
 from gpu_lifecycle.actions.session import Session
-from gpu_lifecycle.catalog import CATALOG, serving
-from gpu_lifecycle.checks.namespaces import owner_ref
+from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.footprint import Footprint
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, is_terminating, namespace_of, owners_of, refs, uid_of
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, is_terminating, namespace_of, owner_ref, owners_of, refs, uid_of
 from gpu_lifecycle.model.ownership import marking_stack
+from gpu_lifecycle.model.progress import announce
 from gpu_lifecycle.model.text import count, some
+from gpu_lifecycle.teardown.order import drain_stage
 
 # Finalizers are left out: a controller that wants one adds it again.
 _RESTORED_METADATA = ("name", "namespace", "labels", "annotations")
@@ -81,12 +82,7 @@ def _homeless(session: Session, objects: Sequence[Obj]) -> Iterator[Finding]:
 
 def _in_order(objects: Sequence[Obj]) -> list[Obj]:
     """Owners first, and otherwise the reverse of a drain."""
-
-    def stage(obj: Obj) -> int:
-        entry = serving(Kind.of(obj).group)
-        return entry.drain_stage(Kind.of(obj)) if entry else 0
-
-    by_uid = {uid_of(obj): obj for obj in sorted(objects, key=stage, reverse=True)}
+    by_uid = {uid_of(obj): obj for obj in sorted(objects, key=drain_stage, reverse=True)}
     order = TopologicalSorter(
         {uid: [o["uid"] for o in owners_of(obj) if o["uid"] in by_uid] for uid, obj in by_uid.items()}
     )
@@ -113,7 +109,7 @@ def restore(session: Session, objects: Sequence[Obj]) -> dict[Ref, str]:
             if not error.is_taken_name:  # Else its owner's controller was quicker.
                 rejected[Ref.of(obj)] = str(error)
         else:
-            session.log("restore", obj, f"without its owner {some(lost)}, which is gone" if lost else "from the backup")
+            announce("restore", obj, f"without its owner {some(lost)}, which is gone" if lost else "from the backup")
     return rejected
 
 

@@ -1,25 +1,30 @@
 """What every action works with: the right cluster, the waivers in force, and the log."""
 
-from collections.abc import Collection, Iterable, Sequence
+import logging
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.model.errors import Refused
 from gpu_lifecycle.model.findings import Finding, Waiver, apply_waivers
-from gpu_lifecycle.model.objects import Obj, Ref
 from gpu_lifecycle.model.progress import record, say
 from gpu_lifecycle.model.site import Site
+from gpu_lifecycle.model.text import some
 
 # Several steps recheck the same thing. Its finding is shown once.
 _shown: set[Finding] = set()
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Session:
+    """One run's access to its cluster, with the waivers that are in force."""
+
     cluster: Cluster
     site: Site
     waivers: Sequence[Waiver] = ()
-    staying: Collection[str] = ()  # Installs whose controllers must not be stopped.
+    # Whether this run provably removes an install as a whole. Only then may its controller be stopped.
+    is_leaving: Callable[[str], bool] = lambda install: False
 
     @property
     def stack(self) -> str:
@@ -34,13 +39,12 @@ class Session:
                 say(finding.text())
                 record(finding=finding.to_json())
         if blockers := [finding for finding in judged if finding.blocks]:
+            for finding in blockers:
+                _log.info(
+                    "refused by %s: %s. %s Objects: %s",
+                    finding.id,
+                    finding.summary,
+                    finding.cause,
+                    some(finding.objects, 100),
+                )
             raise Refused(blockers)
-
-    def log(self, action: str, obj: Obj, detail: str) -> None:
-        ref = Ref.of(obj)
-        say(f"{action} {ref}: {detail}")
-        record(action={"action": action, "object": ref.to_json(), "detail": detail})
-
-    def reap(self, obj: Obj, why: str) -> None:
-        if self.cluster.delete(obj):
-            self.log("reap", obj, why)

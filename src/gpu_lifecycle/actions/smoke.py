@@ -5,17 +5,18 @@ from contextlib import suppress
 
 from gpu_lifecycle.catalog.symptoms import Gpus
 from gpu_lifecycle.checks.admission import refusal_of
-from gpu_lifecycle.checks.controllers import hopeless_reasons
 from gpu_lifecycle.checks.verification import allocatable, offers, takes_work
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.snapshot import Snapshot
 from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.errors import DeadlineError
+from gpu_lifecycle.model.errors import DeadlineError, Unreadable
 from gpu_lifecycle.model.objects import Obj, Ref, condition, dig, name_of, namespace_of
 from gpu_lifecycle.model.progress import wait_until
 from gpu_lifecycle.model.results import Result, Status
-from gpu_lifecycle.model.workloads import has_ended
+from gpu_lifecycle.model.workloads import has_ended, hopeless_reasons
+from gpu_lifecycle.teardown.delete import delete
+from gpu_lifecycle.teardown.safety import permit_leftover
 
 _FIX = "Check the image (--smoke-image), the namespace (--namespace), and that a GPU is free."
 
@@ -69,7 +70,7 @@ def run_smoke(cluster: Cluster, addon: str, job: Obj, timeout: float) -> Result:
     except DeadlineError as error:
         is_fine, detail = False, str(error)
     finally:
-        cluster.delete(live)
+        delete(cluster, permit_leftover(live, "this command created it for one test"), live)
     return Result("smoke", addon, Status.OK if is_fine else Status.FAILED, detail, _FIX)
 
 
@@ -86,7 +87,7 @@ def _outcome(cluster: Cluster, job: Obj, timeout: float) -> tuple[bool, str]:
 
     wait_until(str(Ref.of(job)), unfinished, timeout)
     phase, log = dig(pods[0], "status", "phase"), ""
-    with suppress(ApiError):
+    with suppress(Unreadable):
         log = cluster.log(Ref.of(pods[0]), "smoke", 3).strip()
     ending = next(iter(hopeless_reasons(pods)), phase)
     return phase == "Succeeded", f"{ending} on {pods[0]['spec'].get('nodeName')}" + (f": {log[:300]}" if log else "")

@@ -5,13 +5,14 @@ import hashlib
 
 from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.cluster.client import concurrently
+from gpu_lifecycle.cluster.discovery import read
 from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model.crds import may_hold_old_versions, stored_kind
 from gpu_lifecycle.model.errors import ClusterError
 from gpu_lifecycle.model.findings import Finding, Severity
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, name_of
-from gpu_lifecycle.model.progress import wait_until
-from gpu_lifecycle.model.text import count
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, name_of, refs, uid_of
+from gpu_lifecycle.model.progress import announce, wait_until
+from gpu_lifecycle.model.text import count, some
 
 
 def store_as(session: Session, crd: Obj, version: str, timeout: float) -> None:
@@ -22,18 +23,22 @@ def store_as(session: Session, crd: Obj, version: str, timeout: float) -> None:
 def migrate(session: Session, crd: Obj, timeout: float) -> None:
     cluster, kind = session.cluster, stored_kind(crd)
     wait_until(f"{name_of(crd)} to store {kind.version}", lambda: _still_old(session, kind), timeout)
+    objects = cluster.contents(crd, metadata_only=True)
     try:
         # A write that changes nothing is still stored, if its encoding differs.
-        rewritten = concurrently(lambda obj: cluster.patch(obj, {}), cluster.each(kind, metadata_only=True))
+        rewritten = {uid_of(obj) for obj in concurrently(lambda obj: cluster.patch(obj, {}), objects) if obj}
     except ApiError as error:
         raise ClusterError(f"Could not rewrite a {kind.name} as {kind.version}: {error}") from error
+    missed = set(map(uid_of, objects)) - rewritten
+    if missed and (left := refs(obj for obj in cluster.contents(crd, metadata_only=True) if uid_of(obj) in missed)):
+        raise ClusterError(f"Could not rewrite {some(left)} as {kind.version}: the write did not find it.")
     cluster.patch(crd, {"status": {"storedVersions": [kind.version]}}, subresource="status")
-    session.log("migrate", crd, f"{count(len(rewritten), 'object')} now stored as {kind.version} alone")
+    announce("migrate", crd, f"{count(len(rewritten), 'object')} now stored as {kind.version} alone")
 
 
 def _still_old(session: Session, kind: Kind) -> str | None:
     expected = base64.b64encode(hashlib.sha256(f"{kind.api_version}/{kind.name}".encode()).digest()[:8]).decode()
-    listed = session.cluster.transport.request("GET", f"/apis/{kind.api_version}")["resources"]
+    listed = read(session.cluster.transport, f"/apis/{kind.api_version}")["resources"]
     is_current = any(each["kind"] == kind.name and each.get("storageVersionHash") == expected for each in listed)
     return None if is_current else "the API server has not switched yet"
 

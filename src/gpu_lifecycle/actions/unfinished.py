@@ -7,15 +7,18 @@ from base64 import b64encode
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from gpu_lifecycle.actions.objects import apply_unless_edited, await_gone, own_live
+from gpu_lifecycle.actions.objects import apply_unless_edited
 from gpu_lifecycle.actions.session import Session
-from gpu_lifecycle.actions.teardown import sweep_where
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, refs
 from gpu_lifecycle.model.ownership import CONTENT_DIGEST, owned_by
+from gpu_lifecycle.model.progress import announce
 from gpu_lifecycle.model.text import count
 from gpu_lifecycle.plan.secrets import placed_values
+from gpu_lifecycle.teardown.inventory import own_live
+from gpu_lifecycle.teardown.resources import remove_own
+from gpu_lifecycle.teardown.sweep import sweep
 
 
 def count_rotations(
@@ -75,20 +78,20 @@ class Unfinished:
     def set_back(self, session: Session) -> None:
         """Those that Pulumi has not updated meanwhile."""
         for obj in self.altered:
-            live = own_live(session, Ref.of(obj))
+            live = own_live(session.cluster, session.stack, Ref.of(obj))
             if live and _digest_of(live) != _digest_of(obj):
                 session.cluster.apply(obj, force=True)
-                session.log("restore", obj, "an unfinished run had changed it")
+                announce("restore", obj, "an unfinished run had changed it")
         for obj in self.rotated:
             live = session.cluster.get(Ref.of(obj))
             # Preflight has not looked at others' edits of these.
             if live and owned_by(live, session.stack) and _secrets_of(live) != _secrets_of(obj):
                 apply_unless_edited(session, obj)
-                session.log("restore", obj, "an unfinished run had changed its secrets")
+                announce("restore", obj, "an unfinished run had changed its secrets")
 
     def sweep(self, session: Session, timeout: float) -> None:
         if self.strays:
-            sweep_where(session, [ref.kind.key for ref in self.strays], lambda obj: Ref.of(obj) in self.strays, timeout)
+            sweep(session, [ref.kind.key for ref in self.strays], lambda obj: Ref.of(obj) in self.strays, timeout)
 
 
 def skipped_updates(session: Session, digests: Mapping[str, str]) -> list[str]:
@@ -104,10 +107,7 @@ def clear_the_way(session: Session, outgrown: Iterable[Ref], timeout: float) -> 
 
     If that run was killed, Pulumi has not heard of them, and its create would run into them.
     """
-    if standing := [live for ref in outgrown if (live := own_live(session, ref))]:
-        for live in standing:
-            session.reap(live, "a field changes that cannot be updated, which takes a new one")
-        await_gone(session, standing, timeout)
+    remove_own(session, outgrown, timeout, "a field changes that cannot be updated, which takes a new one")
 
 
 def _secrets_of(obj: Obj) -> object:

@@ -2,9 +2,24 @@
 
 from gpu_lifecycle.catalog import amd, cert_manager, csi_nfs, csi_s3, gpustack, kmm, kueue, nfd, nvidia
 from gpu_lifecycle.catalog.entry import Entry
+from gpu_lifecycle.model.objects import Kind
 
 _MODULES = (cert_manager, kueue, nfd, csi_nfs, csi_s3, kmm, nvidia, amd, gpustack)
 CATALOG: dict[str, Entry] = {entry.name: entry for entry in (*(m.ENTRY for m in _MODULES), *gpustack.CSI_ENTRIES)}
+
+
+def defining(kind: Kind) -> Entry | None:
+    """The add-on that this kind belongs to."""
+    return next((entry for entry in CATALOG.values() if entry.defines(kind)), None)
+
+
+def releasing(release: str, chart: str | None = None) -> list[Entry]:
+    """The add-ons that a Helm release installs, by its chart or, where the record is gone, by its usual name."""
+    return [
+        entry
+        for entry in CATALOG.values()
+        if release in entry.runtime_releases or (release == entry.release if chart is None else chart == entry.chart)
+    ]
 
 
 def serving(group: str) -> Entry | None:

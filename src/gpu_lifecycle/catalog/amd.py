@@ -228,6 +228,7 @@ ENTRY = Entry(
     operand_images=_operand_images,
     use_pull_secrets=_use_pull_secrets,
     crd_groups=(GROUP,),
+    other_kinds=("RemediationWorkflowStatus",),
     shared_crd_groups=("argoproj.io",),
     is_controller=_is_operator,
     readiness=_readiness,

@@ -58,6 +58,7 @@ ENTRY = Entry(
     hooks=(Hook("*-startupapicheck*", "The webhooks count as created once a dry run has passed through them."),),
     derive=_derive,
     crd_groups=(GROUP, ACME_GROUP),
+    services=("cert-manager-webhook",),
     is_controller=lambda each: runs_image(each, "cert-manager-controller") or runs_image(each, "cert-manager-webhook"),
     webhook_probe=CLUSTER_ISSUER.new("gpu-lifecycle-probe", spec={"selfSigned": {}}),
     # A Challenge is released once its solver has cleaned up, which takes its Issuer's credentials.

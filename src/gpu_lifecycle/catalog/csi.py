@@ -1,9 +1,9 @@
 """What all CSI drivers have in common: they must outlive their volumes."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-from gpu_lifecycle.catalog.entry import Made, Removal
+from gpu_lifecycle.catalog.entry import Entry, Made
 from gpu_lifecycle.catalog.upgrades import Rollout, Upgrades
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding
@@ -12,7 +12,7 @@ from gpu_lifecycle.model.managed import would_change
 from gpu_lifecycle.model.objects import Kind, Obj, dig, name_of, namespace_of, refs
 from gpu_lifecycle.model.text import count
 from gpu_lifecycle.model.view import Reader
-from gpu_lifecycle.model.workloads import has_ended
+from gpu_lifecycle.model.workloads import containers, has_ended
 
 SNAPSHOT_GROUPS = ("snapshot.storage.k8s.io", "groupsnapshot.storage.k8s.io")
 
@@ -48,8 +48,15 @@ def _restarts_plugin(planned: Obj, live: Obj) -> bool:
 UPGRADES = Upgrades(rollout=Rollout("the CSI node plugin", _restarts_plugin, _exposed))
 
 
-def volumes_in_use(reader: Reader, removal: Removal) -> list[Finding]:
-    drivers = removal.takes(kinds.CSI_DRIVER)
+def drivers_of(entry: Entry, workloads: Iterable[Obj]) -> set[str]:
+    """The names under which an add-on's workloads register with Kubernetes, if it is a CSI driver."""
+    own = [workload for workload in workloads if entry.csi_driver and entry.is_controller(workload)]
+    flags = (str(word).partition("=") for each in own for c in containers(each) for word in c.get("args") or [])
+    named = {name for flag, _, name in flags if flag.replace("-", "") == "drivername"}
+    return named or ({entry.csi_driver} if own else set())
+
+
+def volumes_in_use(reader: Reader, drivers: Collection[str], addon: str = "") -> list[Finding]:
     if not drivers:
         return []
     volumes, inline = _volumes(reader, drivers), _mounting(reader, drivers, ())
@@ -62,7 +69,7 @@ def volumes_in_use(reader: Reader, removal: Removal) -> list[Finding]:
             cause="Without their driver they cannot be mounted, unmounted or deleted, and their pods hang.",
             fix="Move the data and retire the volumes first. A teardown never deletes claims or volumes.",
             objects=refs([*volumes, *inline]),
-            addon=removal.install,
+            addon=addon,
         )
     ]
 

@@ -18,6 +18,6 @@ ENTRY = Entry(
     shared_crd_groups=csi.SNAPSHOT_GROUPS,
     is_controller=lambda deployment: runs_image(deployment, "nfsplugin"),
     upgrades=csi.UPGRADES,
-    in_use=csi.volumes_in_use,
+    csi_driver="nfs.csi.k8s.io",
     made=(csi.SIDECAR_LEASES,),
 )

@@ -17,6 +17,6 @@ ENTRY = Entry(
     privileged=True,
     is_controller=lambda workload: runs_image(workload, "csi-s3-driver"),
     upgrades=csi.UPGRADES,
-    in_use=csi.volumes_in_use,
+    csi_driver="ru.yandex.s3.csi",
     made=(csi.SIDECAR_LEASES,),
 )

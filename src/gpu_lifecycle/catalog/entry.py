@@ -12,8 +12,9 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.footprint import Footprint
 from gpu_lifecycle.model.images import ImageField
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, name_of, namespace_of
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, labels_of, name_of, namespace_of
 from gpu_lifecycle.model.view import Reader
+from gpu_lifecycle.model.workloads import runs_image
 
 
 class Role(StrEnum):
@@ -155,6 +156,9 @@ class Entry:
 
     # Its APIs and their controller.
     crd_groups: tuple[str, ...] = ()
+    other_kinds: tuple[str, ...] = ()  # Of those groups, besides `drain_order` and `runtime_kinds`.
+    services: tuple[str, ...] = ()  # How the names of the Services end that its webhooks call.
+    csi_driver: str = ""  # The name under which it registers unless a flag says otherwise.
     # The kinds whose CRDs the controller creates, not the chart; each with whether it is namespaced.
     runtime_kinds: Mapping[Kind, bool] = field(default_factory=dict)
     shared_crd_groups: tuple[str, ...] = ()  # Used as they are if anyone else installed them.
@@ -175,6 +179,8 @@ class Entry:
     by_product: ByProduct | None = None
     operand_kinds: tuple[Kind, ...] = ()  # Owned, through ownerReferences, by its custom resources.
     node_marks: Callable[[Obj], NodeMarks] | None = None
+    # The node labels that go with some of its resources, while the add-on itself stays.
+    dropped_labels: Callable[[Reader, Removal], set[str]] = lambda reader, removal: set()
     namespace_labels: frozenset[str] = frozenset()
     aftermath: Callable[[Reader], list[Finding]] = lambda reader: []
 
@@ -193,6 +199,17 @@ class Entry:
     @property
     def registers_crds(self) -> bool:
         return bool(self.runtime_kinds)
+
+    def defines(self, kind: Kind) -> bool:
+        """Whether the kind is the add-on's own. Other products can have kinds in the same API group."""
+        is_listed = kind in (*self.drain_order, *self.runtime_kinds) or kind.name in self.other_kinds
+        return is_listed and kind.group in self.crd_groups
+
+    def has_hook(self, job: Obj) -> bool:
+        """Whether a hook Job is of the add-on's chart, by its name and by its image or its chart label."""
+        is_labelled = labels_of(job).get("helm.sh/chart", "").rpartition("-")[0] == self.chart
+        is_its = is_labelled or self.is_controller(job) or runs_image(job, self.versioned_image or self.name)
+        return is_its and any(hook.matches(job) for hook in self.hooks)
 
     def shares(self, install: str) -> bool:
         return any(bundle.shared and bundle.install == install for bundle in self.bundles)

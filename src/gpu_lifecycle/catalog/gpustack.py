@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpu_lifecycle.catalog import csi, csi_nfs, csi_s3, gpustack_legacy, gpustack_neighbours, kueue, nfd
+from gpu_lifecycle.catalog import csi_nfs, csi_s3, gpustack_legacy, gpustack_neighbours, kueue, nfd
 from gpu_lifecycle.catalog.composition import Default, DevicePlugin
 from gpu_lifecycle.catalog.entry import Bundled, Entry, Fate, Hook, Made, NodeMarks, Removal, Role, Tier, Verdict, lease
 from gpu_lifecycle.catalog.gpu_pods import gpus_in_use
@@ -78,7 +78,7 @@ def _own_queues(reader: Reader) -> list[Obj]:
 
 
 def _in_use(reader: Reader, removal: Removal) -> list[Finding]:
-    findings = csi.volumes_in_use(reader, removal)
+    findings = []
     if any(MANUFACTURER in labels_of(daemons) for daemons in kinds.DAEMON_SET.among(removal.objects)):
         findings += gpus_in_use(
             reader, "gpustack", "GPUStack's devices", lambda name: bool(_DEVICE.fullmatch(name)), "its device plugin"
@@ -149,6 +149,7 @@ ENTRY = Entry(
     registry_value="global.imageRegistry",
     pull_secrets_value="global.imagePullSecrets",
     crd_groups=(GROUP,),
+    services=("gpustack-operator-worker",),
     runtime_kinds={Kind(GROUP, name, ""): name in _NAMESPACED for name in (*_CLUSTER_WIDE, *_NAMESPACED)},
     is_controller=is_worker,
     readiness=_readiness,

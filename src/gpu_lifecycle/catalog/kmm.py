@@ -33,6 +33,8 @@ ENTRY = Entry(
     privileged=True,
     timeout=1800,
     crd_groups=(GROUP,),
+    other_kinds=(NODE_CONFIG.name, "PreflightValidation"),
+    services=("kmm-webhook-service", "kmm-operator-webhook-service"),
     # Releasing a Module is an update, which must pass the webhook.
     is_controller=lambda each: runs_image(each, CONTROLLER_IMAGE) or runs_image(each, WEBHOOK_IMAGE),
     webhook_probe=MODULE.new(

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from gpu_lifecycle.catalog import nfd_settings
 from gpu_lifecycle.catalog.entry import Entry, Hook, Made, NodeMarks, Removal, Role, Tier, Verdict, lease
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.objects import (
     Kind,
     Obj,
@@ -15,13 +14,10 @@ from gpu_lifecycle.model.objects import (
     labels_of,
     name_of,
     namespace_of,
-    owners_of,
-    refs,
     uid_of,
 )
-from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.model.view import Reader
-from gpu_lifecycle.model.workloads import containers, required_node_labels
+from gpu_lifecycle.model.workloads import containers
 
 GROUP = "nfd.k8s-sigs.io"
 NODE_FEATURE = Kind(GROUP, "NodeFeature", "")
@@ -85,41 +81,10 @@ def _labels_of_rules(rules: Iterable[Obj]) -> set[str]:
     return {name if "/" in name else FEATURE_PREFIX + name for name in names}
 
 
-def _going_labels(reader: Reader, removal: Removal) -> set[str]:
-    if not removal.whole and not removal.takes(RULE):
-        return set()
-    labels = {label for node in reader.each(kinds.NODE, metadata_only=True) for label in node_marks(node).labels}
-    if removal.whole:
-        masters = (each for each in reader.each(kinds.DEPLOYMENT) if runs(each, "nfd-master"))
-        heirs = [each for each in masters if uid_of(each) not in removal.going_uids and each["spec"].get("replicas")]
-        if not heirs:
-            return labels
-    rules = list(reader.each(RULE))
+def _labels_of_going_rules(reader: Reader, removal: Removal) -> set[str]:
+    rules = list(reader.each(RULE)) if removal.takes(RULE) else []
     going = [rule for rule in rules if uid_of(rule) in removal.going_uids]
-    return labels & _labels_of_rules(going) - _labels_of_rules(rule for rule in rules if rule not in going)
-
-
-def _label_consumers(reader: Reader, removal: Removal) -> list[Finding]:
-    labels = _going_labels(reader, removal)
-    consumers = refs(
-        daemons
-        for daemons in (reader.each(kinds.DAEMON_SET) if labels else ())
-        if required_node_labels(daemons) & labels
-        and removal.going_uids.isdisjoint([uid_of(daemons), *(owner["uid"] for owner in owners_of(daemons))])
-    )
-    if not consumers:
-        return []
-    source = "NFD" if removal.whole else f"NodeFeatureRule {some(sorted(removal.takes(RULE)))}"
-    return [
-        Finding(
-            "workloads-running",
-            f"NFD's node labels place {count(len(consumers), 'DaemonSet')} that would stay",
-            cause=f"Removing {source} removes its labels, and Kubernetes then deletes those DaemonSets' pods.",
-            fix="Keep it, or have the DaemonSets select nodes by other labels.",
-            objects=consumers,
-            addon="nfd",
-        )
-    ]
+    return _labels_of_rules(going) - _labels_of_rules(rule for rule in rules if rule not in going)
 
 
 def _readiness(reader: Reader, inventory: Sequence[Ref]) -> Verdict:
@@ -152,9 +117,10 @@ ENTRY = Entry(
     hooks=(Hook("*-prune", "The reaper clears the nodes, and only when the last NFD leaves."),),
     privileged=True,
     crd_groups=(GROUP,),
+    other_kinds=(NODE_FEATURE.name, RULE.name, "NodeFeatureGroup"),
     is_controller=lambda deployment: runs(deployment, "nfd-master"),
     readiness=_readiness,
-    in_use=_label_consumers,
+    dropped_labels=_labels_of_going_rules,
     made=(
         lease("nfd-master.nfd.kubernetes.io"),
         Made(NODE_FEATURE, lambda feature, _: _is_workers(feature)),

@@ -68,7 +68,9 @@ def _is_operators_label(node: Obj, label: str, value: str) -> bool:
         return value != "false" and label != DEPLOY_PREFIX + "operands"
     if label == MIG_CONFIG:
         return OPERATOR_MANAGER in _writers(node, label)
-    return label in (PRESENT, UPGRADE_STATE, f"{MIG_CONFIG}.state")
+    if label == PRESENT:
+        return OPERATOR_MANAGER in (_writers(node, label) or {OPERATOR_MANAGER})
+    return label in (UPGRADE_STATE, f"{MIG_CONFIG}.state")
 
 
 def _node_marks(node: Obj) -> NodeMarks:

@@ -2,13 +2,13 @@
 
 from http import HTTPStatus
 
-from gpu_lifecycle.checks.controllers import replicas
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, name_of, namespace_of, refs
 from gpu_lifecycle.model.text import count
+from gpu_lifecycle.model.workloads import replicas
 from gpu_lifecycle.plan.namespaces import ENFORCE_LABEL
 
 # By a phrase of the API server's refusal.

@@ -9,18 +9,16 @@ from importlib.metadata import version
 from typing import Any
 
 from gpu_lifecycle.catalog import CATALOG, serving
-from gpu_lifecycle.checks.controllers import container_statuses
 from gpu_lifecycle.checks.diagnosis.exam import Criteria, Exam, log_question
 from gpu_lifecycle.checks.diagnosis.pods import addon_pods
 from gpu_lifecycle.checks.diagnosis.run import diagnose
 from gpu_lifecycle.checks.releases import summary_of
 from gpu_lifecycle.cluster.archive import Archive
 from gpu_lifecycle.cluster.client import Cluster, concurrently
-from gpu_lifecycle.cluster.snapshot import Snapshot, Unreadable
-from gpu_lifecycle.cluster.transport import ApiError
+from gpu_lifecycle.cluster.snapshot import Snapshot
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import group_of, stored_kind
-from gpu_lifecycle.model.errors import ConfigError
+from gpu_lifecycle.model.errors import ConfigError, Unreadable
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, dig, name_of, namespace_of
 from gpu_lifecycle.model.progress import say
@@ -29,7 +27,7 @@ from gpu_lifecycle.model.releases import is_record
 from gpu_lifecycle.model.text import count, some, suggest
 from gpu_lifecycle.model.values import leaves
 from gpu_lifecycle.model.wedges import Wedge
-from gpu_lifecycle.model.workloads import as_selector, containers, runs_image, selector_of
+from gpu_lifecycle.model.workloads import as_selector, container_statuses, containers, runs_image, selector_of
 from gpu_lifecycle.plan.namespaces import SYSTEM_NAMESPACES
 from gpu_lifecycle.plan.secrets import placed_values
 
@@ -131,8 +129,8 @@ def _secret_values(cluster: Cluster, snapshot: Snapshot, namespaces: set[str], m
             for secret in cluster.each(kinds.SECRET, namespace, labels="owner!=helm"):
                 for encoded in (secret.get("data") or {}).values():
                     values.update(_forms(base64.b64decode(encoded)))
-        except ApiError as error:
-            missing[f"the values to remove in {namespace}"] = str(error)
+        except Unreadable as error:
+            missing[f"the values to remove in {namespace}"] = error.reason
     lists = (answer for answer in snapshot.answers.values() if isinstance(answer, list))
     objects = [obj for items in lists for obj in items if isinstance(obj, dict) and "metadata" in obj]
     for value in {value for obj in objects for value in placed_values(obj)}:
@@ -163,8 +161,8 @@ def _add_logs(
     def fetch(source: tuple[Ref, str, bool]) -> str | None:
         try:
             return scrub(cluster.log(source[0], source[1], lines, previous=source[2]), secrets)
-        except ApiError as error:
-            missing[log_question(*source)] = str(error)
+        except Unreadable as error:
+            missing[log_question(*source)] = error.reason
             return None
 
     # A few at a time, as all the logs of a large cluster do not fit in memory.

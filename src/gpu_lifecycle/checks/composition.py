@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from gpu_lifecycle.catalog import CATALOG, nfd
 from gpu_lifecycle.catalog.nfd_settings import Labelling
-from gpu_lifecycle.checks.controllers import find_controllers
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import group_of
 from gpu_lifecycle.model.findings import Finding
@@ -17,6 +16,7 @@ from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.model.workloads import has_ended, required_node_labels
 from gpu_lifecycle.plan.coherence import nfd_shortfalls, plugin_switch, plugins_by_resource
 from gpu_lifecycle.plan.installs import Install, StackPlan, adopted_releases
+from gpu_lifecycle.teardown.liveness import Liveness
 
 
 def live_defaults(reader: Reader, stack: str, settings: StackSettings) -> dict[Ref, bool]:
@@ -43,7 +43,7 @@ def composition_findings(reader: Reader, stack: str, plan: StackPlan) -> Iterato
     for name in plan.external:
         yield from _handed_over(reader, stack, name)
     if "nfd" in plan.external:
-        for master in find_controllers(reader, stack, "nfd").foreign[:1]:
+        for master in Liveness(reader).running_others(nfd.ENTRY, stack)[:1]:
             yield from nfd_shortfalls(Labelling.of(reader.each(kinds.CONFIG_MAP, namespace_of(master))), plan.versions)
 
 

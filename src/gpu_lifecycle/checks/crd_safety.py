@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Mapping
 
 from gpu_lifecycle.checks.edits import others_fields
-from gpu_lifecycle.checks.holdings import fails_to_convert
 from gpu_lifecycle.checks.transitions import Transition
 from gpu_lifecycle.cluster.client import Cluster
-from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import schema_of, served_versions, stored_kind
+from gpu_lifecycle.model.errors import ConverterDown
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, is_terminating, name_of, refs
 from gpu_lifecycle.model.ownership import describe_owner, owned_by
@@ -30,11 +29,12 @@ def _judge(
     version = stored.version if stored.version in served_versions(new) else crd_changes.common_version(old, new)
     kind = Kind(stored.group, stored.name, version or stored.version)
     try:
-        objects = list(cluster.each(kind))
-    except ApiError as error:
-        if not fails_to_convert(error, kind):
-            raise
-        summary, cause = f"Could not check what the new {name} does to its objects", f"They cannot be read: {error}"
+        objects = list(cluster.each(kind)) if kind.version != stored.version else cluster.contents(old)
+    except ConverterDown as error:
+        summary, cause = (
+            f"Could not check what the new {name} does to its objects",
+            f"They cannot be read: {error.reason}",
+        )
         yield Finding("crd-breaking-change", summary, cause, "Get the controller running.", (Ref.of(old),), install)
         return
     if objects and (why := crd_changes.needs_recreating(old, new)):

@@ -3,16 +3,27 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from gpu_lifecycle.catalog import CATALOG, serving
-from gpu_lifecycle.catalog.entry import Entry, Role
-from gpu_lifecycle.checks.diagnosis.backends import State, controller_health
+from gpu_lifecycle.catalog import CATALOG, csi, defining, releasing, serving
+from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.checks.diagnosis.exam import Exam
 from gpu_lifecycle.checks.releases import manifest_of, summary_of
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.crds import group_of
+from gpu_lifecycle.model.crds import group_of, stored_kind
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.findings import Finding, Severity
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, dig, name_of, namespace_of, refs, uid_of
+from gpu_lifecycle.model.footprint import Footprint
+from gpu_lifecycle.model.objects import (
+    Kind,
+    Obj,
+    Ref,
+    annotations_of,
+    dig,
+    labels_of,
+    name_of,
+    namespace_of,
+    refs,
+    uid_of,
+)
 from gpu_lifecycle.model.ownership import HELM_RELEASE, describe_owner, marking_stack
 from gpu_lifecycle.model.releases import Release, hook_events, release_of, survives_uninstall
 from gpu_lifecycle.model.text import count, some, suggest
@@ -20,6 +31,7 @@ from gpu_lifecycle.model.wedges import UNCHECKED
 from gpu_lifecycle.model.workloads import backends, containers, image_name, pod_spec, selects
 from gpu_lifecycle.plan.namespaces import SYSTEM_NAMESPACES
 
+KEPT = "objects-kept"
 _READ_WHOLE = (*kinds.CONTROLLERS, kinds.DAEMON_SET, kinds.SERVICE, *kinds.REGISTRATIONS)
 
 
@@ -65,11 +77,13 @@ def estate_of_namespace(exam: Exam, namespace: str, named: Sequence[str], *, kee
     findings += _managed([obj for obj in workloads if describe_owner(obj) and not release_of(obj)], is_helms=False)
     uids = set(map(uid_of, objects))
     last = [entry for entry in entries if all(uid_of(obj) in uids for obj in exam.controllers(entry))]
-    findings += [*_out_of_reach(exam, last), *_installers(exam, namespace, entries, uids)]
+    findings += [*_out_of_reach(exam, last, objects), *_installers(exam, namespace, entries, uids)]
     # A CRD goes only with the last controller of its API. Helm does not mark those of `crds/`.
     groups = set() if keep_crds else {group for entry in last for group in entry.crd_groups}
     objects = [obj for obj in objects if Kind.of(obj) != kinds.CRD or group_of(obj) in groups]
-    objects += [crd for crd in exam.snapshot.each(kinds.CRD) if group_of(crd) in groups and not describe_owner(crd)]
+    unowned = [crd for crd in exam.snapshot.each(kinds.CRD) if group_of(crd) in groups and not describe_owner(crd)]
+    objects += [crd for crd in unowned if defining(stored_kind(crd))]
+    findings += _kept([*(crd for crd in unowned if not defining(stored_kind(crd))), *_roles_of(exam, objects)])
     home = exam.snapshot.get(kinds.NAMESPACE.named(namespace))
     if home and (objects or records) and namespace not in SYSTEM_NAMESPACES and not describe_owner(home):
         objects.append(home)
@@ -100,12 +114,8 @@ def _releases(
     for release in sorted(found):
         history = histories.get(release, [])
         marked = _marked(exam, release, history)
-        if history:
-            chart = dig(summary_of(exam.snapshot, history[-1]), "chart", "name")
-            own = [entry for entry in CATALOG.values() if entry.chart == chart or _is_made_by(entry, release)]
-        else:
-            own = [entry for entry in CATALOG.values() if release.name == entry.release or _is_made_by(entry, release)]
-            own = own or _entries(marked, [])
+        chart = dig(summary_of(exam.snapshot, history[-1]), "chart", "name", default="") if history else None
+        own = releasing(release.name, chart) or ([] if history else _entries(marked, []))
         if release.name in named or (own and not named):
             objects, records, hosts = [*objects, *marked], [*records, *history], [*hosts, *own[:1]]
         elif not named:
@@ -113,10 +123,6 @@ def _releases(
             cause = "It is no add-on that the catalog knows."
             spared.append(Finding("release-kept", f"{release} stays", cause, fix, severity=Severity.WARNING))
     return objects, records, hosts, spared
-
-
-def _is_made_by(entry: Entry, release: Release) -> bool:
-    return release.name in entry.runtime_releases
 
 
 def _marked(exam: Exam, release: Release, records: Sequence[Obj]) -> list[Obj]:
@@ -142,9 +148,16 @@ def _plain_install(exam: Exam, workloads: Sequence[Obj]) -> list[Obj]:
     if not workloads:
         return []
     namespace, images = namespace_of(workloads[0]), {c["image"] for obj in workloads for c in containers(obj)}
-    # Its node agents run the same image.
+    entries = _entries(workloads, [])
     agents = (obj for obj in exam.workloads(namespace) if obj not in workloads and not describe_owner(obj))
-    workloads = [*workloads, *(obj for obj in agents if {c["image"] for c in containers(obj)} <= images)]
+
+    def is_agent(obj: Obj) -> bool:
+        """A node agent runs the controller's images, or the add-on's own beside sidecars."""
+        return {c["image"] for c in containers(obj)} <= images or any(entry.is_controller(obj) for entry in entries)
+
+    workloads = [*workloads, *filter(is_agent, agents)]
+    served = {name for entry in entries for name in csi.drivers_of(entry, workloads)}
+    drivers = [obj for obj in exam.snapshot.each(kinds.CSI_DRIVER) if name_of(obj) in served] if served else []
     uids = set(map(uid_of, workloads))
     others = [obj for obj in exam.workloads(namespace) if uid_of(obj) not in uids]
     services = [
@@ -163,8 +176,26 @@ def _plain_install(exam: Exam, workloads: Sequence[Obj]) -> list[Obj]:
     bindings = (obj for kind in (kinds.ROLE_BINDING, kinds.CLUSTER_ROLE_BINDING) for obj in exam.snapshot.each(kind))
     return [
         *workloads,
-        *(obj for obj in (*services, *accounts, *filter(is_for_them, bindings)) if not describe_owner(obj)),
+        *(obj for obj in (*drivers, *services, *accounts, *filter(is_for_them, bindings)) if not describe_owner(obj)),
     ]
+
+
+def _roles_of(exam: Exam, objects: Sequence[Obj]) -> list[Obj]:
+    """The ClusterRoles that a controller applied from manifests was granted. Nothing proves that they are its alone."""
+    names = {obj["roleRef"]["name"] for obj in kinds.CLUSTER_ROLE_BINDING.among(objects) if "roleRef" in obj}
+    granted = filter(None, (exam.snapshot.get(kinds.CLUSTER_ROLE.named(name)) for name in sorted(names)))
+    return [
+        role for role in granted if "kubernetes.io/bootstrapping" not in labels_of(role) and not describe_owner(role)
+    ]
+
+
+def _kept(objects: Sequence[Obj]) -> Iterator[Finding]:
+    if objects:
+        summary = f"{count(len(objects), 'object')} near the install will stay"
+        cause = "Nothing proves that they are the add-on's: other products can share an API group or a role."
+        yield Finding(
+            KEPT, summary, cause, "Delete them yourself if they are.", refs(objects), severity=Severity.WARNING
+        )
 
 
 def _registrations(exam: Exam, namespace: str, objects: Sequence[Obj]) -> list[Obj]:
@@ -185,9 +216,8 @@ def _registrations(exam: Exam, namespace: str, objects: Sequence[Obj]) -> list[O
 def _entries(objects: Sequence[Obj], hosts: Sequence[Entry]) -> list[Entry]:
     """`hosts`, and the add-ons whose controllers or CRDs are among the objects."""
     controllers = [obj for obj in objects if Kind.of(obj) in kinds.CONTROLLERS]
-    groups = set(map(group_of, kinds.CRD.among(objects)))
-    found = {entry.name: entry for entry in hosts}
-    found |= {entry.name: entry for entry in CATALOG.values() if groups.intersection(entry.crd_groups)}
+    defined = filter(None, (defining(stored_kind(crd)) for crd in kinds.CRD.among(objects)))
+    found = {entry.name: entry for entry in (*hosts, *defined)}
     for controller in controllers:
         if entry := next((e for e in (*found.values(), *CATALOG.values()) if e.is_controller(controller)), None):
             found[entry.name] = entry
@@ -197,7 +227,7 @@ def _entries(objects: Sequence[Obj], hosts: Sequence[Entry]) -> list[Entry]:
 def _assign(objects: Sequence[Obj], entries: Sequence[Entry]) -> dict[str, str]:
     """An object goes with the add-on that it serves. The rest goes with the one that stops first."""
     main = entries[0].name if entries else ""
-    workloads = [obj for obj in objects if Kind.of(obj) in (*kinds.CONTROLLERS, kinds.DAEMON_SET)]
+    workloads = [obj for obj in objects if Kind.of(obj) in kinds.LONG_RUNNING]
     owners = {uid_of(obj): entry.name for entry in entries for obj in workloads if entry.is_controller(obj)}
     images = {image_name(c): owners[uid_of(obj)] for obj in workloads if uid_of(obj) in owners for c in containers(obj)}
     for obj in workloads:
@@ -212,10 +242,8 @@ def _assign(objects: Sequence[Obj], entries: Sequence[Entry]) -> dict[str, str]:
         if kind in kinds.REGISTRATIONS:
             return next((services[service] for service in backends(obj) if service in services), main)
         if kind == kinds.CSI_DRIVER:
-            # Whichever it is, a CSI add-on must judge it: only those check for volumes.
-            drivers = [entry.name for entry in (*entries, *CATALOG.values()) if entry.role is Role.CSI]
-            naming = (owners[uid_of(each)] for each in workloads if name_of(obj) in str(pod_spec(each)))
-            return next((name for name in naming if name in drivers), drivers[0])
+            drivers = (entry for entry in entries if name_of(obj) in csi.drivers_of(entry, workloads))
+            return next((entry.name for entry in drivers), main)
         entry = serving(group_of(obj) if kind == kinds.CRD else kind.group)
         if entry in entries and entry:
             return entry.name
@@ -230,12 +258,10 @@ def _in_order(names: Iterable[str]) -> list[str]:
 
 def _unread(exam: Exam) -> Iterator[Finding]:
     """A kind that a dead converter hides is left to the removal check, which has a waiver for it."""
-    failures = exam.snapshot.failures
-    kind_of = {question: Kind.from_key(question.rpartition("/")[2]) for question in failures}
-    unread = [q for q, kind in kind_of.items() if "is forbidden" in failures[q] or kinds.is_built_in(kind)]
-    if unread := [question for question in unread if question.startswith(("objects/", "metadata/"))]:
-        summary = f"Could not check what belongs to the install: {some(kind_of[q].key for q in unread)}"
-        yield Finding(UNCHECKED, summary, failures[unread[0]], "Run as a user who may list everything.")
+    failures = {q: why for q, why in exam.snapshot.failures.items() if q not in exam.snapshot.unconverted}
+    if unread := sorted(question for question in failures if question.startswith(("objects/", "metadata/"))):
+        summary = f"Could not check what belongs to the install: {some(q.rpartition('/')[2] for q in unread)}"
+        yield Finding(UNCHECKED, summary, failures[unread[0]], "Run again, as a user who may list everything.")
 
 
 def _managed(objects: Sequence[Obj], *, is_helms: bool = True) -> Iterator[Finding]:
@@ -282,9 +308,13 @@ def _installers(exam: Exam, namespace: str, entries: Sequence[Entry], going: Col
             yield Finding("foreign-owner", summary, cause, fix, refs(staying), entry.name)
 
 
-def _out_of_reach(exam: Exam, entries: Collection[Entry]) -> Iterator[Finding]:
-    for entry in entries:
-        if not exam.controllers(entry) and (health := controller_health(exam, entry)).state is not State.GONE:
+def _out_of_reach(exam: Exam, entries: Collection[Entry], going: Sequence[Obj]) -> Iterator[Finding]:
+    """The CRDs are about to go with the last controller that can be recognised, so there must be no other."""
+    uids = set(map(uid_of, going))
+    for entry in (entry for entry in entries if entry.crd_groups):
+        own = [obj for obj in going if Kind.of(obj) in kinds.CONTROLLERS]
+        footprint = Footprint.of(entry.name, namespace_of(own[0]) if own else "", own)
+        if (health := exam.of_others(entry, lambda obj: uid_of(obj) in uids, footprint)).state:
             summary = f"{entry.name}'s controller runs where it cannot be stopped"
-            cause = f"No workload is recognised as its controller, but {health.reason}."
-            yield Finding("foreign-owner", summary, cause, "Stop it, wait a minute, and run again.", addon=entry.name)
+            cause = f"It is not recognised as part of this install, but {health.reason}."
+            yield Finding("foreign-owner", summary, cause, "Remove it, wait a minute, and run again.", addon=entry.name)

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.checks.adoption import still_deployed
-from gpu_lifecycle.checks.controllers import find_controllers
-from gpu_lifecycle.checks.removal import Assessment
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import group_of, stored_kind
@@ -17,6 +15,8 @@ from gpu_lifecycle.model.ownership import describe_owner, is_aggregation_ghost, 
 from gpu_lifecycle.model.releases import Release, release_of
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.plan.namespaces import ENFORCE_LABEL
+from gpu_lifecycle.teardown.assessment import Assessment
+from gpu_lifecycle.teardown.liveness import Liveness
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,6 @@ class Intent:
     defined_kinds: Collection[Kind]
     privileged_namespaces: Collection[str]
     external: Sequence[str]
-    is_first_run: bool
     adopting: Mapping[str, Collection[Release]] = field(default_factory=dict)  # By install.
 
     @property
@@ -36,11 +35,9 @@ class Intent:
 
 
 def install_findings(cluster: Cluster, stack: str, intent: Intent, removal: Assessment) -> list[Finding]:
-    if intent.is_first_run and removal.holdings.objects:
-        return [_namesake(stack, removal.holdings.objects)]
     others_namespaces = {kinds.NAMESPACE.named(ref.namespace) for ref in intent.objects if ref.namespace}
-    readable = [ref for ref in intent.objects if ref.kind not in removal.holdings.unreadable]
-    held = {Ref.of(obj): obj for obj in removal.holdings.objects}
+    readable = [ref for ref in intent.objects if ref.kind not in removal.inventory.hidden]
+    held = {Ref.of(obj): obj for obj in removal.inventory.objects}
     live = held | cluster.lookup({*readable, *others_namespaces} - held.keys())
     theirs = {ref: obj for ref, obj in live.items() if ref in intent.objects and not owned_by(obj, stack)}
     adopted = {
@@ -49,7 +46,7 @@ def install_findings(cluster: Cluster, stack: str, intent: Intent, removal: Asse
     collisions = list(_collisions({ref: obj for ref, obj in theirs.items() if ref not in adopted}, intent))
     for install in sorted(intent.adopting):
         collisions += still_deployed([obj for ref, obj in adopted.items() if intent.objects[ref] == install], install)
-    newcomers = intent.installs - removal.holdings.installs - {finding.addon for finding in collisions}
+    newcomers = intent.installs - removal.inventory.installs - {finding.addon for finding in collisions}
     return [
         *collisions,
         *_terminating(theirs),
@@ -77,11 +74,11 @@ def foreign_owner(objects: Sequence[Obj], owner: str, install: str) -> Finding:
     )
 
 
-def _namesake(stack: str, objects: Sequence[Obj]) -> Finding:
+def namesake_objects(stack: str, objects: Sequence[Obj]) -> Finding:
     return Finding(
         "foreign-owner",
         f"Another stack named {stack} already manages {count(len(objects), 'object')} here",
-        cause="They carry this stack's marker, but this stack's state has never created anything.",
+        cause="They carry this stack's marker, but this stack's state has no objects.",
         fix="Log in to the backend that holds the stack's state, or give this stack another name.",
         objects=refs(objects),
     )
@@ -115,7 +112,7 @@ def _terminating(theirs: Mapping[Ref, Obj]) -> Iterator[Finding]:
 
 def _duplicates(cluster: Cluster, stack: str, installs: Collection[str], adopted: Collection[Ref]) -> Iterator[Finding]:
     for install in sorted(installs):
-        foreign = find_controllers(cluster, stack, install).foreign if CATALOG[install].crd_groups else []
+        foreign = Liveness(cluster).running_others(CATALOG[install], stack) if CATALOG[install].crd_groups else []
         if running := [each for each in foreign if Ref.of(each) not in adopted]:
             owners = some(sorted(set(map(describe_owner, running)) - {""}))
             yield Finding(
@@ -131,7 +128,7 @@ def _duplicates(cluster: Cluster, stack: str, installs: Collection[str], adopted
 
 def _absent_externals(cluster: Cluster, stack: str, external: Sequence[str]) -> Iterator[Finding]:
     for install in external:
-        if not find_controllers(cluster, stack, install).foreign:
+        if not Liveness(cluster).running_others(CATALOG[install], stack):
             yield Finding(
                 "missing-dependency",
                 f"{install} is listed as external, but nobody else runs it here",
@@ -142,7 +139,7 @@ def _absent_externals(cluster: Cluster, stack: str, external: Sequence[str]) -> 
 
 
 def _unserved_kinds(cluster: Cluster, intent: Intent, removal: Assessment) -> Iterator[Finding]:
-    leaving = {stored_kind(each.crd) for each in removal.doomed}
+    leaving = {stored_kind(each.crd) for each in removal.crds}
     served = {(kind, resource.kind.version) for kind, versions in cluster.rediscover().items() for resource in versions}
     homeless: dict[tuple[str, str, str], list[Ref]] = defaultdict(list)
     for ref, install in intent.objects.items():

@@ -1,26 +1,11 @@
-"""Webhook configurations and APIServices: whose they are, and whether they answer."""
+"""Whether a webhook configuration or an APIService answers a real request."""
 
-from collections.abc import Collection
 from http import HTTPStatus
 
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, condition, dig, holds
-from gpu_lifecycle.model.view import Reader
-from gpu_lifecycle.model.workloads import backends
-
-
-def is_backed_by(registration: Obj, service_keys: Collection[str]) -> bool:
-    """The only proof for one that a controller registered: it calls nothing but these Services."""
-    called = backends(registration)
-    return bool(called) and all(service and service.key in service_keys for service in called)
-
-
-def dead_apiservices(reader: Reader) -> list[Obj]:
-    return [
-        api for api in reader.each(kinds.API_SERVICE) if dig(api, "spec", "service") and not holds(api, "Available")
-    ]
 
 
 def silence(cluster: Cluster, ref: Ref, probe: Obj | None) -> str | None:

@@ -46,7 +46,10 @@ def _summary(content: Obj) -> Obj:
         "description": content["info"].get("description", ""),
         "lastDeployed": content["info"].get("last_deployed"),
         "chart": {key: dig(content, "chart", "metadata", key) for key in ("name", "version", "appVersion")},
-        "hooks": [{key: hook.get(key) for key in ("kind", "name", "events")} for hook in content.get("hooks") or []],
+        "hooks": [
+            {key: hook.get(key) for key in ("kind", "name", "events")} | {"phase": dig(hook, "last_run", "phase")}
+            for hook in content.get("hooks") or []
+        ],
         "values": _without_text(content.get("config") or {}),
     }
 

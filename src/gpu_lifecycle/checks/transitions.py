@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from gpu_lifecycle.checks.holdings import has_dead_converter
 from gpu_lifecycle.cluster.client import Cluster, concurrently
-from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.errors import ConverterDown
 from gpu_lifecycle.model.managed import would_change
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, is_terminating
 from gpu_lifecycle.model.ownership import CONTENT_DIGEST, describe_owner, owned_by
@@ -43,14 +42,12 @@ class Transition:
 def transitions(cluster: Cluster, stack: str, installs: Sequence[Install]) -> list[Transition]:
     """The planned objects must carry their digests."""
     wanted = sorted(Ref.of(obj) for install in installs for obj in install.objects)
-    served = cluster.rediscover()
+    served = cluster.served(ref.kind for ref in wanted)
 
     def existing(refs: list[Ref]) -> dict[Ref, Obj]:
         try:
             return cluster.lookup(refs)
-        except ApiError as error:
-            if not has_dead_converter(cluster, error, refs[0].kind):
-                raise
+        except ConverterDown:
             return {}  # The run that mends the converter must be able to start.
 
     batches = [list(refs) for kind, refs in groupby(wanted, lambda ref: ref.kind) if kind in served]
@@ -76,9 +73,7 @@ def transitions(cluster: Cluster, stack: str, installs: Sequence[Install]) -> li
 def whole_live(cluster: Cluster, planned: Obj) -> Obj | None:
     try:
         return cluster.get(Ref.of(planned))
-    except ApiError as error:
-        if not has_dead_converter(cluster, error, Kind.of(planned)):
-            raise
+    except ConverterDown:
         return None
 
 

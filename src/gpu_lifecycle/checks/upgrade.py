@@ -116,7 +116,7 @@ def _pod_security(cluster: Cluster, plan: StackPlan, transition: Transition) -> 
     settled = {Ref.of(pair.planned) for pair in transition.pairs if not pair.changes}
     opened = {name_of(n) for n in plan.namespaces if labels_of(n).get(ENFORCE_LABEL) == "privileged"}
     for obj in transition.install.objects:
-        is_long_running = Kind.of(obj) in (*kinds.CONTROLLERS, kinds.DAEMON_SET)
+        is_long_running = Kind.of(obj) in kinds.LONG_RUNNING
         if is_long_running and Ref.of(obj) not in settled and namespace_of(obj) not in opened:
             namespace = cluster.get(kinds.NAMESPACE.named(namespace_of(obj)), metadata_only=True)
             level = labels_of(namespace).get(ENFORCE_LABEL, "") if namespace else "privileged"

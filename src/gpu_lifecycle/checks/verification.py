@@ -8,20 +8,19 @@ from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry, Role
 from gpu_lifecycle.catalog.symptoms import Gpus
 from gpu_lifecycle.checks.admission import lacks_pods
-from gpu_lifecycle.checks.controllers import trouble_of
-from gpu_lifecycle.checks.diagnosis.backends import State, backend_health
 from gpu_lifecycle.checks.diagnosis.exam import Exam
 from gpu_lifecycle.checks.diagnosis.pods import addon_pods, vendor_status
 from gpu_lifecycle.checks.registrations import silence
 from gpu_lifecycle.cluster.client import Cluster
-from gpu_lifecycle.cluster.snapshot import Unreadable
 from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.errors import Unreadable
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, condition, dig, holds, name_of, namespace_of, refs
 from gpu_lifecycle.model.results import Result, Status
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.model.workloads import backends, has_ended, selects
 from gpu_lifecycle.plan.namespaces import SYSTEM_NAMESPACES
+from gpu_lifecycle.teardown.liveness import State
 
 _ASK_DOCTOR = "Run `gpu-lifecycle doctor` for the cause."
 
@@ -56,7 +55,7 @@ def _pods(exam: Exam) -> Iterator[Result]:
         pods = [pod for pod in addon_pods(exam, namespace) if not has_ended(pod)]
         unready = refs(pod for pod in pods if not holds(pod, "Ready"))
         short = refs(filter(lacks_pods, controllers if namespace in SYSTEM_NAMESPACES else exam.workloads(namespace)))
-        troubles = [trouble.reason for obj in controllers if (trouble := trouble_of(exam.snapshot, obj))]
+        troubles = [each.reason for each in map(exam.of_workload, controllers) if each.state is not State.SERVING]
         troubles += [f"not ready: {some((ref.name for ref in unready), 3)}"] if unready else []
         troubles += [f"{some(short, 3)} lacks pods"] if short else []
         detail = "; ".join([f"{len(pods) - len(unready)} of {len(pods)} ready", *troubles])
@@ -153,7 +152,7 @@ def _registrations(cluster: Cluster, exam: Exam) -> Iterator[Result]:
 
 def _answer(cluster: Cluster, exam: Exam, registration: Obj, called: list[Ref], probe: Obj | None) -> Result:
     ref, is_api = Ref.of(registration), Kind.of(registration) == kinds.API_SERVICE
-    health = min((backend_health(exam, service) for service in called), key=lambda each: each.state)
+    health = min((exam.of_service(service) for service in called), key=lambda each: each.state)
     trouble = health.reason if health.state is not State.SERVING else silence(cluster, ref, probe)
     is_probed = is_api or (probe is not None and cluster.may("create", Ref.of(probe)))
     detail = trouble or ("it answered a request" if is_probed else "its backend is ready; no request was sent")

@@ -14,6 +14,7 @@ from gpu_lifecycle.cli import common
 from gpu_lifecycle.cli.target import Duration, Target, namespace_name, target_options
 
 if TYPE_CHECKING:
+    from gpu_lifecycle.actions.repair import Repair
     from gpu_lifecycle.actions.session import Session
     from gpu_lifecycle.model.wedges import Remedy, Wedge
 
@@ -31,6 +32,13 @@ _abandon_option = click.option(
     metavar="NS",
     callback=namespace_name,
     help="Count this namespace's stopped or crashing controllers as gone for good.",
+)
+_target_option = click.option(
+    "--target",
+    "named",
+    multiple=True,
+    metavar="NAME",
+    help="Consent to deleting this, of software that the catalog does not know. Its finding gives the name.",
 )
 _backup_option = click.option(
     "--backup-dir",
@@ -59,6 +67,14 @@ def tally(wedges: Sequence["Wedge"]) -> str:
     return f"{count(blockers, 'blocker')}, {count(len(wedges) - blockers, 'warning')}{partial}."
 
 
+def _outcome_text(run: "Repair", left: Sequence["Wedge"]) -> str:
+    from gpu_lifecycle.model.text import count
+
+    idle = "Took no step." if run.left else "Nothing to repair."
+    taken = f"Took {count(len(run.done), 'step')}." if run.planned else idle
+    return f"{_findings_text(left)}{taken} Left: {tally(left)}"
+
+
 def _session(target: Target, name: str, allow: Sequence[str], backup_dir: Path | None) -> "Session":
     from gpu_lifecycle.actions.backup import BACKUP_DIR_VARIABLE
     from gpu_lifecycle.actions.session import Session
@@ -82,9 +98,16 @@ def _place(session: "Session") -> str:
 @click.option("--bundle", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="Diagnose this archive.")
 @stuck_after_option
 @_abandon_option
+@_target_option
 @common.output_option
 def doctor(
-    target: Target, namespace: str, bundle: Path | None, stuck_after: int, abandon: tuple[str, ...], output: str
+    target: Target,
+    namespace: str,
+    bundle: Path | None,
+    stuck_after: int,
+    abandon: tuple[str, ...],
+    named: tuple[str, ...],
+    output: str,
 ) -> None:
     """Find why a cluster is wedged, and the steps that mend it. Changes nothing."""
     from gpu_lifecycle.checks.diagnosis.exam import Criteria
@@ -103,7 +126,7 @@ def doctor(
         else:
             cluster, connection = target.connect()
             snapshot, context = Snapshot(cluster), connection.context
-        selection = Selection(namespace)
+        selection = Selection(namespace, targets=named)
         gc.set_threshold(200_000)  # Parsed lists hold no cycles, and searching them for some is slow.
         with trusting(bundle) if bundle else nullcontext():
             wedges = list(filter(selection.covers, diagnose(snapshot, Criteria(stuck_after, abandon))))
@@ -127,6 +150,7 @@ def doctor(
 )
 @click.option("--only", multiple=True, metavar="ID", help="Only the steps for this finding.")
 @_abandon_option
+@_target_option
 @stuck_after_option
 @_backup_option
 @_timeout_option
@@ -139,6 +163,7 @@ def repair(
     namespace: str,
     only: tuple[str, ...],
     abandon: tuple[str, ...],
+    named: tuple[str, ...],
     stuck_after: int,
     backup_dir: Path | None,
     timeout: int,
@@ -184,19 +209,12 @@ def repair(
             raise ConfigError(f"--only: '{unknown}' is nothing that repair mends. {suggest(unknown, REPAIRABLE)}")
         session = _session(target, "repair", allow, backup_dir)
         context = session.site.connection.context
-        lossy = any(waiver.id == "dead-conversion-webhook" for waiver in session.waivers)
-        run = Repair(session, Criteria(stuck_after, abandon, lossy), Selection(namespace, ids), timeout, approve)
+        criteria = Criteria(stuck_after, abandon, session.waivers)
+        run = Repair(session, criteria, Selection(namespace, ids, named), timeout, approve)
         run.run()
         left = [*run.left, *map(Wedge, run.notes)]
-        if dry_run and run.planned:
-            show("Dry run: nothing was changed.")
-        else:
-            taken = f"Took {count(len(run.done), 'step')}." if run.planned else "Nothing to repair."
-            show(f"{_findings_text(left)}{taken} Left: {tally(left)}")
-        for step, reason in run.failed[:1]:
-            raise LifecycleError(
-                f"{count(len(run.failed), 'step')} failed, such as `{step.action} {step.ref}`: {reason}"
-            )
+        show("Dry run: nothing was changed." if dry_run and run.planned else _outcome_text(run, left))
+        run.require_complete()
     if run and any(wedge.finding.blocks for wedge in run.left):
         sys.exit(Refused.exit_code)
 
@@ -231,12 +249,12 @@ def reset(
     """Wipe an install that no stack owns, in the safe order, with a destroy's refusals and backups."""
     from gpu_lifecycle.actions.wipe import obstacles, outline, wipe
     from gpu_lifecycle.checks.diagnosis.exam import Criteria, Exam
-    from gpu_lifecycle.checks.estate import Estate, estate_of_namespace
+    from gpu_lifecycle.checks.estate import KEPT, Estate, estate_of_namespace
     from gpu_lifecycle.cluster.snapshot import Snapshot
     from gpu_lifecycle.model.errors import LifecycleError
     from gpu_lifecycle.model.objects import refs
     from gpu_lifecycle.model.progress import say
-    from gpu_lifecycle.model.text import count
+    from gpu_lifecycle.model.text import count, some
 
     result: dict[str, Any] = {}
     show = common.tell if output == "text" else say
@@ -267,4 +285,5 @@ def reset(
             raise LifecycleError("The install changed while you were asked. Nothing was deleted. Run again.")
         wipe(session, estate, timeout)
         result.update(done=True)
-        show(f"The install in {namespace} is gone.")
+        kept = [ref for finding in estate.findings if finding.id == KEPT for ref in finding.objects]
+        show(f"The install in {namespace} is gone" + (f", but for {some(kept)}." if kept else "."))

@@ -1,8 +1,10 @@
 """The `gpu-lifecycle` command."""
 
+import os
+
 import click
 
-from gpu_lifecycle.cli import backups, diagnosis, fleet, helm, lifecycle, plan, sandbox, sources, support, tools
+from gpu_lifecycle.cli import backups, common, diagnosis, fleet, helm, lifecycle, plan, sandbox, sources, support, tools
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -16,6 +18,22 @@ def main() -> None:
     """
 
 
+def _be_verbose(context: click.Context, option: click.Parameter, times: int) -> None:
+    from gpu_lifecycle.model.progress import LOG_VARIABLE, configure_logging
+
+    if times:
+        os.environ[LOG_VARIABLE] = "info" if times == 1 else "debug"
+    with common.reporting():
+        configure_logging()
+
+
+def _add_verbose_option(command: click.Command) -> None:
+    about = "Log decisions with their evidence; with -vv, every request too."
+    click.option("--verbose", "-v", count=True, expose_value=False, callback=_be_verbose, help=about)(command)
+    for below in command.commands.values() if isinstance(command, click.Group) else ():
+        _add_verbose_option(below)
+
+
 for command in (
     *(lifecycle.init, lifecycle.rbac, plan.plan, lifecycle.up, lifecycle.destroy, fleet.fleet),
     *(diagnosis.doctor, diagnosis.repair, diagnosis.reset, support.bundle, support.verify),
@@ -23,3 +41,4 @@ for command in (
     *(sources.config, sources.images, sources.charts, sandbox.demo, sandbox.sandbox, tools.tools),
 ):
     main.add_command(command)
+_add_verbose_option(main)

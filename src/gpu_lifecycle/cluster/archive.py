@@ -38,7 +38,8 @@ class Archive:
     def seal(self, snapshot: Snapshot, failures: dict[str, str], **about: Any) -> None:
         answers = {question: self.members[question] for question in sorted(snapshot.answers)}
         head = {"format": FORMAT, "takenAt": snapshot.taken_at.isoformat(), **about}
-        self._file.writestr(MANIFEST, json.dumps({**head, "failures": failures, "answers": answers}, indent=1))
+        gaps = {"failures": failures, "unconverted": sorted(snapshot.unconverted)}
+        self._file.writestr(MANIFEST, json.dumps({**head, **gaps, "answers": answers}, indent=1))
 
 
 @contextmanager
@@ -98,5 +99,5 @@ def read_bundle(path: Path) -> tuple[Snapshot, str]:
             raise ConfigError(f"{path} has format {manifest['format']}, and this is {FORMAT}. Upgrade gpu-lifecycle.")
         snapshot = Snapshot(None, datetime.fromisoformat(manifest["takenAt"]))
         snapshot.answers = {question: read(member) for question, member in manifest["answers"].items()}
-        snapshot.failures = dict(manifest["failures"])
+        snapshot.failures, snapshot.unconverted = dict(manifest["failures"]), set(manifest.get("unconverted", ()))
         return snapshot, str(manifest["context"])

@@ -1,23 +1,28 @@
-"""Reads and writes by kind and name. It knows nothing of stacks or vendors."""
+"""Reads and writes by kind and name. This module knows nothing of stacks or vendors.
+
+A read gives None, or an empty list, only on proof that nothing is there. In every other case it raises.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from http import HTTPStatus
 from typing import Any, TypeVar
 
 from gpu_lifecycle.cluster.credentials import Endpoint, load_credentials
-from gpu_lifecycle.cluster.discovery import Resource, discover
+from gpu_lifecycle.cluster.discovery import Discovery, Resource, discover, read
 from gpu_lifecycle.cluster.transport import CONNECTIONS, JSON, ApiError, Transport
 from gpu_lifecycle.cluster.writes import pins, write, write_pinned
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.crds import served_versions, stored_kind
-from gpu_lifecycle.model.errors import ClusterError
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, holds, is_terminating, uid_of
+from gpu_lifecycle.model.crds import converter_of, may_hold_old_versions, stored_kind
+from gpu_lifecycle.model.errors import ClusterError, ConverterDown, DeadlineError, Unreadable
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, holds, is_terminating, name_of, uid_of
 from gpu_lifecycle.model.ownership import FIELD_MANAGER
 from gpu_lifecycle.model.progress import wait_until
 from gpu_lifecycle.model.site import Connection
 from gpu_lifecycle.model.values import has_merged
+from gpu_lifecycle.model.workloads import has_ready_endpoint
 
 _PAGE = 500
 _UNLISTED_SECONDS = 15
@@ -34,9 +39,11 @@ def concurrently(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> li
 
 
 class Cluster:
+    """The API of one Kubernetes cluster."""
+
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
-        self._resources: dict[Kind, list[Resource]] = {}
+        self._discovery = Discovery()
         self._storage_versions: dict[Kind, str] = {}
 
     @classmethod
@@ -48,18 +55,35 @@ class Cluster:
         return self.transport.credentials.endpoint
 
     def uid(self) -> str:
-        return uid_of(self.transport.request("GET", "/api/v1/namespaces/kube-system"))
+        return uid_of(read(self.transport, "/api/v1/namespaces/kube-system"))
 
     def version(self) -> str:
-        return str(self.transport.request("GET", "/version")["gitVersion"])
+        return str(read(self.transport, "/version")["gitVersion"])
 
     def rediscover(self) -> dict[Kind, list[Resource]]:
-        self._resources, self._storage_versions = discover(self.transport), {}
-        return self._resources
+        self._discovery, self._storage_versions = discover(self.transport), {}
+        return self._discovery.resources
+
+    @property
+    def stale_groups(self) -> set[str]:
+        """The API groups of which the last discovery may lack kinds."""
+        return set(self._discovery.stale)
+
+    def stored_kinds(self) -> dict[Kind, Resource]:
+        """Every kind that holds objects, at any version. Events are left out."""
+        stored = (versions[0] for versions in self.rediscover().values() if versions[0].is_stored)
+        return {Kind.from_key(each.kind.key): each for each in stored if each.kind not in kinds.EVENTS}
+
+    def served(self, wanted: Iterable[Kind]) -> list[Kind]:
+        """Those of the kinds that the cluster serves. One fresh discovery confirms that the others are absent."""
+        listed = sorted(set(wanted))
+        if not self._discovery.resources.keys() >= set(listed):
+            self.rediscover()
+        return list(filter(self._discovery.lists, listed))
 
     def resource(self, kind: Kind) -> Resource | None:
         """The version asked for if it is served; else the storage version, or the preferred one."""
-        versions = self._resources.get(kind) or self.rediscover().get(kind)
+        versions = self._versions(kind)
         if not versions:
             return None
         by_version = {resource.kind.version: resource for resource in versions}
@@ -72,17 +96,13 @@ class Cluster:
         return by_version.get(stored, versions[0])
 
     def definition(self, kind: Kind, *, metadata_only: bool = False) -> Obj | None:
-        versions = self._resources.get(kind) or self.rediscover().get(kind)
+        versions = self._versions(kind)
         name = f"{versions[0].plural}.{kind.group}" if versions else None
         return self.get(kinds.CRD.named(name), metadata_only=metadata_only) if name else None
 
     def get(self, ref: Ref, *, metadata_only: bool = False) -> Obj | None:
-        resource = self.resource(ref.kind)
-        if resource is None:
-            return None
-        path = resource.path(ref.namespace, ref.name)
-        found = self._unless_gone(path, accept=f"{_METADATA},{JSON}" if metadata_only else JSON)
-        return found and _typed(found, resource)
+        found = self._read(ref, accept=f"{_METADATA},{JSON}" if metadata_only else JSON)
+        return found and _typed(*found)
 
     def each(
         self, kind: Kind, namespace: str = "", *, labels: str = "", metadata_only: bool = False, page_size: int = _PAGE
@@ -91,20 +111,19 @@ class Cluster:
             yield from page
 
     def contents(self, crd: Obj, *, metadata_only: bool = False) -> list[Obj]:
-        """Every object of a CRD. Deletes and backups rest on it, so "not found" is no "none" while the CRD serves."""
+        """Every object of a CRD. Discovery lags, so a CRD that it lacks is not empty for that."""
         kind = stored_kind(crd)
+        if not kind.version:
+            raise Unreadable(name_of(crd), "it serves no version, but can hold objects. Set `served: true` on one")
         pages: list[list[Obj]] = []
 
         def unlisted() -> str | None:
             pages[:] = self._pages(kind, "", "", metadata_only, _PAGE)
-            if pages:
-                return None
-            live = self.get(Ref.of(crd))
-            serves = live and holds(live, "Established") and served_versions(live) and not is_terminating(live)
-            return f"{Ref.of(crd)} exists, but the cluster does not find its objects" if serves else None
+            live = None if pages else self.get(Ref.of(crd))
+            exists = live and holds(live, "Established") and not is_terminating(live)
+            return "its CRD exists, but the cluster does not find its objects" if exists else None
 
-        advice = "Check any gateway before the API server, then run again."
-        wait_until(f"a list of {kind.name} objects", unlisted, _UNLISTED_SECONDS, advice)
+        _await_discovery(kind, unlisted)
         return [obj for page in pages for obj in page]
 
     def lookup(self, wanted: Iterable[Ref]) -> dict[Ref, Obj]:
@@ -112,7 +131,7 @@ class Cluster:
         groups: dict[tuple[Kind, str], set[Ref]] = defaultdict(set)
         for ref in wanted:
             groups[ref.kind, ref.namespace].add(ref)
-        served = self.rediscover() if any(kind not in self._resources for kind, _ in groups) else self._resources
+        served = self.served(kind for kind, _ in groups)
 
         def fetch(place: tuple[Kind, str]) -> list[Obj]:
             kind, namespace = Kind.from_key(place[0].key), place[1]
@@ -200,7 +219,13 @@ class Cluster:
     def log(self, pod: Ref, container: str, lines: int, *, previous: bool = False) -> str:
         params = {"container": container, "tailLines": str(lines), "previous": "true" if previous else ""}
         path = self._required(kinds.POD).path(pod.namespace, pod.name)
-        return self.transport.text(f"{path}/log", {**params, "limitBytes": str(_LONGEST_LOG)})
+        try:
+            return self.transport.text(f"{path}/log", {**params, "limitBytes": str(_LONGEST_LOG)})
+        except ApiError as error:
+            raise Unreadable(f"the log of {pod}", str(error)) from error
+
+    def _versions(self, kind: Kind) -> list[Resource]:
+        return self._discovery.resources.get(kind, []) if self.served([kind]) else []
 
     def _required(self, kind: Kind) -> Resource:
         resource = self.resource(kind)
@@ -212,27 +237,58 @@ class Cluster:
         return resource
 
     def _pages(self, kind: Kind, namespace: str, labels: str, metadata_only: bool, size: int) -> Iterator[list[Obj]]:
-        """No page at all if the kind is not served. That takes a second "not found", after a fresh discovery."""
+        """There is no page at all if the kind is not served."""
         params = {"limit": str(size), "labelSelector": labels}
         options: Obj = {"params": params, "accept": f"{_METADATA}List,{JSON}" if metadata_only else JSON}
-        resource = self.resource(kind)
-        page = resource and self._unless_gone(resource.path(namespace), **options)
-        if resource and not page:
-            resource = self.resource(kind) if kind in self.rediscover() else None
-            page = resource and self._unless_gone(resource.path(namespace), **options)
-        while resource and page:
-            yield [_typed(item, resource) for item in page.get("items") or []]
+        found = self._read(kind.named("", namespace), **options)
+        while found:
+            page, resource = found
+            if "items" not in page:
+                raise Unreadable(kind.key, "the answer is no list")
+            yield [_typed(item, resource) for item in page["items"] or []]
             params["continue"] = page["metadata"].get("continue", "")
-            # From here on, "not found" would cut the list short, and so is an error.
-            page = self.transport.request("GET", resource.path(namespace), **options) if params["continue"] else None
+            if not params["continue"]:
+                return
+            found = read(self.transport, resource.path(namespace), **options), resource
 
-    def _unless_gone(self, path: str, **options: Any) -> Obj | None:
-        try:
-            return self.transport.request("GET", path, **options)
-        except ApiError as error:
-            if error.is_gone:
-                return None
-            raise
+    def _read(self, ref: Ref, **options: Any) -> tuple[Obj, Resource] | None:
+        """An object, or for a `ref` with no name the first page of a list."""
+        found: list[tuple[Obj, Resource]] = []
+
+        def unserved() -> str | None:
+            if resource := self.resource(ref.kind):
+                try:
+                    path = resource.path(ref.namespace, ref.name)
+                    found.append((self.transport.request("GET", path, **options), resource))
+                except ApiError as error:
+                    if error.status != HTTPStatus.NOT_FOUND:
+                        failure = ConverterDown if self._blames_converter(resource.kind, error) else Unreadable
+                        raise failure(str(ref) if ref.name else ref.kind.key, str(error)) from error
+                    if not (ref.name and error.proves_gone(ref.name)):
+                        self.rediscover()
+                        return f"discovery lists it, but {error}" if self._discovery.lists(ref.kind) else None
+            return None
+
+        _await_discovery(ref.kind, unserved)
+        return found[0] if found else None
+
+    def _blames_converter(self, kind: Kind, error: ApiError) -> bool:
+        """A cache that waits for a converter is "(re)initializing", but so is that of a server that just started."""
+        if "conversion webhook" in str(error) or "initializing" not in str(error) or kinds.is_built_in(kind):
+            return "conversion webhook" in str(error)
+        crd = self.definition(kind)
+        if not crd or not (may_hold_old_versions(crd) or kind.version != stored_kind(crd).version):
+            return False
+        converter = converter_of(crd)
+        return converter is not None and not has_ready_endpoint(self, converter)
+
+
+def _await_discovery(kind: Kind, obstacle: Callable[[], str | None]) -> None:
+    """Discovery and the API disagree for a moment whenever a CRD comes or goes."""
+    try:
+        wait_until("the API server to agree with its discovery", obstacle, _UNLISTED_SECONDS)
+    except DeadlineError as error:
+        raise Unreadable(kind.key, f"{error} Check any gateway before the API server, then run again.") from error
 
 
 def _is_going(live: Obj | None) -> bool:

@@ -11,21 +11,13 @@ from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import stored_kind
-from gpu_lifecycle.model.errors import ClusterError
+from gpu_lifecycle.model.errors import ConverterDown, Unreadable
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, labels_of, name_of, namespace_of, owners_of
 
 _Answer = TypeVar("_Answer")
 _CRD_PAGE = 20  # One can take a megabyte.
 _NODE_PAGE = 250
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-
-
-class Unreadable(ClusterError):
-    """Raised in place of an empty answer, so that no check takes "could not read" for "there is none"."""
-
-    def __init__(self, question: str, reason: str) -> None:
-        super().__init__(f"Could not read {question}: {reason}")
-        self.question, self.reason = question, reason
 
 
 class Snapshot:
@@ -42,6 +34,7 @@ class Snapshot:
         self.taken_at = taken_at or datetime.now(UTC)
         self.answers: dict[str, Any] = {}
         self.failures: dict[str, str] = {}
+        self.unconverted: set[str] = set()  # The failures that a dead conversion webhook is known to have caused.
         self._cluster, self._nodes, self._whole_pods = cluster, nodes, whole_pods
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._guard = threading.Lock()
@@ -57,10 +50,11 @@ class Snapshot:
                 else:
                     try:
                         self.answers[question] = answer(self._cluster)
-                    except (ApiError, ValueError) as error:
-                        self.failures[question] = str(error)
+                    except (Unreadable, ApiError, ValueError) as error:
+                        self.failures[question] = error.reason if isinstance(error, Unreadable) else str(error)
+                        self.unconverted |= {question} if isinstance(error, ConverterDown) else set()
         if question in self.failures:
-            raise Unreadable(question, self.failures[question])
+            raise (ConverterDown if question in self.unconverted else Unreadable)(question, self.failures[question])
         return cast(_Answer, self.answers[question])
 
     def each(self, kind: Kind, namespace: str = "", *, labels: str = "", metadata_only: bool = False) -> Iterator[Obj]:

@@ -1,6 +1,7 @@
 """HTTP to one API server: TLS, credentials, retries, and errors as our own."""
 
 import json
+import logging
 import re
 import ssl
 import tempfile
@@ -27,19 +28,24 @@ _LONGEST_PAUSE = 5
 # A dead webhook stays dead, and callers have their own answer to it.
 _WEBHOOK_TROUBLE = re.compile(rb"(calling|conversion|admission) webhook")
 _TIMEOUT = urllib3.Timeout(connect=5, read=70)
+_log = logging.getLogger(__name__)
 
 
 class ApiError(ClusterError):
+    """The API server answered a request with an error."""
+
     def __init__(self, status: int, message: str, answer: Obj | None = None) -> None:
         super().__init__(message)
         self.status = status
         self._answer = answer or {}
         self.may_be_done = False  # By an earlier attempt, whose answer was lost or a server's error.
 
-    @property
-    def is_gone(self) -> bool:
-        replaced = self.status == HTTPStatus.UNPROCESSABLE_ENTITY and "metadata.uid" in str(self)
-        return replaced or self.status == HTTPStatus.NOT_FOUND
+    def proves_gone(self, name: str) -> bool:
+        """A 404 that does not name the object is about the path: a gateway's, or that of an API that is not served."""
+        if self.status == HTTPStatus.UNPROCESSABLE_ENTITY:
+            return "metadata.uid" in str(self)
+        is_named = dig(self._answer, "details", "name") == name or f'"{name}" not found' in str(self)
+        return self.status == HTTPStatus.NOT_FOUND and is_named
 
     @property
     def is_taken_name(self) -> bool:
@@ -78,12 +84,16 @@ class Transport:
             try:
                 response = self._open(method, path, params, encoded, headers)
             except urllib3.exceptions.HTTPError as error:
+                _log.debug("%s %s: %s", method, path, type(error).__name__)
                 if not pauses or isinstance(error, urllib3.exceptions.SSLError):
                     raise self._unreachable(error) from error
-                if isinstance(error, urllib3.exceptions.TimeoutError):
-                    del pauses[1:]
-                may_be_done = True
+                # urllib3 counts a refused connection as a timeout, but it costs no time and carried no request.
+                if not isinstance(error, urllib3.exceptions.NewConnectionError):
+                    may_be_done = True
+                    if isinstance(error, urllib3.exceptions.TimeoutError):
+                        del pauses[1:]
             else:
+                _log.debug("%s %s: %s", method, path, response.status)
                 if response.status == HTTPStatus.UNAUTHORIZED and not renewed:
                     renewed = True
                     self._renew()

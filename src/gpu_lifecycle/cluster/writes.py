@@ -4,7 +4,7 @@ from collections.abc import Callable
 from http import HTTPStatus
 
 from gpu_lifecycle.cluster.transport import ApiError
-from gpu_lifecycle.model.objects import Obj, uid_of
+from gpu_lifecycle.model.objects import Obj, name_of, uid_of
 
 _CONFLICT_ATTEMPTS = 4
 
@@ -32,7 +32,7 @@ def write_pinned(
     pinned: Obj,
     is_done: Callable[[Obj | None], bool],
 ) -> Obj | None:
-    """A conflict says that the object has moved on only if a second look agrees.
+    """A conflict or a bare 404 says that the object has moved on only if a second look agrees.
 
     After a lost answer it may be this write that moved it. `is_done` tells from the object, or None if it is gone.
     """
@@ -41,9 +41,10 @@ def write_pinned(
         try:
             return send()
         except ApiError as error:
-            if error.status != HTTPStatus.CONFLICT and not error.is_gone:
+            is_gone = error.proves_gone(name_of(obj))
+            if not is_gone and error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                 raise
-            live = None if error.is_gone else read(metadata_only=not error.may_be_done)
+            live = None if is_gone else read(metadata_only=not error.may_be_done)
             if live is None or not pinned.items() <= live["metadata"].items():
                 same = live if live and uid_of(live) == uid_of(obj) else None
                 return (same or obj) if error.may_be_done and is_done(same) else None

@@ -1,7 +1,10 @@
 """Reading a CustomResourceDefinition."""
 
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, name_of
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, name_of, uid_of
+from gpu_lifecycle.model.view import Reader
+
+_outlines: dict[tuple[str, str], Obj] = {}
 
 
 def served_versions(crd: Obj) -> dict[str, Obj]:
@@ -13,6 +16,24 @@ def stored_kind(crd: Obj) -> Kind:
     served = served_versions(crd)
     version = next((name for name, spec in served.items() if spec.get("storage")), next(iter(served), ""))
     return Kind(crd["spec"]["group"], crd["spec"]["names"]["kind"], version)
+
+
+def without_schemas(reader: Reader, crd: Obj) -> Obj | None:
+    """The whole CRD for its metadata. One can take a second to read, so each resource version is read only once."""
+    if "spec" in crd:
+        return crd
+    if _revision(crd) not in _outlines:
+        live = reader.get(Ref.of(crd))
+        if live is None:
+            return None
+        for version in live["spec"]["versions"]:
+            version.pop("schema", None)
+        crd = _outlines[_revision(live)] = dict(live)  # Without any claim on it.
+    return _outlines[_revision(crd)]
+
+
+def _revision(obj: Obj) -> tuple[str, str]:
+    return uid_of(obj), obj["metadata"]["resourceVersion"]
 
 
 def group_of(crd: Obj) -> str:

@@ -23,6 +23,18 @@ class ClusterError(LifecycleError):
     """The cluster could not be reached, or did not do what was asked."""
 
 
+class Unreadable(ClusterError):
+    """A read failed. Every reader raises this in place of an empty answer, which would pass for "there is none"."""
+
+    def __init__(self, question: str, reason: str) -> None:
+        super().__init__(f"Could not read {question}: {reason}")
+        self.question, self.reason = question, reason
+
+
+class ConverterDown(Unreadable):
+    """A read failed because the objects need their CRD's conversion webhook, and that is known not to answer."""
+
+
 class DeadlineError(LifecycleError):
     """A wait ran out."""
 

@@ -36,6 +36,10 @@ WAIVABLE = {
     "other-cluster": "restore them here",
     "unknown-hook": "skip the hook",
 }
+_GUARDING_DATA = (
+    *("user-objects-at-risk", "workloads-running", "volumes-in-use"),
+    *("dead-conversion-webhook", "ownership-lost", "other-cluster"),
+)
 
 
 class Severity(StrEnum):
@@ -100,8 +104,8 @@ class Waiver:
     addon: str = ""
 
     def covers(self, finding: Finding) -> bool:
-        # Some findings are the whole stack's. One that deletes others' objects is not waived for a single add-on.
-        is_stacks = not finding.addon and finding.id != "ownership-lost"
+        """A finding with no add-on that guards somebody's data is about other software, so it needs a bare waiver."""
+        is_stacks = not finding.addon and finding.id not in _GUARDING_DATA
         return self.id == finding.id and (self.addon in ("", finding.addon) or is_stacks)
 
     def __str__(self) -> str:

@@ -17,11 +17,10 @@ class Footprint(Stored):
 
     @classmethod
     def of(cls, install: str, namespace: str, objects: Sequence[Obj]) -> "Footprint":
-        long_running = (*kinds.CONTROLLERS, kinds.DAEMON_SET)
         return cls(
             install=install,
             namespace=namespace,
-            selectors={Ref.of(obj).key: selector_of(obj) for obj in objects if Kind.of(obj) in long_running},
+            selectors={Ref.of(obj).key: selector_of(obj) for obj in objects if Kind.of(obj) in kinds.LONG_RUNNING},
             services=sorted(Ref.of(service).key for service in kinds.SERVICE.among(objects)),
             drivers=sorted(map(name_of, kinds.CSI_DRIVER.among(objects))),
         )

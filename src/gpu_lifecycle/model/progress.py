@@ -1,6 +1,7 @@
 """Telling the user what is happening, and waiting with a deadline."""
 
 import json
+import logging
 import os
 import sys
 import time
@@ -8,12 +9,32 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from gpu_lifecycle.model.errors import DeadlineError, LifecycleError, Refused
+from gpu_lifecycle.model.errors import ConfigError, DeadlineError, LifecycleError, Refused
+from gpu_lifecycle.model.objects import Obj, Ref
 from gpu_lifecycle.model.text import printable
 
 # Names a file to which findings, actions and errors are appended as JSON lines.
 REPORT_VARIABLE = "GPU_LIFECYCLE_REPORT"
+# `info` logs decisions with their evidence, and `debug` every request too. Pulumi's processes inherit it.
+LOG_VARIABLE = "GPU_LIFECYCLE_LOG"
 _PROGRESS_EVERY = 10.0
+
+
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
+def configure_logging() -> None:
+    """Send this package's log to stderr, if the environment asks for it."""
+    level, logger = os.environ.get(LOG_VARIABLE, "").strip().upper(), logging.getLogger("gpu_lifecycle")
+    if level not in ("", "INFO", "DEBUG"):
+        raise ConfigError(f"{LOG_VARIABLE} is '{level.lower()}'. Set it to `info` or `debug`, or unset it.")
+    if level:
+        handler = logging.StreamHandler()
+        handler.setFormatter(_Printable("%(levelname)s %(name)s: %(message)s"))
+        logger.handlers = [handler]
+        logger.setLevel(level)
 
 
 def say(message: str) -> None:
@@ -26,6 +47,13 @@ def record(**entry: Any) -> None:
     if path := os.environ.get(REPORT_VARIABLE):
         with Path(path).open("ab", buffering=0) as report:
             report.write(json.dumps(entry).encode() + b"\n")
+
+
+def announce(action: str, obj: Obj, detail: str) -> None:
+    """Tell the user, and the run's report, what was done to an object and why."""
+    ref = Ref.of(obj)
+    say(f"{action} {ref}: {detail}")
+    record(action={"action": action, "object": ref.to_json(), "detail": detail})
 
 
 def wait_until(goal: str, obstacle: Callable[[], str | None], timeout: float, advice: str = "") -> None:

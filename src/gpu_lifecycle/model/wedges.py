@@ -3,7 +3,7 @@
 import json
 import shlex
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
@@ -28,6 +28,7 @@ REPAIRABLE = (
     "legacy-orphans",
 )
 UNCHECKED = "unchecked"
+UNKNOWN_SOFTWARE = "The catalog does not know this software"
 DRAINING = {"spec": {"stopPolicy": "HoldAndDrain"}}
 _HOLDING_IDS = {kinds.NAMESPACE: "stuck-namespace", kinds.CRD: "stuck-crd"}
 
@@ -125,6 +126,12 @@ class Wedge:
     on_request: bool = False  # `repair` mends it only when `--only` names it.
     may_be_waived: bool = False
     risks: tuple[Finding, ...] = ()  # Of its remedies. Each must be waived before they are taken.
+    target: str = ""  # `repair` mends it only when `--target` gives this name.
+
+    def if_named(self, target: str, doubt: str) -> "Wedge":
+        """The same, with steps that need the user's word: they delete what may be someone's working software."""
+        fix = f"{self.finding.fix} {doubt}, so `repair` does this only with `--target {shlex.quote(target)}`."
+        return replace(self, finding=replace(self.finding, fix=fix), target=target)
 
     @property
     def ids(self) -> set[str]:
@@ -143,22 +150,29 @@ class Wedge:
 
     def to_json(self) -> dict[str, Any]:
         holds = [ref.to_json() for ref in self.holds]
-        return {**self.finding.to_json(), "chain": list(self.chain), "holds": holds, "evidence": list(self.evidence)}
+        return {
+            **self.finding.to_json(),
+            "chain": list(self.chain),
+            "holds": holds,
+            "evidence": list(self.evidence),
+            "target": self.target,
+        }
 
 
 @dataclass(frozen=True)
 class Selection:
-    """What `--namespace` and `--only` leave."""
+    """What `--namespace` and `--only` leave, and what `--target` adds."""
 
     namespace: str = ""
     only: Sequence[str] = ()
+    targets: Sequence[str] = ()
 
     def covers(self, wedge: Wedge) -> bool:
         is_named = not self.only or wedge.finding.id == UNCHECKED or not wedge.ids.isdisjoint(self.only)
         return is_named and (not self.namespace or wedge.concerns(self.namespace))
 
     def steps_of(self, wedge: Wedge) -> list[Remedy]:
-        if not self.covers(wedge) or (wedge.on_request and not self.only):
+        if not self.covers(wedge) or (wedge.on_request and not self.only) or wedge.target not in ("", *self.targets):
             return []
         return [step for step in wedge.remedies if self.namespace in ("", *step.namespaces)]
 

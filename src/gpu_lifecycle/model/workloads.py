@@ -1,7 +1,12 @@
 """Reading workloads, pods, and the registrations that call them."""
 
+from collections.abc import Iterable
+
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig
+from gpu_lifecycle.model.view import Reader
+
+HOPELESS = ("CrashLoopBackOff", "ImagePullBackOff", "ErrImagePull", "InvalidImageName", "CreateContainerConfigError")
 
 
 def pod_spec(obj: Obj) -> Obj:
@@ -40,12 +45,43 @@ def selector_of(workload: Obj) -> dict[str, str]:
     return labels
 
 
+def matches(selector: Obj, labels: dict[str, str]) -> bool:
+    """Whether labels satisfy a label selector."""
+
+    def holds(term: Obj) -> bool:
+        key, operator = term.get("key", ""), term.get("operator", "")
+        found = key in labels and (operator in ("Exists", "DoesNotExist") or labels[key] in term.get("values", []))
+        return found == (operator in ("In", "Exists"))
+
+    wanted = selector.get("matchLabels") or {}
+    return wanted.items() <= labels.items() and all(map(holds, selector.get("matchExpressions") or []))
+
+
 def as_selector(labels: dict[str, str]) -> str:
     return ",".join(f"{key}={value}" for key, value in sorted(labels.items()))
 
 
 def has_ended(pod: Obj) -> bool:
     return dig(pod, "status", "phase") in ("Succeeded", "Failed")
+
+
+def replicas(workload: Obj) -> int:
+    return int(dig(workload, "spec", "replicas", default=1))
+
+
+def container_statuses(pod: Obj) -> list[Obj]:
+    return [s for key in ("initContainerStatuses", "containerStatuses") for s in dig(pod, "status", key, default=[])]
+
+
+def hopeless_reasons(pods: Iterable[Obj]) -> list[str]:
+    """Why the pods' containers wait, if it is for something that does not pass by itself."""
+    waiting = {dig(status, "state", "waiting", "reason") for pod in pods for status in container_statuses(pod)}
+    return sorted(waiting.intersection(HOPELESS))
+
+
+def has_ready_endpoint(reader: Reader, service: Ref) -> bool:
+    slices = reader.each(kinds.ENDPOINT_SLICE, service.namespace, labels=f"kubernetes.io/service-name={service.name}")
+    return any(dig(e, "conditions", "ready", default=True) for each in slices for e in each.get("endpoints") or [])
 
 
 def backends(registration: Obj) -> set[Ref | None]:

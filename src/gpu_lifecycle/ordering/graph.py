@@ -9,18 +9,20 @@ from graphlib import TopologicalSorter
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig
 from gpu_lifecycle.model.sealed import unsealed, with_seals
+from gpu_lifecycle.teardown.order import Stage
 
 DYNAMIC = "pulumi-python:dynamic/gpu:"
 COMPONENT = "gpu:lifecycle:"
 HELM_RELEASE = "kubernetes:helm.sh/v3:Release"
-GUARDS = PREFLIGHT, RESIDUE_CHECK, REAPER, DRAIN, GATE, READINESS = (
-    "Preflight",
-    "ResidueCheck",
-    "WebhookReaper",
-    "FinalizerDrain",
-    "TeardownGate",
-    "Readiness",
-)
+GUARDS = {
+    (GATE := "TeardownGate"): Stage.GATE,
+    (READINESS := "Readiness"): Stage.GATE,
+    (DRAIN := "FinalizerDrain"): Stage.DRAIN,
+    (REAPER := "WebhookReaper"): Stage.REAPER,
+    (RESIDUE_CHECK := "ResidueCheck"): Stage.RESIDUE_CHECK,
+    "StackLease": Stage.PREFLIGHT,
+    (PREFLIGHT := "Preflight"): Stage.PREFLIGHT,
+}
 _PLATFORM = COMPONENT + "Platform"
 
 

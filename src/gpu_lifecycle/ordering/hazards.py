@@ -8,6 +8,7 @@ from gpu_lifecycle.catalog.entry import Role
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Obj, annotations_of, dig
 from gpu_lifecycle.model.text import some
+from gpu_lifecycle.model.workloads import matches
 from gpu_lifecycle.ordering import references
 from gpu_lifecycle.ordering.graph import (
     DRAIN,
@@ -56,7 +57,7 @@ def _is_exclusive(node: Node) -> bool:
         node.kind in (*kinds.REGISTRATIONS, kinds.CSI_DRIVER)
         or (entry is not None and entry.role is Role.OPERATOR and node.kind in entry.drain_order)
         or (node.kind == kinds.DAEMON_SET and bool(dig(node.obj, "spec", "template", "spec", "hostNetwork")))
-        or (node.kind in references.LONG_RUNNING and any(each.is_controller(node.obj) for each in CATALOG.values()))
+        or (node.kind in kinds.LONG_RUNNING and any(each.is_controller(node.obj) for each in CATALOG.values()))
     )
 
 
@@ -132,21 +133,11 @@ def rolling_lease_holders(graph: Graph) -> Iterator[Problem]:
                     )
 
 
-def _admits(selector: Obj, labels: dict[str, str]) -> bool:
-    def holds(term: Obj) -> bool:
-        key, operator = term.get("key", ""), term.get("operator", "")
-        found = key in labels and (operator in ("Exists", "DoesNotExist") or labels[key] in term.get("values", []))
-        return found == (operator in ("In", "Exists"))
-
-    wanted = selector.get("matchLabels") or {}
-    return wanted.items() <= labels.items() and all(map(holds, selector.get("matchExpressions") or []))
-
-
 def _covers_system(hook: Obj) -> bool:
     return (
         hook.get("failurePolicy") != "Ignore"
-        and _admits(hook.get("namespaceSelector") or {}, _SYSTEM_NAMESPACE)
-        and _admits(hook.get("objectSelector") or {}, {})
+        and matches(hook.get("namespaceSelector") or {}, _SYSTEM_NAMESPACE)
+        and matches(hook.get("objectSelector") or {}, {})
         and any(
             _WORKLOAD_GROUPS.intersection(rule.get("apiGroups", [])) and rule.get("scope") != "Cluster"
             for rule in hook.get("rules") or []

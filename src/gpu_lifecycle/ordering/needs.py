@@ -1,19 +1,29 @@
 """The edges that a graph needs: which resource must be deleted before which, and what wedges otherwise."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.ordering import references
-from gpu_lifecycle.ordering.graph import DRAIN, GATE, PREFLIGHT, REAPER, RESIDUE_CHECK, Graph, Node, Objects
+from gpu_lifecycle.ordering.graph import GUARDS, Graph, Node, Objects
+from gpu_lifecycle.teardown.order import Stage, stage_of
 
 
 @dataclass(frozen=True)
 class Need:
+    """`first` must be deleted before `second`, and `wedge` says what happens otherwise."""
+
     first: Node
     second: Node
     wedge: str
+
+
+def _by_order(one: Node, others: Iterable[Node | None], because: Stage) -> Iterator[Need]:
+    """The delete order says which way each edge runs, and why."""
+    for other in filter(None, others):
+        first, second = sorted((one, other), key=lambda node: (GUARDS.get(node.guard) or stage_of(node.kind)).rank)
+        yield Need(first, second, because.value)
 
 
 def _same_install(one: Node, other: Node) -> bool:
@@ -23,29 +33,21 @@ def _same_install(one: Node, other: Node) -> bool:
 
 def registrations(graph: Graph, objects: Objects) -> Iterator[Need]:
     for node in objects.of(*kinds.REGISTRATIONS):
-        wedge = (
-            "An APIService without a backend breaks discovery, and no namespace can finish terminating."
-            if node.kind == kinds.API_SERVICE
-            else "A webhook without a backend fails the requests that it matches, those of the teardown included."
-        )
-        yield from (Need(node, backend, wedge) for backend in references.backends(graph, objects, node))
+        yield from _by_order(node, references.backends(graph, objects, node), Stage.REGISTRATIONS)
 
 
 def custom_resources(graph: Graph, objects: Objects) -> Iterator[Need]:
     for kind in dict.fromkeys(node.kind for node in objects.all if not kinds.is_built_in(node.kind)):
         controllers = references.controllers(objects, kind)
         for node in objects.of(kind):
-            for controller in controllers:
-                yield Need(node, controller, "Nothing would release its finalizers, so it would stay in Terminating.")
-            if definition := objects.definitions.get(kind):
-                yield Need(node, definition, "The CRD would take it along, and wait in Terminating for its finalizers.")
+            yield from _by_order(node, controllers, Stage.RESOURCES)
+            yield from _by_order(node, [objects.definitions.get(kind)], Stage.CRDS)
 
 
 def permissions(graph: Graph, objects: Objects) -> Iterator[Need]:
-    wedge = "Its pods would run on without permissions, unable to release finalizers or their Lease."
-    for node in objects.of(*references.LONG_RUNNING):
-        granted = references.permissions(objects, node)
-        yield from (Need(node, other, wedge) for other in granted if _same_install(node, other))
+    for node in objects.of(*kinds.LONG_RUNNING):
+        granted = (other for other in references.permissions(objects, node) if _same_install(node, other))
+        yield from _by_order(node, granted, Stage.WORKLOADS)
 
 
 def dependencies(graph: Graph, objects: Objects) -> Iterator[Need]:
@@ -54,10 +56,9 @@ def dependencies(graph: Graph, objects: Objects) -> Iterator[Need]:
             wedge = f"{entry.name} cannot clean up without {needed}, and what it made would stay behind."
             for provider in references.running(objects, CATALOG[needed]):
                 yield from (Need(consumer, provider, wedge) for consumer in references.running(objects, entry))
-    for node in objects.of(*references.LONG_RUNNING):
-        wedge = "A pod that restarts during the teardown could not start again."
-        read = references.configuration(objects, node)
-        yield from (Need(node, other, wedge) for other in read if _same_install(node, other))
+    for node in objects.of(*kinds.LONG_RUNNING):
+        read = (other for other in references.configuration(objects, node) if _same_install(node, other))
+        yield from _by_order(node, read, Stage.CONFIGURATION)
     for node in objects.all:
         wedge = (
             "The first names the second: their controller would hold the second, or fail to clean up after the first."
@@ -66,28 +67,17 @@ def dependencies(graph: Graph, objects: Objects) -> Iterator[Need]:
 
 
 def namespaces(graph: Graph, objects: Objects) -> Iterator[Need]:
-    wedge = "The namespace would delete all in it at once, controllers included, and could stay in Terminating."
     for node in objects.all:
-        for namespace in objects.named(kinds.NAMESPACE, node.ref.namespace):
-            yield Need(node, namespace, wedge)
+        yield from _by_order(node, objects.named(kinds.NAMESPACE, node.ref.namespace), Stage.NAMESPACES)
 
 
 def guards(graph: Graph, objects: Objects) -> Iterator[Need]:
-    by_install = {(node.guard, node.install): node for node in graph.nodes.values() if node.guard}
-
-    def between(first: Node | None, second: Node | None, wedge: str) -> list[Need]:
-        return [Need(first, second, wedge)] if first and second else []
-
+    by_install = {(GUARDS[node.guard], node.install): node for node in graph.nodes.values() if node.guard}
     for node in (node for node in objects.all if node.install):
-        drain, reaper, check = (by_install.get((guard, node.install)) for guard in (DRAIN, REAPER, RESIDUE_CHECK))
-        yield from between(drain, node, "The drain needs the whole install standing, or finalizers are left to hang.")
-        yield from between(node, check, "The residue check would run too early to see what comes back.")
-        if node.kind in references.LONG_RUNNING:
-            yield from between(node, reaper, "Its pods would register again what the reaper had just removed.")
-        elif node.kind == kinds.CRD:
-            yield from between(reaper, node, "Webhooks that the controller left would block the CRD's deletion.")
+        reaper = [Stage.REAPER] if node.kind in (*kinds.LONG_RUNNING, kinds.CRD) else []
+        for stage in (Stage.DRAIN, Stage.RESIDUE_CHECK, *reaper):
+            yield from _by_order(node, [by_install.get((stage, node.install))], stage)
     for install in sorted({node.install for node in objects.all} - {""}):
-        gate, drain = by_install.get((GATE, "")), by_install.get((DRAIN, install))
-        yield from between(gate, drain, "A destroy that the gate refuses would already have deleted objects.")
-        check, preflight = by_install.get((RESIDUE_CHECK, install)), by_install.get((PREFLIGHT, ""))
-        yield from between(check, preflight, "The last sweep would run while the install is still being removed.")
+        for own, stacks in ((Stage.DRAIN, Stage.GATE), (Stage.RESIDUE_CHECK, Stage.PREFLIGHT)):
+            if guard := by_install.get((own, install)):
+                yield from _by_order(guard, [by_install.get((stacks, ""))], stacks)

@@ -11,7 +11,6 @@ from gpu_lifecycle.model.values import leaves
 from gpu_lifecycle.model.workloads import selects
 from gpu_lifecycle.ordering.graph import Graph, Node, Objects
 
-LONG_RUNNING = (*kinds.CONTROLLERS, kinds.DAEMON_SET)
 _CONFIGURATION_FIELDS = {
     ("configMap", "name"): kinds.CONFIG_MAP,
     ("configMapRef", "name"): kinds.CONFIG_MAP,
@@ -51,7 +50,7 @@ def backends(graph: Graph, objects: Objects, registration: Node) -> Iterator[Nod
     for reference in (each for each in called if each is not None):
         for service in _named_or_awaited(graph, objects, registration, kinds.SERVICE, reference):
             yield service
-            yield from (node for node in objects.of(*LONG_RUNNING) if selects(service.obj, node.obj))
+            yield from (node for node in objects.of(*kinds.LONG_RUNNING) if selects(service.obj, node.obj))
 
 
 def permissions(objects: Objects, workload: Node) -> Iterator[Node]:

@@ -17,11 +17,12 @@ from gpu_lifecycle.model.text import some
 from gpu_lifecycle.plan.coherence import duplicate_copies, incoherences, unknown_hooks
 from gpu_lifecycle.plan.defaults import displacement, left_out
 from gpu_lifecycle.plan.images import use_mirror
-from gpu_lifecycle.plan.installs import Install, Phase, StackPlan, phase_of
+from gpu_lifecycle.plan.installs import Install, StackPlan, phase_of
 from gpu_lifecycle.plan.namespaces import plan_namespaces
 from gpu_lifecycle.plan.normalise import hook_events, is_test_hook, normalised
 from gpu_lifecycle.plan.schema import misfits
 from gpu_lifecycle.plan.split import install_for
+from gpu_lifecycle.teardown.order import Stage
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ def _fill_phases(
 def _note_runtime_crds(install: Install) -> None:
     """A destroy has only the cluster to ask what should become of them."""
     policy = "keep" if install.settings.keep_crds else "adopt" if install.settings.adopt else "own"
-    for obj in install.phases[Phase.CONFIGURATION] if install.entry.registers_crds else ():
+    for obj in install.phases[Stage.CONFIGURATION] if install.entry.registers_crds else ():
         if Kind.of(obj) in kinds.RBAC:
             obj["metadata"].setdefault("annotations", {})[RUNTIME_CRDS] = policy
 

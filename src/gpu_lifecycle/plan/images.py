@@ -10,7 +10,8 @@ from gpu_lifecycle.model.images import ImageField, pod_images
 from gpu_lifecycle.model.objects import Kind, Obj, Ref
 from gpu_lifecycle.model.settings import PullSecret, StackSettings
 from gpu_lifecycle.model.workloads import pod_spec
-from gpu_lifecycle.plan.installs import Install, Phase
+from gpu_lifecycle.plan.installs import Install
+from gpu_lifecycle.teardown.order import Stage
 
 
 def image_fields(obj: Obj) -> Iterable[ImageField]:
@@ -36,7 +37,7 @@ def use_mirror(installs: Sequence[Install], settings: StackSettings) -> None:
             obj = _login_secret(secret, install.namespace, secret.registry or settings.image_registry or "")
             if Ref.of(obj) not in planned:
                 planned.add(Ref.of(obj))
-                install.phases[Phase.CONFIGURATION].append(obj)
+                install.phases[Stage.CONFIGURATION].append(obj)
 
 
 def _use_pull_secrets(obj: Obj, names: Sequence[str]) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
 
 from gpu_lifecycle.catalog import CATALOG, serving
 from gpu_lifecycle.catalog.entry import Entry
@@ -15,26 +14,17 @@ from gpu_lifecycle.model.releases import Release
 from gpu_lifecycle.model.rendered import Rendered
 from gpu_lifecycle.model.settings import AddonSettings
 from gpu_lifecycle.model.workloads import backends, selects
+from gpu_lifecycle.teardown.order import CREATION_ORDER, Stage, stage_of
 
 
-class Phase(StrEnum):
-    """In the order of creation. Deletion runs the other way."""
-
-    CRDS = "crds"
-    CONFIGURATION = "configuration"  # With other installs' custom resources that the pods need.
-    WORKLOADS = "workloads"  # With their Services, which have no endpoints before.
-    REGISTRATIONS = "registrations"
-    RESOURCES = "resources"  # The install's own custom resources, and the user's `objects`.
-
-
-def phase_of(kind: Kind, *, served_here: bool, from_user: bool) -> Phase:
-    if kind == kinds.CRD:
-        return Phase.CRDS
-    if kind in kinds.REGISTRATIONS:
-        return Phase.REGISTRATIONS
+def phase_of(kind: Kind, *, served_here: bool, from_user: bool) -> Stage:
+    """The user's `objects` come last. A chart's resource of another add-on's kind counts as its configuration."""
+    stage = stage_of(kind)
+    if stage in (Stage.CRDS, Stage.REGISTRATIONS):
+        return stage
     if served_here or from_user:
-        return Phase.RESOURCES
-    return Phase.WORKLOADS if kind in (*kinds.WORKLOADS, kinds.SERVICE) else Phase.CONFIGURATION
+        return Stage.RESOURCES
+    return stage if stage is Stage.WORKLOADS else Stage.CONFIGURATION
 
 
 @dataclass(frozen=True)
@@ -44,7 +34,7 @@ class Install:
     version: str
     namespace: str
     settings: AddonSettings
-    phases: dict[Phase, list[Obj]] = field(default_factory=lambda: {phase: [] for phase in Phase})
+    phases: dict[Stage, list[Obj]] = field(default_factory=lambda: {stage: [] for stage in CREATION_ORDER})
 
     @property
     def entry(self) -> Entry:
@@ -56,11 +46,11 @@ class Install:
 
     @property
     def objects(self) -> list[Obj]:
-        return [obj for phase in Phase for obj in self.phases[phase]]
+        return [obj for phase in CREATION_ORDER for obj in self.phases[phase]]
 
     @property
     def footprint(self) -> Footprint:
-        chart_objects = [obj for phase in Phase if phase is not Phase.RESOURCES for obj in self.phases[phase]]
+        chart_objects = [obj for phase in CREATION_ORDER if phase is not Stage.RESOURCES for obj in self.phases[phase]]
         return Footprint.of(self.name, self.namespace, chart_objects)
 
     @property
@@ -73,7 +63,7 @@ class Install:
 
     @property
     def convertible_crds(self) -> list[str]:
-        return inventory(crd for crd in self.phases[Phase.CRDS] if len(crd["spec"]["versions"]) > 1)
+        return inventory(crd for crd in self.phases[Stage.CRDS] if len(crd["spec"]["versions"]) > 1)
 
     @property
     def recreating(self) -> list[str]:
@@ -83,7 +73,7 @@ class Install:
     @property
     def by_products(self) -> list[str]:
         """What other add-ons make for its chart's resources. What they make for the user's `objects` is the user's."""
-        rules = ((obj, serving(Kind.of(obj).group)) for obj in self.phases[Phase.CONFIGURATION])
+        rules = ((obj, serving(Kind.of(obj).group)) for obj in self.phases[Stage.CONFIGURATION])
         made = (entry.by_product.of(obj) for obj, entry in rules if entry and entry.by_product)
         return sorted(ref.key for ref in made if ref)
 

@@ -12,10 +12,9 @@ from gpu_lifecycle.actions.restore import plan_restore, restore
 from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.catalog import serving
 from gpu_lifecycle.cluster.client import Cluster
-from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import group_of
-from gpu_lifecycle.model.errors import ClusterError
+from gpu_lifecycle.model.errors import ClusterError, Unreadable
 from gpu_lifecycle.model.findings import Finding, Waiver, apply_waivers
 from gpu_lifecycle.model.objects import Obj, Ref, name_of
 from gpu_lifecycle.model.progress import say
@@ -55,8 +54,8 @@ def back_up_all(cluster: Cluster, connection: Connection, parent: Path, outcome:
         if (entry := serving(group_of(listed))) and (crd := cluster.get(Ref.of(listed))):
             try:
                 by_addon[entry.name] += cluster.contents(crd)
-            except ApiError as error:
-                unreadable.append(f"  {name_of(crd)}: {error}")
+            except Unreadable as error:
+                unreadable.append(f"  {name_of(crd)}: {error.reason}")
     folder = run_folder_in(parent, re.sub(r"[^\w-]", "-", connection.name)[-80:])
     for name, objects in sorted(by_addon.items()):
         if objects:

@@ -114,7 +114,7 @@ def _restarts(step: Step, obj: Obj, fields: Sequence[FieldChange]) -> str:
     kind = Kind.of(obj)
     if kind in kinds.WORKLOADS and step.operation == "replace":
         return "all its pods are deleted before new ones start"
-    if kind in (*kinds.CONTROLLERS, kinds.DAEMON_SET) and any(f.path.startswith("spec.template") for f in fields):
+    if kind in kinds.LONG_RUNNING and any(f.path.startswith("spec.template") for f in fields):
         if dig(obj, "spec", "updateStrategy", "type") == "OnDelete":
             return ""
         if dig(obj, "spec", "strategy", "type") == "Recreate":

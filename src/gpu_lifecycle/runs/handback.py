@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 import yaml
 
 from gpu_lifecycle.actions.adoption import hand_over, write_record
-from gpu_lifecycle.actions.namespaces import forget_borrowed_labels
 from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.checks.transitions import transitions
@@ -30,6 +29,7 @@ from gpu_lifecycle.runs.prepare import prepare
 from gpu_lifecycle.runs.project import Project
 from gpu_lifecycle.runs.pulumi_cli import decrypted_settings, pulumi
 from gpu_lifecycle.runs.stackfile import PREFIX, inherited_addons
+from gpu_lifecycle.teardown.namespaces import set_borrowed_labels
 
 
 @dataclass
@@ -77,8 +77,11 @@ def hand_back(project: Project, stack: str, addon: str, confirm: Callable[[str],
     templated = _templated(rendered, installs)
     concurrently(lambda pair: hand_over(session, pair.live, release if Ref.of(pair.live) in templated else None), pairs)
     write_record(session, release, _record(rendered, templated))
-    if all(install.namespace != release.namespace for install in prepared.plan.installs if install not in installs):
-        forget_borrowed_labels(session, release.namespace)
+    home = session.cluster.get(kinds.NAMESPACE.named(release.namespace), metadata_only=True)
+    if home and all(
+        install.namespace != release.namespace for install in prepared.plan.installs if install not in installs
+    ):
+        set_borrowed_labels(session, home, {}, undo=False)  # They stay, for whoever runs the add-on from now on.
     keys = {key for install in installs for key in inventory(install.objects)}
     _forget(state["deployment"], [install.name for install in installs], keys)
     pulumi(project, stack, "stack", "import", stdin=json.dumps(state))

@@ -7,23 +7,22 @@ from contextlib import chdir
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpu_lifecycle.actions.clearance import removal_findings
+from gpu_lifecycle.actions.lease import namesake_findings
 from gpu_lifecycle.actions.session import Session
-from gpu_lifecycle.actions.teardown import whole_stack
 from gpu_lifecycle.checks.address import address_findings
-from gpu_lifecycle.checks.removal import assess
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import Refused
 from gpu_lifecycle.model.findings import Finding, Waiver, apply_waivers
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.ordering.graph import GATE, PREFLIGHT, Graph, Node
 from gpu_lifecycle.ordering.rules import violations
-from gpu_lifecycle.plan.installs import is_deleted_by_name
 from gpu_lifecycle.review.page import Section
 from gpu_lifecycle.runs.report import Report
 from gpu_lifecycle.runs.request import Request
 from gpu_lifecycle.runs.steps import Step, start_order
 from gpu_lifecycle.runs.stored import StoredStack, connect
+from gpu_lifecycle.teardown.assessment import Scope, assess
+from gpu_lifecycle.teardown.gate import gate_findings
 
 _NOUNS = (
     (kinds.WEBHOOKS, "webhook configuration"),
@@ -153,11 +152,14 @@ def _gate_findings(stored: StoredStack, report: Report, waivers: Sequence[Waiver
     if site is None:
         return []
     report.cluster = site.connection.name
-    cluster = connect(site)
-    by_name = list(filter(is_deleted_by_name, gate.get("inventory", [])))
-    assessment = assess(cluster, site.stack, whole_stack(stored.guard(PREFLIGHT)["kinds"], by_name))
-    moved = address_findings(cluster, gate["address"]) if gate else []
-    return apply_waivers(removal_findings(Session(cluster, site, waivers), assessment, moved), waivers)
+    session, preflight = Session(connect(site), site, waivers, lambda install: True), stored.guard(PREFLIGHT)
+    moved = address_findings(session.cluster, gate["address"]) if gate else []
+    namesake = namesake_findings(session, preflight.get("stateId"))
+    if namesake or (not preflight["inventory"] and not any(node.obj for node in stored.graph.nodes.values())):
+        # The marked objects are not this state's. That stops a destroy only if Pulumi would delete some by name.
+        return apply_waivers([*moved, *(namesake if gate.get("inventory") else ())], waivers)
+    assessment = assess(session, Scope.of_stack(preflight["kinds"], gate.get("inventory", [])))
+    return apply_waivers(gate_findings(session, assessment, moved), waivers)
 
 
 def _protected(graph: Graph) -> list[Finding]:

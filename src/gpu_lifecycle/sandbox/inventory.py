@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gpu_lifecycle.cluster.client import Cluster, concurrently
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, dig, is_terminating, labels_of, uid_of
+from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, dig, is_terminating, labels_of, uid_of
 
 
 @dataclass(frozen=True)
@@ -23,12 +23,9 @@ class Inventory:
 
 
 def take_inventory(cluster: Cluster) -> Inventory:
-    stored = [
-        Kind.from_key(kind.key)
-        for kind, versions in cluster.rediscover().items()
-        if versions[0].is_stored and kind not in kinds.EVENTS
-    ]
-    batches = concurrently(lambda kind: list(cluster.each(kind, metadata_only=kind != kinds.NODE)), stored)
+    batches = concurrently(
+        lambda kind: list(cluster.each(kind, metadata_only=kind != kinds.NODE)), cluster.stored_kinds()
+    )
     return Inventory({Ref.of(obj): _facts(obj) for batch in batches for obj in batch})
 
 

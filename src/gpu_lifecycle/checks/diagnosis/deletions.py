@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry
-from gpu_lifecycle.checks.diagnosis.backends import Health, State, controller_health
-from gpu_lifecycle.checks.diagnosis.exam import Exam, stays_terminating
+from gpu_lifecycle.checks.diagnosis.exam import Exam, stays_terminating, stops, way_back
 from gpu_lifecycle.checks.diagnosis.nodes import clearing_steps
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import converter_of, stored_kind
@@ -27,6 +26,7 @@ from gpu_lifecycle.model.objects import (
 from gpu_lifecycle.model.releases import release_of
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.model.wedges import Action, Remedy, Wedge
+from gpu_lifecycle.teardown.liveness import Health, State
 
 _CRD_CLEANUP = "customresourcecleanup.apiextensions.k8s.io"
 _SETTLED = ("Established", "NamesAccepted", "KubernetesAPIApprovalPolicyConformant")
@@ -54,16 +54,16 @@ def finalizers(exam: Exam) -> Iterator[Wedge]:
 
 
 def _known(exam: Exam, entry: Entry, objects: list[Obj]) -> Iterator[Wedge]:
-    health = controller_health(exam, entry)
+    health = exam.of_controller(entry)
     if health.state >= State.RESTARTING:
         objects = [obj for obj in objects if exam.is_overdue(obj["metadata"]["deletionTimestamp"])]
     if not objects:
         return
     names = sorted((entry.finalizers | entry.pod_finalizers) & {n for obj in objects for n in finalizers_of(obj)})
     fixes = {
-        State.GONE: "Remove that finalizer, after any dead webhook. What the controller would have cleaned up outside "
-        "the cluster stays.",
-        State.DOWN: health.way_back(),
+        State.ABSENT: "Remove that finalizer, after any dead webhook. What the controller would have cleaned up "
+        "outside the cluster stays.",
+        State.STOPPED: way_back(health),
     }
     held = exam.held_by(objects)
     finding = Finding(
@@ -76,7 +76,7 @@ def _known(exam: Exam, entry: Entry, objects: list[Obj]) -> Iterator[Wedge]:
         severity=Severity.BLOCKER if health.state in fixes else Severity.WARNING,
     )
     chain = (*stays_terminating(held), f"{', '.join(names)} holds {some(refs(objects), 3)}", health.reason)
-    steps = _stripping_steps(exam, entry, health, objects) if health.state is State.GONE else []
+    steps = _stripping_steps(exam, entry, health, objects) if health.state is State.ABSENT else []
     yield Wedge(finding, chain, tuple(steps), held, frozenset(map(namespace_of, objects)))
 
 
@@ -88,7 +88,7 @@ def _stripping_steps(exam: Exam, entry: Entry, health: Health, objects: Sequence
         scope = health.namespaces | ({namespace_of(obj), homes.get(Kind.of(obj), "")} - {""})
         strips.append(Remedy(Action.STRIP, obj, f"{', '.join(names)}, as {health.reason}", scope, names, entry.name))
     scope = frozenset(name for step in strips for name in step.namespaces)
-    steps = [*health.stops(scope), *_operand_removals(exam, entry, strips), *strips]
+    steps = [*stops(health, scope), *_operand_removals(exam, entry, strips), *strips]
     # The operator clears the nodes when its last resource goes. Stripping skips that.
     resources = [obj for kind in entry.status_kinds for obj in exam.snapshot.each(kind)]
     if resources and all(map(is_terminating, resources)):

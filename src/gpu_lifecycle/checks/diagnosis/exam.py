@@ -2,19 +2,21 @@
 
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
 
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry
-from gpu_lifecycle.checks.controllers import may_still_run
 from gpu_lifecycle.cluster.client import Cluster, concurrently
-from gpu_lifecycle.cluster.snapshot import Snapshot, Unreadable
+from gpu_lifecycle.cluster.snapshot import Snapshot
 from gpu_lifecycle.model import kinds, releases
 from gpu_lifecycle.model.crds import stored_kind
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, holds, is_terminating, name_of, namespace_of
+from gpu_lifecycle.model.errors import Unreadable
+from gpu_lifecycle.model.findings import Waiver
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, holds, is_terminating, namespace_of
 from gpu_lifecycle.model.ownership import is_aggregation_ghost
 from gpu_lifecycle.model.text import some
+from gpu_lifecycle.model.wedges import Action, Remedy
+from gpu_lifecycle.teardown.liveness import Health, Liveness
 
 DEFAULT_STUCK_AFTER = 600
 _READ_WHOLE = (kinds.CRD, kinds.NODE, kinds.NAMESPACE, *kinds.REGISTRATIONS, *kinds.CONTROLLERS, kinds.DAEMON_SET)
@@ -24,11 +26,14 @@ _READ_WHOLE = (kinds.CRD, kinds.NODE, kinds.NAMESPACE, *kinds.REGISTRATIONS, *ki
 class Criteria:
     stuck_after: float = DEFAULT_STUCK_AFTER  # For what only time tells from work in progress.
     abandoned: Collection[str] = ()  # Namespaces whose stopped or crashing controllers count as gone.
-    lossy_conversion: bool = False  # Turn a dead converter off even where nothing is being deleted.
+    waivers: Collection[Waiver] = ()  # One can turn a dead converter off even where nothing is being deleted.
 
 
-class Exam:
+class Exam(Liveness):
+    """One look at a cluster: its snapshot, the liveness of its controllers, and what several checks need to know."""
+
     def __init__(self, snapshot: Snapshot, criteria: Criteria) -> None:
+        super().__init__(snapshot, snapshot.taken_at, criteria.stuck_after, criteria.abandoned)
         self.snapshot, self.criteria = snapshot, criteria
         built_in = [Kind.parse(*pair) for pair in snapshot.ask("kinds", _stored_built_in_kinds)]
         first = [*_READ_WHOLE, *(kind for kind in built_in if kind not in _READ_WHOLE)]
@@ -40,7 +45,6 @@ class Exam:
         # Of every kind that could be read: what is being deleted, and what Helm has marked.
         self.notable = [obj for batch in batches for obj in batch]
         self.terminating = list(filter(is_terminating, self.notable))
-        self.dying_namespaces = {name_of(obj): obj for obj in kinds.NAMESPACE.among(self.terminating)}
         self.dying_crds = {stored_kind(crd): crd for crd in kinds.CRD.among(self.terminating)}
 
     def notable_of(self, kind: Kind) -> list[Obj]:
@@ -54,25 +58,20 @@ class Exam:
         except Unreadable:
             return []  # The snapshot remembers, and the diagnosis reports it.
 
-    def age(self, since: str | datetime) -> float:
-        moment = datetime.fromisoformat(since) if isinstance(since, str) else since
-        return max(0.0, (self.snapshot.taken_at - moment).total_seconds())
+    def of_controller(self, entry: Entry) -> Health:
+        """The health of the add-on's controllers. A pod can outlive its Deployment by its grace period."""
+        health = self.of_others(entry)
+        ending = (
+            ()
+            if health.state
+            else sorted({namespace_of(pod) for pod in self.notable_of(kinds.POD) if is_terminating(pod)})
+        )
+        return replace(
+            health, to_stop=(*health.to_stop, *(pod for name in ending for pod in self.ending_pods(entry, name)))
+        )
 
-    def is_overdue(self, since: str | datetime | None) -> bool:
-        return since is not None and self.age(since) >= self.criteria.stuck_after
-
-    def workloads(self, namespace: str = "") -> list[Obj]:
-        long_running = (*kinds.CONTROLLERS, kinds.DAEMON_SET)
-        return [obj for kind in long_running for obj in self.snapshot.each(kind, namespace)]
-
-    def controllers(self, entry: Entry) -> list[Obj]:
-        return [obj for kind in kinds.CONTROLLERS for obj in self.snapshot.each(kind) if entry.is_controller(obj)]
-
-    def running_pods(self, namespace: str) -> list[Obj]:
-        return [pod for pod in self.snapshot.each(kinds.POD, namespace) if may_still_run(pod, self.snapshot.taken_at)]
-
-    def is_leaving(self, obj: Obj) -> bool:
-        return is_terminating(obj) or namespace_of(obj) in self.dying_namespaces
+    def ending_pods(self, entry: Entry, namespace: str) -> list[Obj]:
+        return [pod for pod in self.running_pods(namespace) if entry.is_controller(pod) and self.is_leaving(pod)]
 
     def installs(self) -> list[tuple[Entry, str]]:
         """Each add-on that has a controller, once for every namespace in which it has one."""
@@ -102,6 +101,18 @@ class Exam:
         return "\n".join(text.splitlines()[-lines:])
 
 
+def stops(health: Health, namespaces: frozenset[str]) -> list[Remedy]:
+    why = "so that it cannot undo or race the next steps"
+    return [
+        Remedy(Action.STOP, obj, why, namespaces | health.namespaces | {namespace_of(obj)}) for obj in health.to_stop
+    ]
+
+
+def way_back(health: Health) -> str:
+    flags = " ".join(f"--abandon {namespace}" for namespace in sorted(health.namespaces))
+    return f"Get it running again. If it is not coming back, run `gpu-lifecycle repair {flags}`."
+
+
 def stays_terminating(held: Collection[Ref]) -> tuple[str, ...]:
     """The first link of a chain, if anything is held."""
     return (f"{some(held, 3)} {'stays' if len(held) == 1 else 'stay'} Terminating",) if held else ()
@@ -112,11 +123,8 @@ def log_question(pod: Ref, container: str, previous: bool) -> str:
 
 
 def _stored_built_in_kinds(cluster: Cluster) -> list[list[str]]:
-    return [
-        [versions[0].kind.api_version, kind.name]
-        for kind, versions in sorted(cluster.rediscover().items())
-        if kinds.is_built_in(kind) and versions[0].is_stored and kind not in kinds.EVENTS
-    ]
+    stored = sorted(cluster.stored_kinds().items())
+    return [[resource.kind.api_version, kind.name] for kind, resource in stored if kinds.is_built_in(kind)]
 
 
 def _is_notable(obj: Obj) -> bool:

@@ -2,19 +2,16 @@
 
 from collections.abc import Iterator
 
-from gpu_lifecycle.catalog import CATALOG
-from gpu_lifecycle.checks.controllers import hopeless_reasons
-from gpu_lifecycle.checks.diagnosis.backends import is_held
+from gpu_lifecycle.catalog import CATALOG, releasing
 from gpu_lifecycle.checks.diagnosis.exam import Exam
 from gpu_lifecycle.checks.releases import manifest_of, summary_of
 from gpu_lifecycle.cluster.client import Cluster
-from gpu_lifecycle.cluster.snapshot import Unreadable
 from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.errors import Unreadable
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import (
     Obj,
     Ref,
-    condition,
     dig,
     holds,
     is_terminating,
@@ -27,20 +24,18 @@ from gpu_lifecycle.model.objects import (
 from gpu_lifecycle.model.redaction import scrub
 from gpu_lifecycle.model.releases import Release, hook_events, last_written, release_of, status_of
 from gpu_lifecycle.model.text import some
-from gpu_lifecycle.model.wedges import Action, Remedy, Wedge
-from gpu_lifecycle.model.workloads import has_ended
+from gpu_lifecycle.model.wedges import UNKNOWN_SOFTWARE, Action, Remedy, Wedge
+from gpu_lifecycle.model.workloads import has_ended, hopeless_reasons
 
 _DELETE_EVENTS = {"pre-delete", "post-delete"}
+_RUNNING = ("Job", "Pod")
 
 
 def releases_and_hooks(exam: Exam) -> Iterator[Wedge]:
     namespaces = {namespace_of(job) for job in exam.notable_of(kinds.JOB) if hook_events(job)}
     jobs = [job for name in sorted(namespaces) for job in exam.snapshot.each(kinds.JOB, name) if _is_open_hook(job)]
     stuck = {uid_of(job): why for job in jobs if (why := _why_stuck(exam, job))}
-    try:
-        histories = exam.histories()
-    except Unreadable:
-        histories = {}
+    histories = exam.histories()
     for release, records in histories.items():
         status = status_of(records[-1])
         is_unsettled = status.startswith("pending-") or status in ("uninstalling", "failed")
@@ -56,7 +51,7 @@ def releases_and_hooks(exam: Exam) -> Iterator[Wedge]:
                 yield _unsettled(exam, release, records, own, stuck)
                 jobs = [job for job in jobs if job not in own]
         except Unreadable:
-            continue
+            jobs = []  # Any of them may be this release's.
     for job in jobs:
         if uid_of(job) in stuck:
             yield _lone_hook(job, stuck[uid_of(job)])
@@ -104,7 +99,9 @@ def _lone_hook(job: Obj, why: str) -> Wedge:
         fix="Delete the Job. What it would have done stays undone.",
         objects=(Ref.of(job),),
     )
-    return Wedge(finding, (f"{Ref.of(job)} does not finish", why), (_job_removal(job, why),))
+    wedge = Wedge(finding, (f"{Ref.of(job)} does not finish", why), (_job_removal(job, why),))
+    is_known = any(entry.has_hook(job) for entry in CATALOG.values())
+    return wedge if is_known else wedge.if_named(f"job/{namespace_of(job)}/{name_of(job)}", UNKNOWN_SOFTWARE)
 
 
 def _failed(exam: Exam, release: Release, record: Obj, summary: Obj) -> Wedge:
@@ -132,27 +129,36 @@ def _unsettled(exam: Exam, release: Release, records: list[Obj], hooks: list[Obj
             "release-in-progress", f"{release} is {status}", writer, fix, refs([record]), "", Severity.WARNING
         )
         return Wedge(finding, namespaces=here)
-    steps = [_job_removal(job, stuck[uid_of(job)]) for job in hung]
+    steps, about = [_job_removal(job, stuck[uid_of(job)]) for job in hung], summary_of(exam.snapshot, record)
+    unknown = "" if releasing(release.name, dig(about, "chart", "name", default="")) else UNKNOWN_SOFTWARE
+    doubt = unknown if hung else ""
     if status != "uninstalling":
         cause = "Helm refuses every other operation while a revision is pending, and its writer is gone."
         fix = "Mark the revision as failed, which changes no object. Then upgrade again."
         steps.append(Remedy(Action.UNLOCK, record, f"mark this {status} revision as failed", here))
-    elif refusals := [job for job in hooks if holds(job, "Failed") and "pre-delete" in hook_events(job)]:
-        reason = condition(refusals[0], "Failed").get("reason")
-        cause = f"The hook {some(map(name_of, refusals))} failed ({reason}), and may have refused on purpose."
-        fix, steps = "Read its log. To go on without it, delete the Job and run `gpu-lifecycle repair`.", []
-    elif adopted := _adopted(exam, Release(summary_of(exam.snapshot, record)["namespace"], release.name), record):
+    elif adopted := _adopted(exam, Release(about["namespace"], release.name), record):
         cause = f"{some(adopted, 3)} now has another owner, and an uninstall would delete it all the same."
         fix = "Delete the release's records, and leave its objects. Never run `helm uninstall` on it."
         steps += [Remedy(Action.DELETE, each, "the release's objects were adopted", here) for each in records]
     else:
         cause = "The uninstall stopped halfway, and nothing will take it up again."
-        fix = "Finish the uninstall without hooks."
+        fix, doubt = "Finish the uninstall without hooks.", unknown
         steps.append(Remedy(Action.UNINSTALL, record, f"remove what is left of {release}, without hooks", here))
     summary = f"{release} is stuck {status}" + (f" on the hook {some(map(name_of, hung))}" if hung else "")
     finding = Finding("stuck-hook" if hung else "stuck-release", summary, cause, fix, refs([record, *hung]))
     chain += [] if hung else [f"its record was last written {exam.age(last_written(record)):.0f} s ago"]
-    return Wedge(finding, tuple(chain), tuple(steps), namespaces=here)
+    wedge = Wedge(finding, tuple(chain), tuple(steps), namespaces=here)
+    doubt = (_refusal(about, hooks, hung) if status == "uninstalling" else "") or doubt
+    return wedge.if_named(f"release/{release.namespace}/{release.name}", doubt) if doubt else wedge
+
+
+def _refusal(about: Obj, jobs: list[Obj], hung: list[Obj]) -> str:
+    """Helm deletes a failed hook where the chart says so, and then only the record tells that it did not succeed."""
+    guards = [hook for hook in about["hooks"] if "pre-delete" in (hook["events"] or ()) and hook["kind"] in _RUNNING]
+    failed = {name_of(job) for job in jobs if holds(job, "Failed")}
+    # Helm runs hooks one by one, so a hook that cannot start shows that none before it has refused.
+    refused = [g["name"] for g in guards if g["name"] in failed or not (hung or g.get("phase") == "Succeeded")]
+    return f"The hook {some(refused)} did not succeed, and may have refused on purpose" if refused else ""
 
 
 def _live_writer(exam: Exam, release: Release, record: Obj, hooks: list[Obj], hung: list[Obj]) -> str:
@@ -162,7 +168,7 @@ def _live_writer(exam: Exam, release: Release, record: Obj, hooks: list[Obj], hu
     for entry in CATALOG.values():
         if entry.install_lease and release.name in entry.runtime_releases:
             lease = exam.snapshot.get(kinds.LEASE.named(entry.install_lease, release.namespace))
-            if lease and is_held(exam, lease):
+            if lease and exam.is_held(lease):
                 return f"{entry.name}'s controller holds {Ref.of(lease)}, as it does while it installs."
     if hung or exam.is_overdue(last_written(record)):
         return ""

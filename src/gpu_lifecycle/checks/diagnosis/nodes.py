@@ -4,20 +4,20 @@ from collections.abc import Iterator
 
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry
-from gpu_lifecycle.checks.diagnosis.backends import State, controller_health
 from gpu_lifecycle.checks.diagnosis.exam import Exam
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
-from gpu_lifecycle.model.objects import Kind, Obj, labels_of, owners_of, refs
+from gpu_lifecycle.model.objects import Obj, refs
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.model.wedges import Action, Remedy, Wedge
-from gpu_lifecycle.model.workloads import required_node_labels
+from gpu_lifecycle.teardown.liveness import State
+from gpu_lifecycle.teardown.nodes import label_consumers, marked_labels
 
 
 def residue(exam: Exam) -> Iterator[Wedge]:
     for entry in CATALOG.values():
         marked = _marked(exam, entry) if not exam.controllers(entry) else []
-        if not marked or controller_health(exam, entry).state is not State.GONE:
+        if not marked or exam.of_controller(entry).state is not State.ABSENT:
             continue
         if any(next(exam.snapshot.each(kind), None) for kind in entry.status_kinds):
             continue  # Its operands still run, and are placed by these labels.
@@ -46,15 +46,9 @@ def clearing_steps(exam: Exam, entry: Entry, namespaces: frozenset[str]) -> list
 
 
 def _marked(exam: Exam, entry: Entry) -> list[tuple[Obj, tuple[str, ...]]]:
-    if entry.node_marks is None:
-        return []
-    found = ((node, entry.node_marks(node).labels & labels_of(node).keys()) for node in exam.snapshot.each(kinds.NODE))
+    found = ((node, marked_labels(entry, node)) for node in exam.snapshot.each(kinds.NODE)) if entry.node_marks else ()
     return [(node, tuple(sorted(labels))) for node, labels in found if labels]
 
 
 def _consumers(exam: Exam, entry: Entry, marked: list[tuple[Obj, tuple[str, ...]]]) -> list[Obj]:
-    def is_operand(workload: Obj) -> bool:
-        return any(Kind.parse(o["apiVersion"], o["kind"]).group in entry.crd_groups for o in owners_of(workload))
-
-    labels = {label for _, own in marked for label in own}
-    return [obj for obj in exam.workloads() if required_node_labels(obj) & labels and not is_operand(obj)]
+    return label_consumers(exam.workloads(), entry, {label for _, own in marked for label in own})

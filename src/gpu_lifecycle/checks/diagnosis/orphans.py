@@ -3,20 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from gpu_lifecycle.catalog import CATALOG, csi
-from gpu_lifecycle.catalog.entry import Removal
-from gpu_lifecycle.checks.controllers import replicas
+from gpu_lifecycle.catalog import CATALOG, csi, releasing
 from gpu_lifecycle.checks.diagnosis.exam import Exam
 from gpu_lifecycle.checks.releases import summary_of
-from gpu_lifecycle.cluster.snapshot import Unreadable
 from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.errors import Unreadable
 from gpu_lifecycle.model.findings import Finding, Severity
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, name_of, namespace_of, refs
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, labels_of, name_of, namespace_of, refs
 from gpu_lifecycle.model.ownership import AGGREGATOR, deployer_of, is_aggregation_ghost
 from gpu_lifecycle.model.releases import Release, release_of, survives_uninstall
 from gpu_lifecycle.model.text import count, some
-from gpu_lifecycle.model.wedges import Action, Remedy, Wedge
-from gpu_lifecycle.model.workloads import pod_spec
+from gpu_lifecycle.model.wedges import UNKNOWN_SOFTWARE, Action, Remedy, Wedge
+from gpu_lifecycle.model.workloads import matches, pod_spec, replicas
 
 _BINDINGS = (kinds.ROLE_BINDING, kinds.CLUSTER_ROLE_BINDING)
 _ROLES = (kinds.ROLE, kinds.CLUSTER_ROLE)
@@ -49,27 +47,24 @@ def stale_ownership(exam: Exam) -> Iterator[Wedge]:
 
 def ghosts(exam: Exam) -> Iterator[Wedge]:
     suffixes = tuple(suffix for entry in CATALOG.values() for suffix in entry.aggregated_roles)
-
-    def is_ghost(role: Obj) -> bool:
-        """An empty role could also be somebody's placeholder, so the catalog must know it too."""
+    for role in filter(is_aggregation_ghost, exam.notable_of(kinds.CLUSTER_ROLE)):
+        # An empty role could also be somebody's placeholder, so the catalog must know it too.
         whole = name_of(role).endswith(suffixes) and exam.snapshot.get(Ref.of(role))
-        return _is_aggregating(role) or bool(whole and is_aggregation_ghost(whole))
-
-    if roles := [role for role in exam.notable_of(kinds.CLUSTER_ROLE) if is_aggregation_ghost(role) and is_ghost(role)]:
-        finding = Finding(
-            "stale-helm-ownership",
-            f"{count(len(roles), 'aggregated ClusterRole')} came back after being deleted",
-            cause="Kubernetes wrote them again without their labels, so Helm refuses to install over them.",
-            fix="Delete them.",
-            objects=refs(roles),
-        )
-        steps = (Remedy(Action.DELETE, role, "Kubernetes wrote it again", frozenset()) for role in roles)
-        yield Wedge(finding, remedies=tuple(steps))
+        if _is_aggregating(role) or (whole and is_aggregation_ghost(whole)):
+            finding = Finding(
+                "stale-helm-ownership",
+                f"The aggregated {Ref.of(role)} came back after being deleted",
+                cause="Kubernetes wrote it again without its labels, so Helm refuses to install over it.",
+                fix="Delete it.",
+                objects=refs([role]),
+            )
+            wedge = Wedge(finding, remedies=(Remedy(Action.DELETE, role, "Kubernetes wrote it again", frozenset()),))
+            yield wedge if whole else wedge.if_named(f"clusterrole/{name_of(role)}", UNKNOWN_SOFTWARE)
 
 
 def _orphans(exam: Exam, release: Release, objects: list[Obj]) -> Iterator[Wedge]:
     here = frozenset({release.namespace})
-    running = [obj for obj in objects if Kind.of(obj) in kinds.WORKLOADS]
+    running = [obj for kind in kinds.WORKLOADS for obj in exam.notable_of(kind) if obj in objects]
     chain = ("an install under another name fails with `invalid ownership metadata`", f"{release} has no record")
     going = [] if running else _unused(exam, release, [obj for obj in objects if Kind.of(obj) in _REMOVABLE])
     if going:
@@ -81,7 +76,10 @@ def _orphans(exam: Exam, release: Release, objects: list[Obj]) -> Iterator[Wedge
             objects=refs(going),
         )
         steps = (Remedy(Action.DELETE, obj, f"{release} is gone", here) for obj in going)
-        yield Wedge(finding, chain, tuple(steps), namespaces=here)
+        wedge = Wedge(finding, chain, tuple(steps), namespaces=here)
+        charts = {labels_of(obj).get("helm.sh/chart", "").rpartition("-")[0] for obj in objects} - {""}
+        is_known = any(releasing(release.name, chart) for chart in charts or [None])
+        yield wedge if is_known else wedge.if_named(f"release/{release.namespace}/{release.name}", UNKNOWN_SOFTWARE)
     # Its registrations are judged by their backends.
     if staying := [obj for obj in objects if obj not in going and Kind.of(obj) not in kinds.REGISTRATIONS]:
         finding = Finding(
@@ -122,11 +120,22 @@ def _unused(exam: Exam, release: Release, objects: Sequence[Obj]) -> list[Obj]:
         return any(kind != "ServiceAccount" or is_someones(namespace, name) for kind, namespace, name in places)
 
     staying = [binding for binding in bindings if Ref.of(binding) not in own or serves_someone(binding)]
-    needed = {*map(Ref.of, staying), *map(_granted, staying)}
+    needed = _with_members(exam, {*map(Ref.of, staying), *map(_granted, staying)})
     needed |= {Ref.of(driver) for driver in kinds.CSI_DRIVER.among(objects) if _has_volumes(exam, driver)}
     unused = [obj for obj in objects if Ref.of(obj) not in needed]
     # A role that others aggregate goes last, or Kubernetes writes the aggregating one again.
     return sorted(unused, key=lambda obj: (Kind.of(obj) not in _BINDINGS, not _is_aggregating(obj), Ref.of(obj)))
+
+
+def _with_members(exam: Exam, granted: set[Ref]) -> set[Ref]:
+    """Add the ClusterRoles whose rules reach somebody by aggregation, as `aggregate-to-edit` ones do through `edit`."""
+    roles = list(exam.snapshot.each(kinds.CLUSTER_ROLE)) if granted else []
+    rules = (
+        dig(role, "aggregationRule", "clusterRoleSelectors", default=[]) for role in roles if Ref.of(role) in granted
+    )
+    selectors = [selector for rule in rules for selector in rule]
+    members = {Ref.of(role) for role in roles if any(matches(selector, labels_of(role)) for selector in selectors)}
+    return granted if members <= granted else _with_members(exam, granted | members)
 
 
 def _is_aggregating(role: Obj) -> bool:
@@ -140,5 +149,6 @@ def _granted(binding: Obj) -> Ref:
 
 
 def _has_volumes(exam: Exam, driver: Obj) -> bool:
-    removal = Removal("", [driver], whole=True)
-    return exam.snapshot.ask(f"volumes/{name_of(driver)}", lambda cluster: bool(csi.volumes_in_use(cluster, removal)))
+    return exam.snapshot.ask(
+        f"volumes/{name_of(driver)}", lambda cluster: bool(csi.volumes_in_use(cluster, [name_of(driver)]))
+    )

@@ -10,11 +10,10 @@ from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry, Verdict
 from gpu_lifecycle.catalog.symptoms import Hint
 from gpu_lifecycle.checks.admission import lacks_pods, pods_refused, refusal_of
-from gpu_lifecycle.checks.controllers import HOPELESS, container_statuses
 from gpu_lifecycle.checks.diagnosis.exam import Exam
 from gpu_lifecycle.cluster.client import concurrently
-from gpu_lifecycle.cluster.snapshot import Unreadable
 from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.errors import Unreadable
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import (
     Kind,
@@ -32,7 +31,7 @@ from gpu_lifecycle.model.objects import (
 from gpu_lifecycle.model.redaction import scrub
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.model.wedges import Wedge
-from gpu_lifecycle.model.workloads import has_ended
+from gpu_lifecycle.model.workloads import HOPELESS, container_statuses, has_ended
 from gpu_lifecycle.plan.namespaces import SYSTEM_NAMESPACES
 
 _MOST_DRY_RUNS = 40

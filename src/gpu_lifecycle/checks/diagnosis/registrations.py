@@ -4,19 +4,21 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from gpu_lifecycle.checks.diagnosis.backends import Health, State, backend_health, registrars
-from gpu_lifecycle.checks.diagnosis.exam import Exam, stays_terminating
-from gpu_lifecycle.checks.registrations import dead_apiservices
-from gpu_lifecycle.checks.removal import is_known_finalizer
+from gpu_lifecycle.catalog import CATALOG, defining
+from gpu_lifecycle.checks.diagnosis.exam import Exam, stays_terminating, stops, way_back
 from gpu_lifecycle.cluster.client import concurrently
-from gpu_lifecycle.cluster.snapshot import Unreadable
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import converter_of, may_hold_old_versions, served_versions, stored_kind
-from gpu_lifecycle.model.findings import Finding, Severity
+from gpu_lifecycle.model.errors import ConverterDown, Unreadable
+from gpu_lifecycle.model.findings import Finding, Severity, Waiver
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, condition, dig, finalizers_of, name_of, namespace_of, refs
-from gpu_lifecycle.model.ownership import describe_owner
+from gpu_lifecycle.model.ownership import deployer_of, describe_owner
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.model.wedges import Action, Remedy, Wedge
+from gpu_lifecycle.model.workloads import replicas
+from gpu_lifecycle.teardown.inventory import dead_apiservices
+from gpu_lifecycle.teardown.liveness import Health, State
+from gpu_lifecycle.teardown.safety import is_known_finalizer
 
 
 def apiservices(exam: Exam) -> Iterator[Wedge]:
@@ -27,15 +29,15 @@ def apiservices(exam: Exam) -> Iterator[Wedge]:
         apis = by_service[service]
         available = condition(apis[0], "Available")
         if health.state is State.SERVING and exam.is_overdue(available.get("lastTransitionTime")):
-            health = Health(State.DOWN, f"{service} has ready pods, but: {available.get('message')}")
+            health = Health(State.STOPPED, f"{service} has ready pods, but: {available.get('message')}")
         if health.state >= State.RESTARTING:
             yield _restarting(service, health, apis)
             continue
         held = refs(exam.dying_namespaces.values())
-        is_gone, here = health.state is State.GONE, frozenset({service.namespace})
-        makers = registrars(exam, service.namespace, apis) if is_gone else ()
+        is_gone, here = health.state is State.ABSENT, frozenset({service.namespace})
+        makers = _registrars(exam, service.namespace, apis) if is_gone else ()
         health = replace(health, to_stop=(*health.to_stop, *makers))
-        steps = [*health.stops(here), *(Remedy(Action.UNREGISTER, api, health.reason, here) for api in apis)]
+        steps = [*stops(health, here), *(Remedy(Action.UNREGISTER, api, health.reason, here) for api in apis)]
         chain = [
             *stays_terminating(held),
             f"{'deletion waits on' if held else 'API discovery fails for'} {some(refs(apis), 4)}",
@@ -50,6 +52,15 @@ def apiservices(exam: Exam) -> Iterator[Wedge]:
             objects=refs(apis),
         )
         yield Wedge(finding, tuple(chain), tuple(steps) if is_gone else (), held, here)
+
+
+def _registrars(exam: Exam, namespace: str, apis: Sequence[Obj]) -> list[Obj]:
+    """What would register these APIServices again."""
+    found: list[Obj] = []
+    for entry in (entry for entry in CATALOG.values() if set(entry.reregistered) & set(map(name_of, apis))):
+        own = [obj for obj in exam.controllers(entry) if namespace_of(obj) == namespace and replicas(obj)]
+        found += own or exam.ending_pods(entry, namespace)
+    return found
 
 
 def webhooks(exam: Exam) -> Iterator[Wedge]:
@@ -78,7 +89,7 @@ def _dead_webhooks(exam: Exam, service: Ref, health: Health, configurations: lis
     resources = some(sorted({name for rule in rules for name in rule.get("resources", [])}), 6)
     effect = f"writes of {resources} are refused" if closed else "writes are slowed, and go unchecked"
     here = frozenset({service.namespace})
-    steps = health.stops(here)
+    steps = stops(health, here)
     for configuration in configurations:
         own = tuple(hook["name"] for hook in configuration["webhooks"] if hook in hooks)
         if len(own) == len(configuration["webhooks"]):
@@ -96,7 +107,23 @@ def _dead_webhooks(exam: Exam, service: Ref, health: Health, configurations: lis
         severity=Severity.BLOCKER if closed else Severity.WARNING,
     )
     chain = (*stays_terminating(held), effect, f"{service} is called by {some(refs(configurations), 3)}", health.reason)
-    return Wedge(finding, chain, tuple(steps) if health.state is State.GONE else (), held, here)
+    wedge = Wedge(finding, chain, tuple(steps) if health.state is State.ABSENT else (), held, here)
+    doubt = _may_come_back(exam, service, configurations) if wedge.remedies else ""
+    return wedge.if_named(f"service/{service.namespace}/{service.name}", doubt) if doubt else wedge
+
+
+def _may_come_back(exam: Exam, service: Ref, configurations: Sequence[Obj]) -> str:
+    """Why another product's backend may return. Its webhook can be a security control, so a doubt is enough."""
+    is_known = any(service.name.endswith(entry.services) for entry in CATALOG.values())
+    if is_known or service.namespace in (*exam.abandoned, *exam.dying_namespaces):
+        return ""
+    if exam.snapshot.get(service):
+        return "Its Service still exists"
+    if not all(exam.is_overdue(obj["metadata"]["creationTimestamp"]) for obj in configurations):
+        return "It is new, and its Service may be still to come"
+    has_home = exam.snapshot.get(kinds.NAMESPACE.named(service.namespace))
+    owners = [describe_owner(obj) for obj in configurations if deployer_of(obj) or (has_home and describe_owner(obj))]
+    return f"{owners[0]} may bring its Service back" if owners else ""
 
 
 def converters(exam: Exam) -> Iterator[Wedge]:
@@ -116,7 +143,7 @@ def _dead_converter(exam: Exam, service: Ref, health: Health, crds: list[Obj]) -
     waiting = {name_of(crd): _waiting_on(exam, crd, is_unreadable=crd in unreadable) for crd in crds}
     held = tuple(sorted({ref for group in waiting.values() for ref in group}))
     # Without conversion, fields that a version renamed are lost. So it is turned off only to let a deletion end.
-    chosen = [crd for crd in crds if waiting[name_of(crd)] or (exam.criteria.lossy_conversion and crd in unreadable)]
+    chosen = [crd for crd in crds if waiting[name_of(crd)] or (crd in unreadable and _is_waived(exam, crd))]
     here = frozenset({service.namespace})
     steps = [Remedy(Action.STOP_CONVERTING, crd, health.reason, here) for crd in chosen]
     fix = "Turn conversion off, which frees the objects and can lose renamed fields."
@@ -129,13 +156,13 @@ def _dead_converter(exam: Exam, service: Ref, health: Health, crds: list[Obj]) -
         cause="Objects in an older version can be neither read nor deleted."
         if held or unreadable
         else "Only their storage version can be used.",
-        fix=fix if health.state is State.GONE else health.way_back(),
+        fix=fix if health.state is State.ABSENT else way_back(health),
         objects=refs(crds),
         severity=Severity.BLOCKER if held or unreadable else Severity.WARNING,
     )
     affected = some((stored_kind(crd).name for crd in chosen or unreadable or crds), 3)
     chain = (*stays_terminating(held), f"{affected} objects are converted by {service}", health.reason)
-    remedies = (*health.stops(here), *steps) if steps and health.state is State.GONE else ()
+    remedies = (*stops(health, here), *steps) if steps and health.state is State.ABSENT else ()
     return Wedge(finding, chain, remedies, held, here)
 
 
@@ -143,8 +170,15 @@ def _cannot_be_listed(exam: Exam, crd: Obj) -> bool:
     try:
         exam.notable_of(stored_kind(crd))
     except Unreadable as error:
-        return "is forbidden" not in error.reason
+        return isinstance(error, ConverterDown)
     return False
+
+
+def _is_waived(exam: Exam, crd: Obj) -> bool:
+    entry = defining(stored_kind(crd))
+    return any(
+        Waiver("dead-conversion-webhook", name) in exam.criteria.waivers for name in ("", entry.name if entry else "")
+    )
 
 
 def _waiting_on(exam: Exam, crd: Obj, *, is_unreadable: bool) -> set[Ref]:
@@ -175,7 +209,7 @@ def _service(reference: Obj) -> Ref:
 def _healths(exam: Exam, services: Iterable[Ref]) -> Iterator[tuple[Ref, Health]]:
     def health(service: Ref) -> Health | None:
         try:
-            return backend_health(exam, service)
+            return exam.of_service(service)
         except Unreadable:
             return None
 
@@ -184,9 +218,9 @@ def _healths(exam: Exam, services: Iterable[Ref]) -> Iterator[tuple[Ref, Health]
 
 
 def _fix(health: Health, registrations: Sequence[Obj], when_gone: str) -> str:
-    if health.state is not State.GONE:
+    if health.state is not State.ABSENT:
         return (
-            health.way_back() if health.namespaces else "Check the pods' logs, and that the API server can reach them."
+            way_back(health) if health.namespaces else "Check the pods' logs, and that the API server can reach them."
         )
     owners = sorted(set(map(describe_owner, registrations)) - {""})
     stop = f"Stop {some(sorted(set(refs(health.to_stop))))} first. " if health.to_stop else ""

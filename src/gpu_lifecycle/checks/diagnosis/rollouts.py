@@ -4,8 +4,6 @@ from collections.abc import Iterator
 
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry
-from gpu_lifecycle.checks.controllers import hopeless_reasons, replicas
-from gpu_lifecycle.checks.diagnosis.backends import holding_pod
 from gpu_lifecycle.checks.diagnosis.exam import Exam
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
@@ -13,6 +11,7 @@ from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, dig, namespace
 from gpu_lifecycle.model.ownership import STOPPED_REPLICAS
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.model.wedges import Action, Remedy, Wedge
+from gpu_lifecycle.model.workloads import hopeless_reasons, replicas
 
 
 def stale_replica_sets(exam: Exam) -> Iterator[Wedge]:
@@ -55,7 +54,7 @@ def _is_child(obj: Obj, uid: str) -> bool:
 def _stale(exam: Exam, entry: Entry, deployment: Obj) -> Iterator[Wedge]:
     namespace = namespace_of(deployment)
     lease = exam.snapshot.get(kinds.LEASE.named(entry.install_lease, namespace))
-    holder = holding_pod(exam, lease) if lease else None
+    holder = exam.holding_pod(lease) if lease else None
     sets = replica_sets(exam.snapshot, namespace, uid_of(deployment))
     old = next((obj for obj in sets[:-1] if holder and _is_child(holder, uid_of(obj))), None)
     if not lease or not holder or not old or dig(sets[-1], "status", "readyReplicas"):

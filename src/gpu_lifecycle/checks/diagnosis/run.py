@@ -7,7 +7,8 @@ from contextlib import suppress
 from gpu_lifecycle.checks.diagnosis import deletions, helm, legacy, nodes, orphans, pods, registrations, rollouts
 from gpu_lifecycle.checks.diagnosis.exam import Criteria, Exam
 from gpu_lifecycle.cluster.client import concurrently
-from gpu_lifecycle.cluster.snapshot import Snapshot, Unreadable
+from gpu_lifecycle.cluster.snapshot import Snapshot
+from gpu_lifecycle.model.errors import Unreadable
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.model.wedges import UNCHECKED, Wedge
@@ -43,7 +44,8 @@ def diagnose(snapshot: Snapshot, criteria: Criteria) -> list[Wedge]:
 
     wedges = [wedge for found in concurrently(run, _CHECKS) for wedge in found]
     wedges = [wedge for wedge in wedges if not _is_symptom(wedge, wedges)]
-    wedges += deletions.unexplained(exam, wedges)
+    with suppress(Unreadable):
+        wedges += list(deletions.unexplained(exam, wedges))
     wedges += map(Wedge, unchecked(snapshot))
     return sorted(wedges, key=lambda wedge: list(Severity).index(wedge.finding.severity))
 

@@ -1,15 +1,15 @@
 """Taking an add-on's labels, annotations, taints and extended resources off the nodes."""
 
-from dataclasses import asdict
+from collections.abc import Collection, Iterable
 
-from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.catalog.entry import Entry, NodeMarks
-from gpu_lifecycle.cluster.client import concurrently
+from gpu_lifecycle.cluster.client import Cluster, concurrently
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import Obj, annotations_of, dig, labels_of, refs, uid_of
-from gpu_lifecycle.model.progress import wait_until
+from gpu_lifecycle.model.objects import Obj, annotations_of, dig, is_owned_in, labels_of, refs, uid_of
+from gpu_lifecycle.model.progress import announce, wait_until
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.view import Reader
+from gpu_lifecycle.model.workloads import required_node_labels
 
 # By node UID and then by field of NodeMarks: the marks that were there before the install.
 Baseline = dict[str, dict[str, list[str]]]
@@ -20,7 +20,7 @@ def _taint_key(taint: Obj) -> str:
 
 
 def _present(entry: Entry, node: Obj) -> dict[str, set[str]]:
-    marks = asdict(entry.node_marks(node) if entry.node_marks else NodeMarks())
+    marks = vars(entry.node_marks(node) if entry.node_marks else NodeMarks())
     existing = {
         "labels": labels_of(node),
         "annotations": annotations_of(node),
@@ -28,6 +28,16 @@ def _present(entry: Entry, node: Obj) -> dict[str, set[str]]:
         "resources": dig(node, "status", "capacity", default={}),
     }
     return {field: set(marks[field]).intersection(keys) for field, keys in existing.items()}
+
+
+def marked_labels(entry: Entry, node: Obj) -> set[str]:
+    return _present(entry, node)["labels"]
+
+
+def label_consumers(workloads: Iterable[Obj], entry: Entry, labels: Collection[str]) -> list[Obj]:
+    """Those that select nodes by these labels, apart from the add-on's own operands."""
+    selecting = (obj for obj in workloads if not required_node_labels(obj).isdisjoint(labels))
+    return [obj for obj in selecting if not is_owned_in(obj, entry.crd_groups)]
 
 
 def take_baseline(reader: Reader, entry: Entry) -> Baseline:
@@ -39,17 +49,17 @@ def take_baseline(reader: Reader, entry: Entry) -> Baseline:
     }
 
 
-def clear_nodes(session: Session, entry: Entry, baseline: Baseline, timeout: float) -> None:
+def clear_nodes(cluster: Cluster, entry: Entry, baseline: Baseline, timeout: float) -> None:
     def changed_meanwhile() -> str | None:
-        nodes = list(session.cluster.each(kinds.NODE))
-        done = concurrently(lambda node: clear_node(session, entry, node, baseline.get(uid_of(node), {})), nodes)
+        nodes = list(cluster.each(kinds.NODE))
+        done = concurrently(lambda node: clear_node(cluster, entry, node, baseline.get(uid_of(node), {})), nodes)
         return some(refs(node for node, cleared in zip(nodes, done, strict=True) if not cleared)) or None
 
     if entry.node_marks:
         wait_until(f"{entry.name}'s node labels to be removed", changed_meanwhile, timeout)
 
 
-def clear_node(session: Session, entry: Entry, node: Obj, before: dict[str, list[str]]) -> bool:
+def clear_node(cluster: Cluster, entry: Entry, node: Obj, before: dict[str, list[str]]) -> bool:
     added = {field: keys.difference(before.get(field, ())) for field, keys in _present(entry, node).items()}
     if not any(added.values()):
         return True
@@ -57,13 +67,13 @@ def clear_node(session: Session, entry: Entry, node: Obj, before: dict[str, list
     if added["resources"]:
         # First, while the annotation that lists them still stands.
         gone = dict.fromkeys(added["resources"])
-        current = session.cluster.patch(
+        current = cluster.patch(
             node, {"status": {"capacity": gone, "allocatable": gone}}, subresource="status", unchanged=True
         )
     changes: Obj = {"metadata": {field: dict.fromkeys(added[field]) for field in ("labels", "annotations")}}
     if added["taints"]:
         changes["spec"] = {"taints": [t for t in node["spec"]["taints"] if _taint_key(t) not in added["taints"]]}
-    if not current or not session.cluster.patch(current, changes, unchanged=True):
+    if not current or not cluster.patch(current, changes, unchanged=True):
         return False
-    session.log("reap", node, "; ".join(f"{field} {', '.join(sorted(keys))}" for field, keys in added.items() if keys))
+    announce("reap", node, "; ".join(f"{field} {', '.join(sorted(keys))}" for field, keys in added.items() if keys))
     return True

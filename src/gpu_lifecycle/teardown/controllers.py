@@ -1,17 +1,26 @@
-"""Stopping a stack's own controller for a teardown, and starting it again if the teardown is called off."""
+"""Stopping a controller for a teardown, and starting it again if the teardown is called off."""
 
 from collections.abc import Iterable, Mapping
 
 from gpu_lifecycle.actions.session import Session
-from gpu_lifecycle.checks.controllers import may_still_run, replicas
 from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.footprint import Footprint
 from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, name_of, owners_of, refs
 from gpu_lifecycle.model.ownership import STOPPED_REPLICAS, owned_by
-from gpu_lifecycle.model.progress import wait_until
+from gpu_lifecycle.model.progress import announce, wait_until
 from gpu_lifecycle.model.text import some
-from gpu_lifecycle.model.workloads import as_selector
+from gpu_lifecycle.model.workloads import as_selector, replicas
+from gpu_lifecycle.teardown.delete import reap
+from gpu_lifecycle.teardown.liveness import Liveness
+from gpu_lifecycle.teardown.safety import permit_registrations
 
 _MANAGER = "gpu-lifecycle-teardown"
+
+
+def reap_registrations(session: Session, footprint: Footprint, why: str) -> None:
+    """Delete the webhook configurations and APIServices that have lost, or are about to lose, an install's backend."""
+    for kind in kinds.REGISTRATIONS:
+        reap(session.cluster, permit_registrations(session.stack, footprint, session.cluster.each(kind), why))
 
 
 def scale_to_zero(session: Session, controller: Obj, why: str) -> None:
@@ -23,7 +32,7 @@ def scale_to_zero(session: Session, controller: Obj, why: str) -> None:
 def stop(session: Session, live: Obj, why: str, *, unchanged: bool = False) -> bool:
     changes = {"metadata": {"annotations": {STOPPED_REPLICAS: str(replicas(live))}}, "spec": {"replicas": 0}}
     if stopped := bool(session.cluster.patch(live, changes, unchanged=unchanged, manager=_MANAGER)):
-        session.log("stop", live, why)
+        announce("stop", live, why)
     return stopped
 
 
@@ -40,20 +49,20 @@ def resume(session: Session, controller: Obj) -> None:
         managers = [entry for entry in scaled["metadata"]["managedFields"] if entry["manager"] != _MANAGER]
         metadata = {"annotations": {STOPPED_REPLICAS: None}, "managedFields": managers}
         session.cluster.patch(scaled, {"metadata": metadata}, manager=_MANAGER)
-        session.log("resume", controller, "a teardown had stopped it")
+        announce("resume", controller, "a teardown had stopped it")
 
 
 def await_pods_gone(session: Session, selectors: Mapping[str, dict[str, str]], timeout: float) -> None:
-    """`selectors` maps each workload's key to its selector."""
+    """Wait for the pods of some workloads to end. `selectors` maps each workload's key to its selector."""
 
-    def running() -> str | None:
+    def running() -> str:
         pods = [
             pod
             for workload, selector in ((Ref.from_key(key), selector) for key, selector in selectors.items())
             for pod in session.cluster.each(kinds.POD, workload.namespace, labels=as_selector(selector))
             # Long names are cut before the random suffix is added.
-            if name_of(pod).startswith(f"{workload.name}-"[:58]) and owners_of(pod) and may_still_run(pod)
+            if name_of(pod).startswith(f"{workload.name}-"[:58]) and owners_of(pod)
         ]
-        return some(refs(pods)) if pods else None
+        return some(refs(filter(Liveness(session.cluster).may_still_run, pods)))
 
     wait_until("pods to end", running, timeout, "Look at their events, then run again.")

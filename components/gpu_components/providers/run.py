@@ -1,0 +1,101 @@
+"""What a provider can know of the Pulumi run that it serves.
+
+Pulumi calls `delete` alike for a destroy, a replacement, a rename and a run that is limited to some resources. A guard
+must tell these apart before it touches anything but its own place in state. This module gathers the evidence.
+"""
+
+import logging
+import os
+import re
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from gpu_lifecycle.actions.session import Session
+from gpu_lifecycle.cluster.binding import verified
+from gpu_lifecycle.cluster.client import Cluster
+from gpu_lifecycle.model.findings import Waiver
+from gpu_lifecycle.model.objects import Obj, Ref
+from gpu_lifecycle.model.site import Connection, Site
+from gpu_lifecycle.model.waivers import environment_waivers
+
+# --target, --exclude and their variants; or -t or -x, also after other short flags that take no value.
+_LIMITING_FLAG = re.compile(r"--(target|exclude)(?!-dependents)|-[defjyQ]*[tx]")
+_LIMITING_VARIABLE = re.compile(r"PULUMI_OPTION_(TARGET|EXCLUDE)(?!_DEPENDENTS)")
+_log = logging.getLogger("gpu_lifecycle.run")
+
+
+@dataclass(frozen=True)
+class Update:
+    """What Preflight's check learned of this run. A destroy has no check, so none of it applies there."""
+
+    site: Site
+    waivers: Sequence[Waiver]
+    installs: frozenset[str]
+    wanted: frozenset[str]
+    unwanted: frozenset[Ref] = frozenset()  # Live objects of the installs that stay and are not protected.
+    changing: Sequence[Obj] = ()  # As planned: the objects of pulumi-kubernetes that differ on the cluster.
+    with_secrets: Sequence[Obj] = ()  # As planned.
+    rotations: Mapping[str, int] = field(default_factory=dict)  # By object: how often its secrets have changed.
+    crd_digests: Mapping[str, str] = field(default_factory=dict)  # By name, of the stack's live CRDs.
+    in_the_way: Mapping[Ref, str] = field(default_factory=dict)  # Each with its install. See `clear_the_way`.
+
+
+def engine_arguments() -> list[str] | None:
+    """The command line of the `pulumi` that started this process, or None if there is none to be seen."""
+    with suppress(psutil.Error):
+        for parent in psutil.Process().parents():
+            program, *arguments = parent.cmdline() or [""]
+            if "pulumi" in (Path(program).stem, parent.name()):
+                return arguments
+    return None
+
+
+def is_limited(arguments: Sequence[str] | None, variables: Mapping[str, str]) -> bool:
+    """Whether a run may leave some resources out. A run that cannot be seen counts as limited."""
+    settings = (name for name, value in variables.items() if value.lower() not in ("", "0", "false"))
+    return (
+        arguments is None or any(map(_LIMITING_FLAG.match, arguments)) or any(map(_LIMITING_VARIABLE.match, settings))
+    )
+
+
+@dataclass
+class Run:
+    """The state of one run. One process serves all of its dynamic resources."""
+
+    update: Update | None = None
+    # By provider and subject: what the program still declares, what this run has created, and what it is replacing.
+    declared: set[tuple[str, str]] = field(default_factory=set)
+    created: set[tuple[str, str]] = field(default_factory=set)
+    replaced: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)
+    _clusters: dict[Connection, Cluster] = field(default_factory=dict)
+
+    @cached_property
+    def is_partial(self) -> bool:
+        """A partial run must do only what its preview shows, so its guards delete and stop nothing."""
+        partial = is_limited(engine_arguments(), os.environ)
+        _log.info("this run covers %s", "only some resources, or cannot be seen" if partial else "the whole stack")
+        return partial
+
+    def is_leaving(self, install: str) -> bool:
+        return not self.is_partial and not (self.update and install in self.update.installs)
+
+    def session(self, stored: Site) -> Session:
+        # What is being deleted still has the kubeconfig and backup folder of the run before.
+        site = self.update.site if self.update and self.update.site.cluster_uid == stored.cluster_uid else stored
+        with _lock:
+            if site.connection not in self._clusters:
+                self._clusters[site.connection] = Cluster.connect(site.connection)
+        cluster = verified(self._clusters[site.connection], site.connection, site.cluster_uid)
+        waivers = [*environment_waivers(), *(self.update.waivers if self.update else ())]
+        return Session(cluster, site, waivers, self.is_leaving)
+
+
+_lock = threading.Lock()
+RUN = Run()

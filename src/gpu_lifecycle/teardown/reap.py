@@ -1,0 +1,147 @@
+"""Removing what a controller made at run time, once its pods are gone and cannot make it again."""
+
+from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby
+
+from gpu_lifecycle.actions.session import Session
+from gpu_lifecycle.catalog import CATALOG
+from gpu_lifecycle.catalog.entry import Entry, Fate
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.errors import DeadlineError
+from gpu_lifecycle.model.findings import Finding, Severity
+from gpu_lifecycle.model.footprint import Footprint
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, finalizers_of, is_owned_in, namespace_of, owners_of, refs
+from gpu_lifecycle.model.ownership import is_aggregation_ghost
+from gpu_lifecycle.model.progress import announce, wait_until
+from gpu_lifecycle.model.text import count, some
+from gpu_lifecycle.teardown.assessment import Scope
+from gpu_lifecycle.teardown.controllers import await_pods_gone, reap_registrations
+from gpu_lifecycle.teardown.delete import await_gone, reap, remaining
+from gpu_lifecycle.teardown.drain import Drain
+from gpu_lifecycle.teardown.finalizers import strip
+from gpu_lifecycle.teardown.inventory import is_owner_gone, take_inventory
+from gpu_lifecycle.teardown.liveness import Health, Liveness, State
+from gpu_lifecycle.teardown.nodes import Baseline, clear_nodes
+from gpu_lifecycle.teardown.resources import remove_crds
+from gpu_lifecycle.teardown.safety import permit_leftover, permit_made, permit_strip
+
+# Another add-on's controller releases in a moment what it is willing to release at all.
+_RELEASE_SECONDS = 20
+
+
+def reap_install(
+    session: Session, footprint: Footprint, baseline: Baseline, timeout: float, former_namespaces: Collection[str] = ()
+) -> None:
+    entry = CATALOG[footprint.install]
+    await_pods_gone(session, footprint.selectors, timeout)
+    reap_registrations(session, footprint, "its backend is gone")
+    others = (
+        Liveness(session.cluster).of_rivals(entry, session.stack, footprint)
+        if entry.crd_groups
+        else Health(State.ABSENT)
+    )
+    heirs = others.workloads if others.state else _reap_operands(session, entry, footprint.namespace, timeout)
+    for namespace in sorted({footprint.namespace, *former_namespaces} - set(map(namespace_of, heirs))):
+        _reap_made(session, footprint.model_copy(update={"namespace": namespace}), Fate.LOCAL, timeout)
+    if heirs or others.state:
+        cause = f"What is not the stack's relies on them: {others.reason if others.state else 'its operands stay'}."
+        _warn(
+            session,
+            entry,
+            f"{entry.name}'s marks on nodes and pods stay",
+            cause,
+            "Nothing, unless that should go too.",
+            heirs,
+        )
+        return
+    _reap_made(session, footprint, Fate.ANYWHERE, timeout)
+    if entry.registers_crds:
+        for crd in remove_crds(session, entry.name, Scope((), lambda obj: False, entry.name.__eq__), timeout):
+            announce("reap", crd, f"{entry.name} registered it")
+    for label in sorted(entry.namespace_labels):
+        for obj in session.cluster.each(kinds.NAMESPACE, labels=label, metadata_only=True):
+            if session.cluster.patch(obj, {"metadata": {"labels": {label: None}}}):
+                announce("reap", obj, f"labels {label}")
+    _release_pods(session, entry, others, timeout)
+    session.judge(entry.aftermath(session.cluster))
+    clear_nodes(session.cluster, entry, baseline, timeout)
+
+
+def reap_by_products(session: Session, keys: Iterable[str]) -> None:
+    """Delete what another add-on made for resources of a chart, once those are gone."""
+    for obj in session.cluster.lookup(map(Ref.from_key, keys)).values():
+        for entry in CATALOG.values():
+            source = entry.by_product.source(obj) if entry.by_product else None
+            if source and not session.cluster.get(source, metadata_only=True):
+                reap(session.cluster, permit_leftover(obj, f"{entry.name} made it for {source}, which is gone"))
+
+
+def reap_ghosts(session: Session, roles: Iterable[Ref]) -> None:
+    """Delete those of the stack's ClusterRoles that Kubernetes' aggregation has written again."""
+    for role in filter(is_aggregation_ghost, session.cluster.lookup(roles).values()):
+        reap(session.cluster, permit_leftover(role, "Kubernetes wrote it again after it was deleted"))
+
+
+def _warn(session: Session, entry: Entry, summary: str, cause: str, fix: str, objects: Iterable[Obj]) -> None:
+    session.judge([Finding("left-to-others", summary, cause, fix, refs(objects), entry.name, Severity.WARNING)])
+
+
+def _reap_made(session: Session, footprint: Footprint, fate: Fate, timeout: float) -> None:
+    entry, cluster = CATALOG[footprint.install], session.cluster
+    namespace = footprint.namespace if fate is Fate.LOCAL else ""
+    made_kinds = dict.fromkeys(made.kind for made in entry.made if made.fate is fate)
+    listed = [obj for kind in made_kinds for obj in cluster.each(kind, namespace, metadata_only=True)]
+    for is_own_kind, batch in groupby(listed, lambda obj: Kind.of(obj).group in entry.crd_groups):
+        permit = permit_made(footprint, fate, batch)
+        if permit.objects and is_own_kind:
+            Drain(session, entry.name, take_inventory(cluster, session.stack, ()), timeout).delete(
+                permit, permit.objects
+            )
+        elif permit.objects:
+            reap(cluster, permit)
+            _await_release(session, entry, permit.objects)
+
+
+def _await_release(session: Session, entry: Entry, objects: Sequence[Obj]) -> None:
+    try:
+        await_gone(session.cluster, objects, _RELEASE_SECONDS)
+    except DeadlineError:
+        held = remaining(session.cluster, objects)
+        summary = f"{count(len(held), 'object')} that {entry.name} made are deleted, but not yet released"
+        cause = "Another add-on's finalizer holds them: its controller is down, or work still uses them."
+        _warn(session, entry, summary, cause, "Nothing. They go once it releases them, or with its add-on.", held)
+
+
+def _reap_operands(session: Session, entry: Entry, namespace: str, timeout: float) -> list[Obj]:
+    """Delete the operands whose owner is gone, and return the DaemonSets whose owner stays.
+
+    The garbage collector never gets to them if the CRD goes first.
+    """
+    cluster, surviving = session.cluster, []
+    for obj in (obj for kind in entry.operand_kinds for obj in cluster.each(kind, namespace, metadata_only=True)):
+        if is_owned_in(obj, entry.crd_groups):
+            if all(is_owner_gone(cluster, obj, owner) for owner in owners_of(obj)):
+                reap(cluster, permit_leftover(obj, f"its {owners_of(obj)[0]['kind']} is gone"))
+            else:
+                surviving.append(obj)
+
+    def orphans() -> str:
+        pods = (pod for pod in Liveness(cluster).running_pods(namespace) if owners_of(pod))
+        by_owner = {owners_of(pod)[0]["uid"]: pod for pod in pods if owners_of(pod)[0]["kind"] == kinds.DAEMON_SET.name}
+        return some(refs(pod for pod in by_owner.values() if is_owner_gone(cluster, pod, owners_of(pod)[0])))
+
+    if entry.operand_kinds:
+        wait_until(f"{entry.name}'s operands to end", orphans, timeout, "Look at their events, then run again.")
+    return kinds.DAEMON_SET.among(surviving)
+
+
+def _release_pods(session: Session, entry: Entry, others: Health, timeout: float) -> None:
+    cluster, names = session.cluster, entry.pod_finalizers
+
+    def held() -> str:
+        pods = (pod for pod in cluster.each(kinds.POD, metadata_only=True) if names.intersection(finalizers_of(pod)))
+        permit = permit_strip(entry.name, pods, Liveness(cluster).own_controllers(entry, session.stack), others)
+        return some(refs(pod for pod in permit.objects if not strip(cluster, permit, pod, names)))
+
+    if names:
+        wait_until("pods to be released", held, timeout)
