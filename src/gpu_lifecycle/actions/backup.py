@@ -1,4 +1,4 @@
-"""Saving custom resources before they are deleted, as private files that `kubectl create -f` also reads."""
+"""This module saves custom resources before they are deleted, as private files that `kubectl create -f` also reads."""
 
 import json
 import os
@@ -57,11 +57,15 @@ def write_backup(site: Site, folder: Path, name: str, objects: Sequence[Obj]) ->
     try:
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         # Made with mode 0600, and given its suffix only when it is whole.
-        with tempfile.NamedTemporaryFile("w", dir=folder, prefix=f"{name}-", suffix=".part", delete=False) as file:
-            json.dump(document, file, indent=1)
-            file.flush()
-            os.fsync(file.fileno())
-        path = Path(file.name).replace(Path(file.name).with_suffix(".json"))
+        handle, part = tempfile.mkstemp(dir=folder, prefix=f"{name}-", suffix=".part")
+        try:
+            with os.fdopen(handle, "w") as file:
+                json.dump(document, file, indent=1)
+                file.flush()
+                os.fsync(file.fileno())
+            path = Path(part).replace(Path(part).with_suffix(".json"))
+        finally:
+            Path(part).unlink(missing_ok=True)
     except OSError as error:
         raise LifecycleError(
             f"Could not write a backup in {folder}: {error.strerror}. Its objects were not touched. "
@@ -79,6 +83,8 @@ def _portable(obj: Obj) -> Obj:
 
 @dataclass(frozen=True)
 class Backup:
+    """A backup is one saved file, with its objects and the cluster that they came from."""
+
     path: Path
     cluster_uid: str
     saved_at: str
