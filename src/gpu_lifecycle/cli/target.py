@@ -1,4 +1,4 @@
-"""The options by which a command that needs no stack names its cluster."""
+"""This module holds the options by which a command that needs no stack names its cluster."""
 
 import os
 import re
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Target:
+    """A target is the cluster that the command line names."""
+
     kubeconfig: str
     context: str
     in_cluster: bool
@@ -40,7 +42,7 @@ class Target:
 
 
 class Duration(click.ParamType):  # type: ignore[type-arg]  # Only newer versions of Click take one.
-    """Seconds."""
+    """This option type reads a duration, such as 90s or 1h30m, as seconds."""
 
     name = "duration"
 
@@ -62,10 +64,26 @@ def namespace_name(ctx: click.Context, param: click.Parameter, value: Any) -> An
     return value
 
 
+def _kubeconfig_path(ctx: click.Context, param: click.Parameter, value: str) -> str:
+    """Checked first, as Click would quote the rest of an unquoted kubeconfig as extra arguments."""
+    from gpu_lifecycle.model.settings import NOT_A_PATH, is_file_content
+
+    if is_file_content(value):
+        raise click.UsageError(f"--kubeconfig {NOT_A_PATH}.")
+    return value
+
+
 def target_options(command: Callable[..., None]) -> Callable[..., None]:
     """Hands the command a `target`."""
 
-    @click.option("--kubeconfig", default="", metavar="FILE", help="Else KUBECONFIG, else ~/.kube/config.")
+    @click.option(
+        "--kubeconfig",
+        default="",
+        metavar="FILE",
+        callback=_kubeconfig_path,
+        is_eager=True,
+        help="Else KUBECONFIG, else ~/.kube/config.",
+    )
     @click.option("--context", default="", metavar="NAME", help="Else the kubeconfig's current context.")
     @click.option("--in-cluster", is_flag=True, help="Use the service account of the pod that this runs in.")
     @wraps(command)

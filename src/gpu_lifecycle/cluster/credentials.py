@@ -1,4 +1,4 @@
-"""Turning a kubeconfig context, or a pod's service account, into an address and credentials."""
+"""This module turns a kubeconfig context, or a pod's service account, into an address and credentials."""
 
 import base64
 import os
@@ -9,6 +9,7 @@ from gpu_lifecycle.cluster.exec_plugin import plugin_status
 from gpu_lifecycle.cluster.kubeconfig import Kubeconfig
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.objects import Obj
+from gpu_lifecycle.model.settings import NOT_A_PATH, is_file_content
 from gpu_lifecycle.model.site import Connection, Stored
 from gpu_lifecycle.model.yamlfile import read_text
 
@@ -17,7 +18,7 @@ KUBECONFIG_VARIABLE = "GPU_LIFECYCLE_KUBECONFIG"
 
 
 class Endpoint(Stored):
-    """Where the API server is, and as whom to act. Only a proxy's address can hold a secret."""
+    """An endpoint says where the API server is, and as whom to act. Only a proxy's address can hold a secret."""
 
     server: str
     authority: str = ""
@@ -33,6 +34,8 @@ class Endpoint(Stored):
 
 @dataclass(frozen=True)
 class Credentials:
+    """Credentials are an endpoint and the secrets that log in to it. They are never stored."""
+
     endpoint: Endpoint
     authorization: str = field(default="", repr=False)
     certificate: str = field(default="", repr=False)
@@ -55,14 +58,24 @@ def load_credentials(connection: Connection) -> Credentials:
     return Credentials(endpoint, next(iter(found.api_key.values())).strip())
 
 
+def _require_path(value: str, setting: str) -> str:
+    if is_file_content(value):
+        raise ConfigError(f"{setting} {NOT_A_PATH}.")
+    return value
+
+
 def _kubeconfig_paths(connection: Connection) -> str:
-    chosen = os.environ.get(KUBECONFIG_VARIABLE) or connection.kubeconfig or os.environ.get("KUBECONFIG")
-    paths = [Path(path).expanduser() for path in (chosen or "~/.kube/config").split(os.pathsep) if path]
-    usable = [str(path) for path in paths if path.is_file() and path.stat().st_size]
+    chosen = (
+        _require_path(os.environ.get(KUBECONFIG_VARIABLE, ""), KUBECONFIG_VARIABLE)
+        or _require_path(connection.kubeconfig, "`cluster.kubeconfig`")
+        or _require_path(os.environ.get("KUBECONFIG", ""), "KUBECONFIG")
+    )
+    # Unlike Path's methods, these do not raise for an unknown `~user` or a closed folder.
+    paths = [os.path.expanduser(path) for path in (chosen or "~/.kube/config").split(os.pathsep) if path]  # noqa: PTH111
+    usable = [path for path in paths if os.path.isfile(path) and Path(path).stat().st_size]  # noqa: PTH113
     if not usable:
         raise ConfigError(
-            f"There is no kubeconfig at {', '.join(map(str, paths))}. "
-            f"Put it there, or name another with {KUBECONFIG_VARIABLE}."
+            f"There is no kubeconfig at {', '.join(paths)}. Put it there, or name another with {KUBECONFIG_VARIABLE}."
         )
     return os.pathsep.join(usable)
 
@@ -102,8 +115,8 @@ def _endpoint(cluster: Obj, user: Obj) -> Endpoint:
 def _log_in(endpoint: Endpoint, cluster: Obj, user: Obj, context: str) -> Credentials:
     certificate, key = _content(user, "client-certificate"), _content(user, "client-key")
     token, file = user.get("token") or "", user.get("tokenFile")
-    if file and (not token or Path(file).is_file()):
-        token = read_text(Path(file))
+    if file and (not token or os.path.isfile(file)):  # noqa: PTH113
+        token = _content(user, "tokenFile")
     if user.get("auth-provider"):
         # Renewing it would spend a refresh token that only kubectl can write back.
         token = user["auth-provider"]["config"]["id-token"]
@@ -120,4 +133,4 @@ def _log_in(endpoint: Endpoint, cluster: Obj, user: Obj, context: str) -> Creden
 def _content(entry: Obj, key: str) -> str:
     if data := entry.get(f"{key}-data"):
         return base64.b64decode(data).decode()
-    return read_text(Path(entry[key])) if entry.get(key) else ""
+    return read_text(Path(_require_path(entry[key], f"The kubeconfig's `{key}`"))) if entry.get(key) else ""

@@ -1,6 +1,7 @@
-"""The stack file's settings. Field names are camelCase in YAML and snake_case in Python."""
+"""This module defines and checks the stack file's settings, which are camelCase in YAML and snake_case in Python."""
 
 import base64
+import os
 import re
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -18,6 +19,28 @@ ADDON_NAMES: tuple[str, ...] = get_args(AddonName)
 INSTALL_NAMES = (*ADDON_NAMES, "kmm", "gpustack-csi-nfs", "gpustack-csi-s3")
 MASKED = "[secret]"
 REMOVED = "removed"
+NOT_A_PATH = (
+    "takes the path of a file, but seems to hold a file's content, which is not shown as it may be secret. "
+    "Save the content in a file, and give that file's path"
+)
+# What YAML or JSON has and paths lack, a long run of base64, and a name too long for a file.
+_CONTENT = re.compile(r'[{"]|:\s|apiVersion:|[A-Za-z0-9+/]{128}|[^/:]{256}|[^:]{4096}')
+
+
+def is_file_content(paths: str) -> bool:
+    """Whether a file's text, plain or in base64, stands in place of paths. It must then be neither shown nor stored."""
+    if re.search(r"[\x00-\x1f]", paths):
+        return True
+    missing = [path for path in paths.split(os.pathsep) if not os.path.exists(os.path.expanduser(path))]  # noqa: PTH110, PTH111
+    starts = (re.match(r"\s*((?:[A-Za-z0-9+/]{4}){2,16})", path) for path in missing)
+    decoded = (base64.b64decode(start[1]) for start in starts if start)
+    return bool(_CONTENT.search(os.pathsep.join(missing))) or any(text.isascii() and b":" in text for text in decoded)
+
+
+def _paths(value: Any) -> Any:
+    if isinstance(value, dict) or (isinstance(value, str) and is_file_content(value)):
+        raise ValueError(f"this {NOT_A_PATH}")
+    return value
 
 
 def require_addon(name: Any, known: tuple[str, ...] = INSTALL_NAMES) -> Any:
@@ -74,6 +97,8 @@ Seconds = Annotated[int, Field(gt=0, le=86400), BeforeValidator(to_seconds)]
 
 
 class Settings(BaseModel):
+    """Every section of the stack file builds on this, which refuses unknown keys and takes null as unset."""
+
     model_config = ConfigDict(
         alias_generator=to_camel, populate_by_name=True, extra="forbid", frozen=True, hide_input_in_errors=True
     )
@@ -91,8 +116,10 @@ class Settings(BaseModel):
 
 
 class ClusterSettings(Settings):
+    """These settings name the one cluster that a stack belongs to."""
+
     context: Text | None = None
-    kubeconfig: Text | None = None
+    kubeconfig: Annotated[Text, BeforeValidator(_paths)] | None = None
     in_cluster: bool = False
     uid: Text | None = None
 
@@ -115,7 +142,7 @@ def _field_path(text: str) -> str:
 
 
 class IgnoredFields(Settings):
-    """Once the object exists, these fields keep whatever value they have on the cluster."""
+    """This names fields that keep whatever value they have on the cluster, once their object exists."""
 
     kind: Text
     name: Text | None = None
@@ -128,6 +155,8 @@ class IgnoredFields(Settings):
 
 
 class AddonSettings(Settings):
+    """These settings say where one add-on comes from, and how it is installed and removed."""
+
     version: Version | None = None
     chart: Text | None = None
     repo: Repository | None = None
@@ -166,6 +195,8 @@ class AddonSettings(Settings):
 
 
 class Allowance(Settings):
+    """An allowance is an entry of `allow`, which waives one finding for one version of an add-on."""
+
     id: Annotated[str, AfterValidator(require_waivable)]
     addon: Annotated[str, BeforeValidator(require_addon)]
     version: Annotated[Text, BeforeValidator(_text_version)]
@@ -178,6 +209,8 @@ class Allowance(Settings):
 
 
 class Login(Settings):
+    """A login is a username and a password, both or neither. The password is masked in JSON."""
+
     username: Text | None = None
     password: Text | None = Field(default=None, repr=False)
 
@@ -196,14 +229,14 @@ class Login(Settings):
 
 
 class PullSecret(Login):
-    """With a login, the stack creates the Secret. Without one, it must exist in each add-on's namespace."""
+    """This names a Secret for pulling images. With a login the stack creates it; else each namespace must have it."""
 
     name: ObjectName
     registry: Registry | None = None
 
 
 class RepositorySettings(Login):
-    """For the charts at or below `url`."""
+    """These settings give the login and certificate authority for the charts at or below `url`."""
 
     url: Repository
     ca_file: Text | None = None
@@ -214,6 +247,8 @@ def _named(value: Any) -> Any:
 
 
 class StackSettings(Settings):
+    """These are all the settings of one stack, with its profiles merged in."""
+
     cluster: ClusterSettings
     addons: dict[Addon, AddonSettings] = {}
     allow: list[Allowance] = []
