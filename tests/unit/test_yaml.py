@@ -1,5 +1,4 @@
 import random
-from functools import partial
 
 import pytest
 import yaml
@@ -7,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpu_lifecycle.charts.manifests import read_objects
+from gpu_lifecycle.model import yamlfile
 from gpu_lifecycle.model.errors import ConfigError
-from gpu_lifecycle.model.yamlfile import MAX_FILE_BYTES, _parse, _parse_fully, parse_mapping, read_text
+from gpu_lifecycle.model.yamlfile import MAX_DEPTH, MAX_DOCUMENTS, MAX_FILE_BYTES, documents, parse_mapping, read_text
 from tests.support.sources import BOMB
 
 CLEAN = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: café\ndata:\n  note: |\n    one\n    two\n"
@@ -86,9 +86,10 @@ _PIECES = [
     "1.5",
     "~",
     "yes",
-    "=",
-    "<<",
-    "12:30",
+    "<<: ",
+    "&y {a: 1, c: 2}",
+    "[*y, {c: 3}]",
+    "*y",
     "'1'",
     '"a"',
     "&x ",
@@ -100,23 +101,68 @@ _PIECES = [
 _PUNCTUATION = [": ", "\n", "\n  ", "- ", "? ", ", ", "[", "]", "{", "}", " # c\n", "\n...\n"]
 
 
-def outcome(read):
-    try:
-        return repr(read())
-    except ConfigError as error:
-        return str(error)
+def with_text_keys(value):
+    if isinstance(value, dict):
+        return {key if isinstance(key, str) else str(key).lower(): with_text_keys(v) for key, v in value.items()}
+    return list(map(with_text_keys, value)) if isinstance(value, list) else value
 
 
-@pytest.mark.parametrize("strict", [True, False])
-def test_the_fast_reader_agrees_with_the_full_one(strict):
-    chance, read_plainly = random.Random(0), 0
+def test_the_reader_agrees_with_pyyaml():
+    chance, compared = random.Random(0), 0
     for _ in range(20_000):
         pairs = ((chance.choice(_PIECES), chance.choice([": ", "\n", chance.choice(_PUNCTUATION)])) for _ in range(6))
         text = "".join([piece for pair in pairs for piece in pair][chance.randrange(2) : chance.randrange(13)])
-        fast, full = (outcome(partial(read, text, "f", 1, strict)) for read in (_parse, _parse_fully))
-        assert fast == full, text
-        read_plainly += fast.startswith(("{", "["))
-    assert read_plainly > 500
+        if "yes" in text and "1" in text:
+            continue  # To Python, and so to PyYAML, True and 1 are the same key.
+        try:
+            expected = with_text_keys(yaml.load(text, yaml.CSafeLoader))
+        except (yaml.YAMLError, RecursionError):
+            continue
+        assert [each.value for each in documents(text, "f", strict_keys=False)] == [expected], text
+        compared += isinstance(expected, dict | list)
+    assert compared > 500
+
+
+def test_own_keys_win_over_merged_ones_and_earlier_sources_over_later():
+    text = "x: &x {a: 1, b: 1}\ny: &y {<<: *x, a: 2}\nz: {c: 3, <<: [*y, {b: 4, c: 4, d: 4}], '<<': 5}\n"
+    assert parse_mapping(text, "f")["z"] == {"a": 2, "b": 1, "c": 3, "d": 4, "<<": 5}
+
+
+@pytest.mark.parametrize("text", ["a: *x", "a: !Ref b", "a: !!int ''", "a: !!bool b", "<<: 1", "{{ a }}: 1"])
+def test_what_has_no_value_is_refused(text):
+    with pytest.raises(ConfigError, match=r"f, (from )?line 1"):
+        parse_mapping(text, "f")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a:\n" + "- 1\n" * 1000,
+        "a: &a [" + "1, " * 1000,
+        "---\na: 1\n" * 400,
+        f"a: &a {'x' * 12_800}\nb: [{'*a, ' * 10}]",
+    ],
+    ids=["long list", "before the rest is parsed", "many small documents", "aliases of a long text"],
+)
+def test_a_file_with_too_many_values_is_refused(monkeypatch, text):
+    monkeypatch.setattr(yamlfile, "MAX_VALUES", 1000)
+    with pytest.raises(ConfigError, match="more than the limit of 1,000 values"):
+        list(documents(text, "f"))
+
+
+def test_too_many_documents_are_refused_before_any_is_read():
+    with pytest.raises(ConfigError, match="limit of 50,000 documents"):
+        next(documents("---\n" * (MAX_DOCUMENTS + 1), "f"))
+
+
+def test_levels_are_counted_through_aliases():
+    def nested(levels):
+        inner = levels - 101
+        return f"a: &a {'[' * 50}&b {'[' * 50}{']' * 100}\nc: &c [*a]\nd: {'[' * (inner - 1)}*c{']' * (inner - 1)}"
+
+    assert parse_mapping(nested(MAX_DEPTH), "f")
+    with pytest.raises(ConfigError, match="line 3: nested deeper than the limit of 200 levels"):
+        parse_mapping(nested(MAX_DEPTH + 1), "f")
 
 
 @pytest.mark.parametrize("field", ["version: 6.10", "version: &v 550.90", "driver_version: 550.90", "tag: 0123456"])
