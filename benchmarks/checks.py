@@ -4,13 +4,14 @@ import json
 import sys
 from pathlib import Path
 
-from gpu_lifecycle.actions.teardown import whole_stack
-from gpu_lifecycle.checks.removal import assess
-
+from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.model.settings import StackSettings
+from gpu_lifecycle.model.site import Site
 from gpu_lifecycle.plan.secrets import Secrets
 from gpu_lifecycle.runs.prepare import connection_of, prepare
+from gpu_lifecycle.teardown.assessment import Scope, assess
+from gpu_lifecycle.teardown.safety import removal_findings
 
 
 def upgrade(settings, stack):
@@ -18,7 +19,8 @@ def upgrade(settings, stack):
 
 
 def destroy(settings, stack):
-    return assess(Cluster.connect(connection_of(settings)), stack, whole_stack([], [])).findings
+    site = Site(stack=stack, connection=connection_of(settings), cluster_uid="")
+    return removal_findings(assess(Session(Cluster.connect(site.connection), site), Scope.of_stack([])))
 
 
 # Each is refused, for what only a look at every Workload shows.

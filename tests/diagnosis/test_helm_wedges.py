@@ -65,8 +65,9 @@ def test_w9_an_uninstall_is_finished_without_its_hook_but_not_over_volumes(guest
     guest.install("app", chart, "w9").fails("cannot reuse a name")
 
     with guest.no_writes():
-        assert blockers(guest.repair().fails(code=3)) == ["stuck-hook", "volumes-in-use"]
-    result = guest.repair("--allow", "volumes-in-use").ok()
+        guest.repair().fails("--target release/w9/app", code=3)
+        assert blockers(guest.repair("--target", "release/w9/app").fails(code=3)) == ["stuck-hook", "volumes-in-use"]
+    result = guest.repair("--target", "release/w9/app", "--allow", "volumes-in-use").ok()
 
     assert steps(result) == ["delete Job w9/drain", f"uninstall {record('w9', 'app')}"]
     assert not any(guest.cluster.get(Ref.of(obj)) for obj in going)
@@ -83,7 +84,10 @@ def test_w9_a_release_whose_objects_were_adopted_loses_only_its_records(guest):
     hang_uninstall(guest, "old", "adopted")
     uid = uid_of(guest.cluster.get(Ref.of(app)))
 
-    assert steps(guest.repair().ok()) == ["delete Job adopted/drain", f"delete {record('adopted', 'old')}"]
+    assert steps(guest.repair("--target", "release/adopted/old").ok()) == [
+        "delete Job adopted/drain",
+        f"delete {record('adopted', 'old')}",
+    ]
 
     live = guest.cluster.get(Ref.of(app))
     assert (uid_of(live), live["metadata"]["annotations"][HELM_RELEASE]) == (uid, "new")

@@ -15,10 +15,12 @@ from tests.support.front import fronted
 
 READ = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]}
 MANAGED = "kueue.x-k8s.io/managed"
+NAMED = ("--target", "service/lost/gone")
 
 
 @pytest.fixture
 def dead(guest):
+    """It is seconds old, so its Service may be still to come, and a repair needs NAMED."""
     ref = guest.create(objects.webhooks("dead", "gone", "lost"))
     yield ref
     if guest.cluster.get(ref):
@@ -74,22 +76,24 @@ def test_what_may_not_be_read_is_unchecked_and_never_taken_for_gone(guest, dead)
     assert "among what could be checked" in blind.cli("doctor").stdout
     reader = guest.limited("reader", READ)
     assert blockers(reader.doctor()) == ["dead-webhook"]
-    reader.repair().fails("1 step failed", "cannot delete resource", code=1)
+    reader.repair(*NAMED).fails("1 step failed", "cannot delete resource", code=1)
 
 
 def test_nothing_is_written_without_consent_or_a_backup(guest, dead):
     (guest.folder / "file").touch()
     with guest.no_writes():
-        guest.cli("repair", "--dry-run").fails(f"unhook {dead}", "'sandbox' (https://127.0.0.1:", "Dry run", code=3)
-        guest.cli("repair").fails("pass --yes", code=2)
-        guest.cli("repair", "--yes", CI="true").refused("no-backup", "--backup-dir")
-        guest.repair("--backup-dir", "file/below").refused("no-backup")
+        guest.cli("repair", *NAMED, "--dry-run").fails(
+            f"unhook {dead}", "'sandbox' (https://127.0.0.1:", "Dry run", code=3
+        )
+        guest.cli("repair", *NAMED).fails("pass --yes", code=2)
+        guest.cli("repair", *NAMED, "--yes", CI="true").refused("no-backup", "--backup-dir")
+        guest.repair(*NAMED, "--backup-dir", "file/below").refused("no-backup")
         guest.repair("--only", "dead-webhok").fails("Did you mean 'dead-webhook'?", code=2)
         guest.repair("--namespace", "").fails("no namespace name", code=2)
-        assert steps(guest.repair("--only", "dead-apiservice").ok()) == []
+        assert steps(guest.repair(*NAMED, "--only", "dead-apiservice").ok()) == []
     assert not (guest.folder / "backups").exists()
 
-    assert [step["outcome"] for step in guest.repair("--only", "dead-webhook").ok().json["steps"]] == ["done"]
+    assert [step["outcome"] for step in guest.repair(*NAMED, "--only", "dead-webhook").ok().json["steps"]] == ["done"]
     guest.assert_repaired()
     guest.kubectl("create", "--validate=false", "-f", next(guest.folder.glob("backups/*/*.json"))).ok()
     assert guest.cluster.get(dead)
@@ -97,7 +101,7 @@ def test_nothing_is_written_without_consent_or_a_backup(guest, dead):
 
 def test_a_backend_that_returns_while_the_user_is_asked_keeps_its_webhook(guest):
     ref = guest.create(objects.webhooks("returning", "gone", "returning"))
-    command = [sys.executable, "-m", "gpu_lifecycle", "repair", "--kubeconfig", guest.kubeconfig]
+    command = [sys.executable, "-m", "gpu_lifecycle", "repair", "--stuck-after=0", "--kubeconfig", guest.kubeconfig]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, cwd=guest.folder, text=True, **pipes) as repair:
         assert any("kubectl --context" in line for line in repair.stdout)
@@ -121,7 +125,7 @@ def test_an_object_that_changes_at_the_last_moment_is_judged_afresh(guest, dead,
 
     with fronted(guest) as front:
         front.before = repoint
-        assert "has changed since it was diagnosed" in front.admin.repair().ok().stderr
+        assert "has changed since it was diagnosed" in front.admin.repair(*NAMED).ok().stderr
 
     assert guest.cluster.get(dead)
 
@@ -156,7 +160,7 @@ def test_the_printed_patches_spare_what_the_steps_spare(guest):
     configuration, pod = guest.create(mixed), guest.create(held)
     guest.delete(pod)
 
-    for step in guest.doctor().json["steps"]:
+    for step in guest.doctor(*NAMED).json["steps"]:
         guest.type_in(step["command"]).ok()
 
     assert [hook["name"] for hook in guest.cluster.get(configuration)["webhooks"]] == ["living.example.com"]

@@ -3,7 +3,6 @@
 from types import SimpleNamespace
 
 import pytest
-from gpu_lifecycle.checks.removal import Scope, assess
 
 from gpu_lifecycle.actions.objects import apply_unless_edited
 from gpu_lifecycle.actions.restore import restore
@@ -13,7 +12,7 @@ from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import stored_kind
-from gpu_lifecycle.model.errors import DeadlineError, Refused
+from gpu_lifecycle.model.errors import Refused, Unreadable
 from gpu_lifecycle.model.objects import Ref, refs
 from gpu_lifecycle.model.ownership import marked
 from gpu_lifecycle.model.site import Connection
@@ -124,7 +123,6 @@ def test_a_busy_server_gets_the_pause_it_asks_for(box, proxy, cluster, monkeypat
 def test_not_found_neither_empties_nor_shortens_the_contents_of_a_crd(box, proxy, cluster, monkeypatch):
     crd = box.create(marked(objects.crd("example.com", "Widget", scope="Cluster"), "ours"))
     widgets = [eventually("a widget", lambda n=name: box.accepts(stored_kind(crd).new(n))) for name in "ab"]
-    removal = Scope((), lambda obj: Ref.of(obj) == Ref.of(crd), crds=[crd])
 
     once = iter([True])
     proxy.is_hidden = lambda path: "/v1/widgets?" in path and next(once, False)
@@ -132,16 +130,17 @@ def test_not_found_neither_empties_nor_shortens_the_contents_of_a_crd(box, proxy
 
     thrice = iter([True] * 3)
     proxy.is_hidden = lambda path: "/v1/widgets?" in path and next(thrice, False)
-    assert refs(assess(cluster, "ours", removal).doomed[0].contents) == refs(widgets)
+    assert refs(cluster.contents(crd)) == refs(widgets)
 
     proxy.is_hidden = lambda path: "continue=" in path
-    with pytest.raises(ApiError):
+    with pytest.raises(Unreadable):
         list(cluster.each(stored_kind(crd), page_size=1))
 
     proxy.is_hidden = lambda path: "/v1/widgets?" in path
     monkeypatch.setattr(client, "_UNLISTED_SECONDS", 0)
-    with pytest.raises(DeadlineError, match="does not find its objects"):
-        assess(cluster, "ours", removal)
+    with pytest.raises(Unreadable, match="discovery lists it"):
+        cluster.contents(crd)
 
+    monkeypatch.undo()
     box.remove(Ref.of(crd))
     assert cluster.contents(crd) == []
