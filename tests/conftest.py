@@ -5,7 +5,7 @@ from hypothesis import settings
 
 from gpu_lifecycle.sandbox.supervisor import Options
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.fake")
 
 from tests.support.clusters import Pool  # noqa: E402
 from tests.support.stacks import Stack, heed_interrupts  # noqa: E402
@@ -50,3 +50,19 @@ def box(new_box, request):
 @pytest.fixture
 def stack(box, tmp_path):
     return Stack(tmp_path, box.kubeconfig)
+
+
+@pytest.fixture
+def fake(tmp_path):
+    """An in-memory cluster, which the product reaches whatever its kubeconfig says, and a virtual clock."""
+    from tests.fake.cluster import fake_cluster  # Imported here, as it brings all of Pulumi with it.
+
+    with fake_cluster(tmp_path) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def fake_stack(fake):
+    from tests.fake.engine import FakeStack
+
+    return FakeStack(fake)

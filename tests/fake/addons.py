@@ -1,0 +1,157 @@
+"""These are the smallest object lists that pass for the add-ons, and the record that Helm would keep of one."""
+
+import json
+
+from gpu_lifecycle.model import kinds, releases
+from gpu_lifecycle.model.objects import Kind, name_of
+from tests.fake.programs import CLUSTER_POLICY, NODE_FEATURE, RULE
+from tests.support import objects as tenants
+
+_CA = "ZmFrZQ=="
+_RBAC = "rbac.authorization.k8s.io"
+
+
+def crd(kind, scope="Cluster", versions=(), converter=None):
+    """The last of `versions` is stored. `converter` is a (name, namespace) pair."""
+    versions = versions or (kind.version,)
+    plural = kind.name.lower().removesuffix("y") + ("ies" if kind.name.endswith("y") else "s")
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    listed = [
+        {
+            "name": name,
+            "served": True,
+            "storage": name == versions[-1],
+            "schema": schema,
+            "subresources": {"status": {}},
+        }
+        for name in versions
+    ]
+    spec = {"group": kind.group, "names": {"kind": kind.name, "plural": plural}, "scope": scope, "versions": listed}
+    if converter:
+        client = {"service": {"name": converter[0], "namespace": converter[1]}}
+        spec["conversion"] = {
+            "strategy": "Webhook",
+            "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client},
+        }
+    return kinds.CRD.new(f"{plural}.{kind.group}", spec=spec)
+
+
+def workload(kind, name, namespace, *containers, **spec):
+    template = {"metadata": {"labels": {"app": name}}, "spec": {"containers": list(containers), **spec}}
+    return kind.new(name, namespace, spec={"selector": {"matchLabels": {"app": name}}, "template": template})
+
+
+def service(name, namespace, app):
+    return kinds.SERVICE.new(name, namespace, spec={"selector": {"app": app}, "ports": [{"port": 443}]})
+
+
+def webhooks(kind, name, backend, *rules):
+    """`backend` is a (name, namespace) pair, and each rule a (group, plurals) pair."""
+    common = {"apiVersions": ["*"], "operations": ["CREATE", "UPDATE"]}
+    hook = {
+        "name": f"{name}.example.com",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "failurePolicy": "Fail",
+        "clientConfig": {"service": {"name": backend[0], "namespace": backend[1]}, "caBundle": _CA},
+        "rules": [{"apiGroups": [group], "resources": list(plurals), **common} for group, plurals in rules],
+    }
+    return kind.new(name, webhooks=[hook])
+
+
+def _rbac(name, namespace, group):
+    role = {"apiGroup": _RBAC, "kind": "ClusterRole", "name": name}
+    subjects = [{"kind": "ServiceAccount", "name": name, "namespace": namespace}]
+    return [
+        kinds.SERVICE_ACCOUNT.new(name, namespace),
+        kinds.CLUSTER_ROLE.new(name, rules=[{"apiGroups": [group], "resources": ["*"], "verbs": ["*"]}]),
+        kinds.CLUSTER_ROLE_BINDING.new(name, roleRef=role, subjects=subjects),
+    ]
+
+
+def kueue(version="0.17.0", namespace="kueue-system", image="registry.k8s.io/kueue/kueue"):
+    """Before 0.16 it stores v1beta1."""
+    name, backend, group = "kueue-controller-manager", ("kueue-webhook-service", namespace), tenants.FLAVOR.group
+    versions = ("v1beta2", "v1beta1") if int(version.split(".")[1]) < 16 else ("v1beta1", "v1beta2")
+    container = {"name": "kueue", "image": f"{image}:v{version}"}
+    guarded = (group, ["clusterqueues", "resourceflavors", "workloads"])
+    return [
+        *(crd(kind, "Cluster", versions, backend) for kind in (tenants.CLUSTER_QUEUE, tenants.FLAVOR)),
+        *(crd(kind, "Namespaced", versions, backend) for kind in (tenants.LOCAL_QUEUE, tenants.WORKLOAD)),
+        crd(tenants.TOPOLOGY, "Cluster", versions),
+        *_rbac(name, namespace, group),
+        workload(kinds.DEPLOYMENT, name, namespace, container, serviceAccountName=name),
+        service(*backend, name),
+        webhooks(kinds.MUTATING_WEBHOOKS, "kueue-mutating-webhook-configuration", backend, ("batch", ["jobs"])),
+        webhooks(kinds.VALIDATING_WEBHOOKS, "kueue-validating-webhook-configuration", backend, guarded),
+    ]
+
+
+def nfd(version="0.19.0", namespace="node-feature-discovery", image="registry.k8s.io/nfd/node-feature-discovery"):
+    def running(kind, name):
+        container = {"name": name, "image": f"{image}:v{version}", "command": [name]}
+        return workload(kind, name, namespace, container, serviceAccountName="nfd")
+
+    return [
+        *(crd(NODE_FEATURE, "Namespaced"), crd(RULE), *_rbac("nfd", namespace, RULE.group)),
+        *(running(kinds.DEPLOYMENT, "nfd-master"), running(kinds.DAEMON_SET, "nfd-worker")),
+    ]
+
+
+def nvidia(version="v26.3.3", namespace="gpu-operator", image="nvcr.io/nvidia/gpu-operator"):
+    name = "gpu-operator"
+    container = {"name": name, "image": f"{image}:{version}", "command": [name]}
+    operator = workload(kinds.DEPLOYMENT, name, namespace, container, serviceAccountName=name)
+    operator["metadata"]["labels"] = {"helm.sh/chart": f"{name}-{version}", "app.kubernetes.io/version": version}
+    policy = CLUSTER_POLICY.new(
+        "cluster-policy", spec={"driver": {"enabled": False}, "devicePlugin": {"enabled": True}}
+    )
+    return [crd(CLUSTER_POLICY), *_rbac(name, namespace, CLUSTER_POLICY.group), operator, policy]
+
+
+def csi_nfs(version="4.13.4", namespace="kube-system", image="registry.k8s.io/sig-storage/nfsplugin"):
+    def running(kind, name, sidecar):
+        plugin = {"name": "nfs", "image": f"{image}:v{version}"}
+        helper = {"name": sidecar, "image": f"registry.k8s.io/sig-storage/{sidecar}:v2.0.0"}
+        return workload(kind, name, namespace, helper, plugin, serviceAccountName="csi-nfs")
+
+    return [
+        *_rbac("csi-nfs", namespace, "storage.k8s.io"),
+        kinds.CSI_DRIVER.new("nfs.csi.k8s.io", spec={"attachRequired": False}),
+        running(kinds.DEPLOYMENT, "csi-nfs-controller", "csi-provisioner"),
+        running(kinds.DAEMON_SET, "csi-nfs-node", "csi-node-driver-registrar"),
+    ]
+
+
+def all_four():
+    return {"kueue": kueue(), "nfd": nfd(), "nvidia": nvidia(), "csi-nfs": csi_nfs()}
+
+
+def release_record(objects, name, namespace, clock, *, chart, version, status, hooks, revision):
+    """`hooks` are objects that bear the annotation `helm.sh/hook`."""
+    labels = {"owner": "helm", "name": name, "status": status, "version": str(revision)}
+    metadata = {"labels": {**labels, "modifiedAt": str(int(clock.time()))}}
+    record = kinds.SECRET.new(f"sh.helm.release.v1.{name}.v{revision}", namespace, metadata=metadata)
+    content = {
+        "name": name,
+        "namespace": namespace,
+        "version": revision,
+        "info": {"status": status, "description": "", "last_deployed": clock.stamp()},
+        "chart": {"metadata": {"name": chart, "version": version, "appVersion": version}},
+        "config": {},
+        "manifest": manifest_text(objects),
+        "hooks": [
+            {
+                "name": name_of(hook),
+                "kind": Kind.of(hook).name,
+                "events": sorted(releases.hook_events(hook)),
+                "manifest": json.dumps(hook),
+            }
+            for hook in hooks
+        ],
+    }
+    return {**record, "type": "helm.sh/release.v1", "data": {"release": releases.encode(record, content)}}
+
+
+def manifest_text(objects):
+    return "".join(f"---\n{json.dumps(obj)}\n" for obj in objects)

@@ -1,0 +1,236 @@
+"""The world does what Kubernetes' own controllers would, at once, until nothing changes any more."""
+
+import json
+import zlib
+
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.objects import (
+    Kind,
+    Ref,
+    dig,
+    finalizers_of,
+    has_labels,
+    holds,
+    is_terminating,
+    labels_of,
+    name_of,
+    namespace_of,
+    owners_of,
+    uid_of,
+)
+from tests.fake.acts import conditions, ensure, is_ready, report
+from tests.fake.programs import PROGRAMS
+from tests.fake.served import kind_defined_by
+from tests.fake.store import CONTROLLER, CRD_CLEANUP, TEST, slice_of
+
+UNPULLABLE = "unpullable"  # No image with this word in it can be pulled.
+_MOST_PASSES = 100
+
+
+def settle(store):
+    store.who = CONTROLLER
+    try:
+        for _ in range(_MOST_PASSES):
+            if not store.dirty:
+                return
+            dirty, store.dirty = store.dirty, set()
+            for watched, controller in _CONTROLLERS:
+                if watched is None or not dirty.isdisjoint(watched):
+                    controller(store)
+        raise AssertionError(f"The controllers fight over {store.dirty}.")
+    finally:
+        store.who = TEST
+
+
+def _collect_garbage(store):
+    """An owner of a kind that is not served cannot be looked up, so what it owns stays."""
+    objects = store.everything()
+    uids = {obj["metadata"]["uid"] for obj in objects}
+    for obj in objects:
+        owners = obj["metadata"].get("ownerReferences")
+        if owners and not any(owner["uid"] in uids for owner in owners):
+            is_known = all(Kind.parse(owner["apiVersion"], owner["kind"]) in store.routes.by_kind for owner in owners)
+            if is_known and not is_terminating(obj):
+                store.delete(Ref.of(obj))
+
+
+def _establish_crds(store):
+    for crd in store.all(kinds.CRD):
+        if not holds(crd, "Established"):
+            accepted = conditions(store, crd, NamesAccepted=(True, "NoConflicts"), Established=(True, "Accepted"))
+            report(store, crd, conditions=accepted, acceptedNames=crd["spec"]["names"])
+
+
+def _finalize_crds(store):
+    for crd in store.all(kinds.CRD):
+        if CRD_CLEANUP in finalizers_of(crd):
+            kind = kind_defined_by(crd)
+            contents = store.all(kind)
+            if not contents:
+                others = [name for name in finalizers_of(crd) if name != CRD_CLEANUP]
+                store.patch(Ref.of(crd), {"metadata": {"finalizers": others}})
+                continue
+            report(store, crd, conditions=conditions(store, crd, Terminating=(True, "InstanceDeletionInProgress")))
+            for obj in () if store.conversion_error(contents, kind.api_version) else contents:
+                store.delete(Ref.of(obj))
+
+
+def _finalize_namespaces(store):
+    for namespace in filter(is_terminating, store.all(kinds.NAMESPACE)):
+        served = store.routes.by_kind
+        contents = [o for o in store.everything() if namespace_of(o) == name_of(namespace) and Kind.of(o) in served]
+        unreadable = [obj for obj in contents if store.conversion_error([obj], served[Kind.of(obj)].storage)]
+        for obj in contents:
+            if obj not in unreadable:
+                store.delete(Ref.of(obj))
+        if not contents and not store.routes.stale:
+            store.patch(Ref.of(namespace), {"spec": {"finalizers": None}})
+            continue
+        stale = ", ".join(
+            f"{version}: stale GroupVersion discovery: {version}" for version in sorted(store.routes.stale)
+        )
+        held = sorted({name for obj in contents for name in finalizers_of(obj)})
+        found = conditions(
+            store,
+            namespace,
+            NamespaceDeletionDiscoveryFailure=(bool(stale), "DiscoveryFailed", f"Discovery failed for: {stale}"),
+            NamespaceDeletionContentFailure=(bool(unreadable), "ContentDeletionFailed"),
+            NamespaceContentRemaining=(bool(contents), "SomeResourcesRemain"),
+            NamespaceFinalizersRemaining=(bool(held), "SomeFinalizersRemain", f"Remaining: {', '.join(held)}"),
+        )
+        report(store, namespace, conditions=found)
+
+
+def _furnish_namespaces(store):
+    for namespace in store.all(kinds.NAMESPACE):
+        ensure(store, kinds.SERVICE_ACCOUNT.new("default", name_of(namespace)))
+        ensure(store, kinds.CONFIG_MAP.new("kube-root-ca.crt", name_of(namespace)))
+
+
+def _revision(workload):
+    return f"{zlib.crc32(json.dumps(workload['spec']['template'], sort_keys=True).encode()):08x}"
+
+
+def _owned(store, kind, owner):
+    found = store.all(kind, namespace_of(owner))
+    return [obj for obj in found if any(each["uid"] == uid_of(owner) for each in owners_of(obj))]
+
+
+def _roll_deployments(store):
+    """The old pods end as the new ones start, even if those never become ready."""
+    for deployment in store.all(kinds.DEPLOYMENT):
+        name, spec = f"{name_of(deployment)}-{_revision(deployment)}", deployment["spec"]
+        for old in _owned(store, kinds.REPLICA_SET, deployment):
+            if name_of(old) != name:
+                store.delete(Ref.of(old))
+        wanted = kinds.REPLICA_SET.new(
+            name,
+            namespace_of(deployment),
+            metadata={"labels": dig(spec, "template", "metadata", "labels", default={})},
+            spec={key: spec[key] for key in ("replicas", "selector", "template")},
+        )
+        ready = dig(ensure(store, wanted, deployment), "status", "readyReplicas", default=0)
+        available = conditions(store, deployment, Available=(ready >= spec["replicas"], "MinimumReplicas"))
+        report(store, deployment, **_counts(deployment, spec["replicas"], ready), conditions=available)
+
+
+def _counts(workload, wanted, ready):
+    seen = {"observedGeneration": workload["metadata"]["generation"]}
+    if workload["kind"] == kinds.DAEMON_SET.name:
+        scheduled = dict.fromkeys(
+            ("desiredNumberScheduled", "currentNumberScheduled", "updatedNumberScheduled"), wanted
+        )
+        return {**seen, **scheduled, "numberReady": ready, "numberAvailable": ready}
+    counts = {"replicas": wanted, "updatedReplicas": wanted, "readyReplicas": ready, "availableReplicas": ready}
+    return seen | {key: value or None for key, value in counts.items()}
+
+
+def _nodes_for(store, spec):
+    return [name_of(node) for node in store.all(kinds.NODE) if has_labels(node, spec.get("nodeSelector", {}))]
+
+
+def _make_pods(store):
+    for kind in (kinds.REPLICA_SET, kinds.STATEFUL_SET, kinds.DAEMON_SET):
+        for workload in store.all(kind):
+            template, name = workload["spec"]["template"], name_of(workload)
+            if kind == kinds.DAEMON_SET:
+                prefix = f"{name}-{_revision(workload)}"
+                wanted = {f"{prefix}-{node}": {"nodeName": node} for node in _nodes_for(store, template["spec"])}
+            else:
+                wanted = {f"{name}-{index}": {} for index in range(workload["spec"].get("replicas", 1))}
+            pods = {name_of(pod): pod for pod in _owned(store, kinds.POD, workload)}
+            for each, pod in pods.items():
+                if each not in wanted or pod["spec"]["containers"] != template["spec"]["containers"]:
+                    store.delete(Ref.of(pod))
+            for each in sorted(wanted.keys() - pods.keys()):
+                parts = {"metadata": template.get("metadata", {}), "spec": template["spec"] | wanted[each]}
+                ensure(store, kinds.POD.new(each, namespace_of(workload), **parts), workload)
+            report(store, workload, **_counts(workload, len(wanted), sum(map(is_ready, pods.values()))))
+
+
+def _trouble_of(store, pod):
+    if any(UNPULLABLE in container.get("image", "") for container in pod["spec"]["containers"]):
+        return "ImagePullBackOff"
+    obj = pod if store.broken else None
+    while obj and Ref.of(obj) not in store.broken:
+        owner = next(iter(owners_of(obj)), None)
+        obj = owner and store.get(
+            Kind.parse(owner["apiVersion"], owner["kind"]).named(owner["name"], namespace_of(pod))
+        )
+    return store.broken[Ref.of(obj)] if obj else ""
+
+
+def _run_pods(store):
+    for pod in store.all(kinds.POD):
+        spec, status, trouble = pod["spec"], pod["status"], _trouble_of(store, pod)
+        if status.get("phase") in ("Succeeded", "Failed") or (is_ready(pod) and not trouble):
+            continue
+        node = spec.get("nodeName") or next(iter(_nodes_for(store, spec)), None)
+        if not node or spec.get("schedulingGates"):
+            report(store, pod, phase="Pending")
+            continue
+        state = {"ready": not trouble, "state": {"waiting": {"reason": trouble}} if trouble else {"running": {}}}
+        status = {
+            "phase": "Running" if trouble in ("", "CrashLoopBackOff") else "Pending",
+            "conditions": conditions(store, pod, Ready=(not trouble, trouble)),
+            "containerStatuses": [{"name": each["name"], "restartCount": 0, **state} for each in spec["containers"]],
+        }
+        store.patch(Ref.of(pod), {"spec": {"nodeName": node}, "status": status})
+
+
+def _publish_endpoints(store):
+    for service in store.all(kinds.SERVICE):
+        if selector := dig(service, "spec", "selector"):
+            ref = slice_of(name_of(service), namespace_of(service))
+            endpoints = [
+                {"conditions": {"ready": is_ready(pod)}, "targetRef": {"kind": "Pod", "name": name_of(pod)}}
+                for pod in store.all(kinds.POD, ref.namespace)
+                if has_labels(pod, selector)
+            ]
+            labels = {**labels_of(service), "kubernetes.io/service-name": name_of(service)}
+            ensure(
+                store, ref.kind.new(ref.name, ref.namespace, metadata={"labels": labels}, endpoints=endpoints), service
+            )
+
+
+def _probe_api_services(store):
+    for api in store.all(kinds.API_SERVICE):
+        service = dig(api, "spec", "service")
+        why = store.silence_of(service) if service else ""
+        reason = "ServiceNotFound" if why.endswith("not found") else "MissingEndpoints" if why else "Passed"
+        report(store, api, conditions=conditions(store, api, Available=(not why, reason, why)))
+
+
+_CONTROLLERS = (
+    (None, _collect_garbage),
+    ({kinds.CRD}, _establish_crds),
+    (None, _finalize_crds),
+    (None, _finalize_namespaces),
+    ({kinds.NAMESPACE}, _furnish_namespaces),
+    ({kinds.DEPLOYMENT, kinds.REPLICA_SET}, _roll_deployments),
+    ({kinds.REPLICA_SET, kinds.STATEFUL_SET, kinds.DAEMON_SET, kinds.POD, kinds.NODE}, _make_pods),
+    ({kinds.POD, kinds.NODE}, _run_pods),
+    ({kinds.SERVICE, kinds.POD, kinds.ENDPOINT_SLICE}, _publish_endpoints),
+    ({kinds.API_SERVICE, kinds.SERVICE, kinds.ENDPOINT_SLICE}, _probe_api_services),
+    *PROGRAMS,
+)
