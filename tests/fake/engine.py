@@ -208,7 +208,8 @@ class Run:
         return [*(("register", each) for each in program.head()), ("declare", program), ("schedule_deletes",)]
 
     def _declare(self, program):
-        preflight = self.stack.state.get(program.head()[-1].urn)
+        [urn] = [each.urn for each in program.head() if each.type == resources.Preflight.token]
+        preflight = self.stack.state.get(urn)
         if not preflight:
             raise StepError("Preflight is not in state, and was not specified in the --target list")
         return [("register", each) for each in program.graph(preflight.outputs) if each.urn not in self._seen]
