@@ -2,10 +2,10 @@
 
 import copy
 
-from gpu_components.providers.base import Run
+from gpu_components.providers.run import RUN, Run, is_limited
 from gpu_lifecycle.actions import session
-from gpu_lifecycle.checks import removal
 from gpu_lifecycle.cluster.transport import Transport
+from gpu_lifecycle.model import crds
 
 
 def new_process(arguments):
@@ -13,7 +13,8 @@ def new_process(arguments):
 
     Nothing else in the fake knows these internals. List every cache here: UIDs repeat from one fake to the next.
     """
-    fresh = {(Run, "update"): None, (Run, "_clusters"): {}, (session, "_shown"): set(), (removal, "_outlines"): {}}
+    run = {**vars(Run()), "is_partial": is_limited(arguments, {})}
+    fresh = {(session, "_shown"): set(), (crds, "_outlines"): {}, **{(RUN, name): value for name, value in run.items()}}
     enter(fresh)
     return list(fresh)
 

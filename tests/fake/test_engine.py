@@ -102,7 +102,7 @@ def test_a_replacement_comes_before_the_delete_unless_the_resource_asks_otherwis
     fake_stack.configure({"csi-nfs": addons.csi_nfs()}).up().ok()
     guard, leaf = (
         fake_stack.start_up(replace=[name])
-        for name in ("Readiness::readiness", "ClusterRole.rbac.authorization.k8s.io/csi-nfs")
+        for name in ("TeardownGate::gate", "ClusterRole.rbac.authorization.k8s.io/csi-nfs")
     )
     guard.finish().ok()
     leaf.finish().ok()

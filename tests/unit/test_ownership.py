@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpu_lifecycle.checks.registrations import is_backed_by
 from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.footprint import Footprint
 from gpu_lifecycle.model.objects import Kind, Ref
 from gpu_lifecycle.model.ownership import is_aggregation_ghost, marked, owned_by, stack_id, with_metadata
+from gpu_lifecycle.teardown.safety import permit_registrations
 from tests.support import objects
 
 OURS = marked(kinds.CONFIG_MAP.new("settings", "gpu"), "fleet.prod", "nfd")
@@ -23,14 +24,18 @@ def test_a_marker_proves_ownership_of_its_own_object_only():
 
 
 def test_a_registration_is_ours_only_if_it_calls_nothing_but_our_services():
-    ours = ["Service/gpu/hooks"]
+    def is_ours(registration):
+        footprint = Footprint(install="kueue", namespace="gpu", services=["Service/gpu/hooks"])
+        live = {**registration, "metadata": {**registration["metadata"], "uid": "1"}}
+        return bool(permit_registrations("fleet.prod", footprint, [live], "").objects)
+
     own, look_alike = objects.webhooks("a", "hooks", "gpu"), objects.webhooks("a", "hooks", "gpu-2")
     by_url = {"name": "b", "clientConfig": {"url": "https://hooks.example.com"}}
 
-    assert is_backed_by(own, ours)
-    assert not is_backed_by(look_alike, ours)
-    assert not is_backed_by({**own, "webhooks": [*own["webhooks"], by_url]}, ours)
-    assert not is_backed_by({**own, "webhooks": []}, ours)
+    assert is_ours(own)
+    assert not is_ours(look_alike)
+    assert not is_ours({**own, "webhooks": [*own["webhooks"], by_url]})
+    assert not is_ours({**own, "webhooks": []})
 
 
 @given(st.text(min_size=1), st.text(min_size=1), st.text(min_size=1))

@@ -65,7 +65,7 @@ def is_limited(arguments: Sequence[str] | None, variables: Mapping[str, str]) ->
     )
 
 
-@dataclass
+@dataclass(eq=False)
 class Run:
     """The state of one run. One process serves all of its dynamic resources."""
 
