@@ -77,8 +77,10 @@ def test_a_hook_is_not_called_abandoned_while_the_records_cannot_be_read(fake):
 
 def behind_a_replica_set(fake):
     backend = objects.workload(kinds.REPLICA_SET, "engine", "policy")
+    backend["spec"]["replicas"] = 0
     fake.kubectl_apply([addons.service("engine", "policy", "engine"), backend, POLICY])
     fake.clock.sleep(AN_HOUR)
+    fake.cli("doctor").refused("dead-webhook", "ReplicaSet policy/engine is scaled to zero")
 
 
 def behind_a_service_alone(fake):
