@@ -4,12 +4,12 @@ import json
 import sys
 from pathlib import Path
 
-from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.cluster.client import Cluster
+from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model.settings import StackSettings
-from gpu_lifecycle.model.site import Site
+from gpu_lifecycle.model.target import Site
 from gpu_lifecycle.plan.secrets import Secrets
-from gpu_lifecycle.runs.prepare import connection_of, prepare
+from gpu_lifecycle.program.prepare import connection_of, prepare
 from gpu_lifecycle.teardown.assessment import Scope, assess
 from gpu_lifecycle.teardown.safety import removal_findings
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import pulumi
 
 from gpu_components import resources
-from gpu_components.wiring import INSTALL_TYPES, TYPE_PREFIX, Wiring
+from gpu_components.context import INSTALL_TYPES, TYPE_PREFIX, Wiring
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import converter_of, served_versions, stored_kind
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, name_of

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import pulumi
 
 from gpu_components import resources
+from gpu_components.context import TYPE_PREFIX, Wiring
 from gpu_components.groups import ApiServices, Crds, Edges, Objects, Webhooks
-from gpu_components.wiring import TYPE_PREFIX, Wiring
 from gpu_lifecycle.catalog.entry import Role
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, Ref

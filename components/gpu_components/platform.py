@@ -10,12 +10,12 @@ import pulumi
 import pulumi_kubernetes
 
 from gpu_components import resources
+from gpu_components.context import TYPE_PREFIX, Wiring
 from gpu_components.installs import InstallComponent, build_installs
 from gpu_components.preflight_inputs import preflight_inputs
-from gpu_components.wiring import TYPE_PREFIX, Wiring
-from gpu_lifecycle.checks.address import address_of
 from gpu_lifecycle.cluster.credential_helper import provider_kubeconfig
 from gpu_lifecycle.cluster.credentials import Endpoint
+from gpu_lifecycle.install.address import address_of
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import stored_kind
 from gpu_lifecycle.model.objects import Kind, Ref, annotations_of, name_of
@@ -23,12 +23,12 @@ from gpu_lifecycle.model.ownership import CONTENT_DIGEST, stack_id
 from gpu_lifecycle.model.packing import digest, pack
 from gpu_lifecycle.model.progress import configure_logging
 from gpu_lifecycle.model.settings import StackSettings
-from gpu_lifecycle.model.site import Site
+from gpu_lifecycle.model.target import Site
 from gpu_lifecycle.ordering.rules import POLICY_WAIVERS, VIOLATION
 from gpu_lifecycle.plan.installs import inventory, is_plain
 from gpu_lifecycle.plan.secrets import Secrets
-from gpu_lifecycle.runs.prepare import Prepared, prepare
-from gpu_lifecycle.runs.project import Project
+from gpu_lifecycle.program.prepare import Prepared, prepare
+from gpu_lifecycle.program.project import Project
 
 
 class GpuPlatform(pulumi.ComponentResource):

@@ -15,7 +15,7 @@ from gpu_lifecycle.plan.installs import aggregated_roles, inventory, is_plain
 from gpu_lifecycle.plan.namespaces import ENFORCE_LABEL
 from gpu_lifecycle.plan.secrets import Secrets
 from gpu_lifecycle.plan.stamps import flattened
-from gpu_lifecycle.runs.prepare import Prepared
+from gpu_lifecycle.program.prepare import Prepared
 
 
 def preflight_inputs(prepared: Prepared, settings: StackSettings, secrets: Secrets, *, protect: bool) -> dict[str, Any]:

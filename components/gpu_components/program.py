@@ -10,8 +10,8 @@ from gpu_components.platform import GpuPlatform
 from gpu_lifecycle.model.errors import LifecycleError
 from gpu_lifecycle.model.progress import record_error
 from gpu_lifecycle.model.text import printable
-from gpu_lifecycle.runs.project import Project
-from gpu_lifecycle.runs.stackfile import engine_config, load_settings
+from gpu_lifecycle.program.project import Project
+from gpu_lifecycle.program.stackfile import engine_config, load_settings
 
 
 def run() -> GpuPlatform:

@@ -1,6 +1,6 @@
 """What differs between the cluster on which a stored fixture was made and the one on which it is used."""
 
-from gpu_lifecycle.checks.address import address_of
+from gpu_lifecycle.install.address import address_of
 
 
 def placeholders(box):

@@ -3,7 +3,7 @@
 import copy
 
 from gpu_components.providers.run import RUN, Run, is_limited
-from gpu_lifecycle.actions import session
+from gpu_lifecycle.cluster import session
 from gpu_lifecycle.cluster.transport import Transport
 from gpu_lifecycle.model import crds
 

@@ -5,7 +5,7 @@ import pytest
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import ClusterError
-from gpu_lifecycle.model.site import Connection
+from gpu_lifecycle.model.target import Connection
 from tests.fake.faults import FAILURES
 
 

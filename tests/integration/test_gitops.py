@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gpu_lifecycle.runs.scaffold import init_project
+from gpu_lifecycle.automation.scaffold import init_project
 from tests.support.stacks import run
 from tests.support.tools import ACTIONLINT, SHELLCHECK, installed
 from tests.support.workflows import run_step

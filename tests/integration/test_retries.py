@@ -4,18 +4,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpu_lifecycle.actions.objects import apply_unless_edited
-from gpu_lifecycle.actions.restore import restore
-from gpu_lifecycle.actions.session import Session
+from gpu_lifecycle.backup.restore import restore
 from gpu_lifecycle.cluster import client, transport
 from gpu_lifecycle.cluster.client import Cluster
+from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.cluster.transport import ApiError
+from gpu_lifecycle.install.apply import apply_unless_edited
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import stored_kind
 from gpu_lifecycle.model.errors import Refused, Unreadable
 from gpu_lifecycle.model.objects import Ref, refs
 from gpu_lifecycle.model.ownership import marked
-from gpu_lifecycle.model.site import Connection
+from gpu_lifecycle.model.target import Connection
 from tests.support import objects
 from tests.support.clusters import eventually
 from tests.support.faults import REFUSALS, faulty_proxy

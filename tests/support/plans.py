@@ -6,7 +6,7 @@ from gpu_lifecycle.charts.helm import Capabilities
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind
 from gpu_lifecycle.model.settings import StackSettings
-from gpu_lifecycle.runs.planning import plan_stack
+from gpu_lifecycle.program.planning import plan_stack
 
 _CLUSTER_SCOPED = (
     *kinds.REGISTRATIONS,

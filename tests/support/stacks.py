@@ -14,7 +14,7 @@ from pathlib import Path
 
 import yaml
 
-from gpu_lifecycle.runs.scaffold import init_project
+from gpu_lifecycle.automation.scaffold import init_project
 from gpu_lifecycle.toolchain.locate import link_plugin, pulumi_environment
 
 RUN_SECONDS = 600

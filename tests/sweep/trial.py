@@ -7,9 +7,9 @@ from contextlib import contextmanager, nullcontext
 
 import yaml
 
+from gpu_lifecycle.automation.supervisor import KILL
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Ref, is_terminating, refs, uid_of
-from gpu_lifecycle.runs.warden import KILL
 from tests.support import objects
 from tests.support.installed import installed
 from tests.support.sources import sample, variant
@@ -112,7 +112,7 @@ class Trial:
         """Under the warden, which kills Pulumi and all its plugins at once: as a fault, or when the run hangs."""
         self.stack.configure(self.versions[state or "old"])
         pulumi = self.stack.command("up" if state else "destroy", "--yes", "--skip-preview")
-        warden = [sys.executable, "-m", "gpu_lifecycle.runs.warden", *pulumi]
+        warden = [sys.executable, "-m", "gpu_lifecycle.automation.supervisor", *pulumi]
         variables = {**self.stack.variables, "GPU_LIFECYCLE_ALLOW": WAIVERS}
         options = {"stdin": subprocess.PIPE, "stderr": subprocess.STDOUT, "start_new_session": True, "bufsize": 0}
 

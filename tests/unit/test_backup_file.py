@@ -3,9 +3,9 @@ import os
 
 import pytest
 
-from gpu_lifecycle.actions.backup import read_backups, write_backup
+from gpu_lifecycle.backup.files import read_backups, write_backup
 from gpu_lifecycle.model.errors import LifecycleError
-from gpu_lifecycle.model.site import Connection, Site
+from gpu_lifecycle.model.target import Connection, Site
 
 SITE = Site(stack="prod", connection=Connection(context="prod"), cluster_uid="uid")
 QUEUE = {"apiVersion": "example.com/v1", "kind": "Queue", "metadata": {"name": "a", "uid": "1"}}

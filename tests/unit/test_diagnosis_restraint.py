@@ -7,9 +7,9 @@ import json
 import pytest
 
 from gpu_lifecycle.catalog import nvidia
-from gpu_lifecycle.checks.diagnosis import helm, nodes, orphans, registrations
-from gpu_lifecycle.checks.diagnosis.exam import Criteria, Exam
 from gpu_lifecycle.cluster.snapshot import Snapshot
+from gpu_lifecycle.doctor.checks import helm, nodes, orphans, registrations
+from gpu_lifecycle.doctor.diagnosis import Criteria, Exam
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Ref, namespace_of
 from gpu_lifecycle.model.redaction import redact

@@ -8,10 +8,10 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
+from gpu_lifecycle.automation.fleet.outcomes import Outcome, State
+from gpu_lifecycle.automation.fleet.workers import Workers
+from gpu_lifecycle.automation.scaffold import init_project
 from gpu_lifecycle.cli.main import main
-from gpu_lifecycle.runs.fleet.outcomes import Outcome, State
-from gpu_lifecycle.runs.fleet.workers import Workers
-from gpu_lifecycle.runs.scaffold import init_project
 
 STACKS = {"canary": {"ring": "canary"}, "eu-1": {"region": "eu"}, "eu-2": {"region": "eu"}, "us-1": None}
 WAVES = [

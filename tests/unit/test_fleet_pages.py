@@ -2,12 +2,12 @@
 
 from rich.console import Console
 
+from gpu_lifecycle.automation.changes import Change
+from gpu_lifecycle.automation.fleet.file import Fleet, Wave
+from gpu_lifecycle.automation.fleet.outcomes import Outcome, Results, State
+from gpu_lifecycle.automation.steps import Step
 from gpu_lifecycle.cli.board import progress_table
 from gpu_lifecycle.review.fields import FieldChange
-from gpu_lifecycle.runs.changes import Change
-from gpu_lifecycle.runs.fleet.file import Fleet, Wave
-from gpu_lifecycle.runs.fleet.outcomes import Outcome, Results, State
-from gpu_lifecycle.runs.steps import Step
 
 
 def results_of(**outcomes):

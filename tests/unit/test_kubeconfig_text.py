@@ -8,14 +8,14 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
+from gpu_lifecycle.automation.scaffold import init_project
 from gpu_lifecycle.cli.main import main
 from gpu_lifecycle.cluster.credentials import KUBECONFIG_VARIABLE, load_credentials
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.settings import NOT_A_PATH
-from gpu_lifecycle.model.site import Connection
-from gpu_lifecycle.runs.project import Project
-from gpu_lifecycle.runs.scaffold import init_project
-from gpu_lifecycle.runs.stackfile import StackConfig, load_settings, read_settings
+from gpu_lifecycle.model.target import Connection
+from gpu_lifecycle.program.project import Project
+from gpu_lifecycle.program.stackfile import StackConfig, load_settings, read_settings
 
 
 def kubeconfig(**user):

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from gpu_lifecycle.runs.locks import explain_lock
+from gpu_lifecycle.automation.locks import explain_lock
 
 
 def lock(host, pid):

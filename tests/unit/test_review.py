@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.sealed import Sealed
+from gpu_lifecycle.model.secret_values import Sealed
 from gpu_lifecycle.review import crds
 from gpu_lifecycle.review.fields import differences
 from gpu_lifecycle.review.masking import with_secrets_sealed

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from gpu_lifecycle.automation.scaffold import init_project
 from gpu_lifecycle.model.errors import ConfigError
-from gpu_lifecycle.runs.project import Project
-from gpu_lifecycle.runs.scaffold import init_project
-from gpu_lifecycle.runs.stackfile import StackConfig, load_settings, read_settings
+from gpu_lifecycle.program.project import Project
+from gpu_lifecycle.program.stackfile import StackConfig, load_settings, read_settings
 from tests.support.sources import CHECKOUT
 
 CLUSTER = "  gpu-lifecycle:cluster: {context: prod}\n"

@@ -44,7 +44,7 @@ def test_one_module_writes_finalizers():
         return isinstance(node, ast.Dict) and any(getattr(key, "value", "") == "finalizers" for key in node.keys)
 
     # The other only prints the kubectl command.
-    assert files_with(writes) == {"teardown/finalizers.py", "model/wedges.py"}
+    assert files_with(writes) == {"teardown/finalizers.py", "doctor/problems.py"}
 
 
 def test_one_module_makes_permits():

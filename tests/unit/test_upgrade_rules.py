@@ -5,8 +5,8 @@ import pytest
 from gpu_lifecycle.catalog import CATALOG, amd, gpustack, kmm, nvidia
 from gpu_lifecycle.catalog.entry import Removal
 from gpu_lifecycle.catalog.gpu_pods import RESOURCE_CLAIM
-from gpu_lifecycle.checks.edits import edit_findings
-from gpu_lifecycle.checks.transitions import Pair, Transition
+from gpu_lifecycle.install.edits import edit_findings
+from gpu_lifecycle.install.transitions import Pair, Transition
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Waiver
 from gpu_lifecycle.model.footprint import Footprint

@@ -8,10 +8,10 @@ from typing import Any
 from pulumi import dynamic
 
 from gpu_components.providers.run import RUN
-from gpu_lifecycle.actions.session import Session
+from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model.errors import LifecycleError
 from gpu_lifecycle.model.progress import configure_logging, record_error
-from gpu_lifecycle.model.site import Site
+from gpu_lifecycle.model.target import Site
 from gpu_lifecycle.model.text import printable
 
 FORMAT = 1

@@ -9,16 +9,16 @@ from pulumi import dynamic
 
 from gpu_components.providers.base import Props, Provider, session_of
 from gpu_components.providers.run import RUN
-from gpu_lifecycle.actions import lease
-from gpu_lifecycle.actions.adoption import adopt, adoptable
-from gpu_lifecycle.actions.rollouts import make_way, reap_dropped_registrations
-from gpu_lifecycle.actions.session import Session
-from gpu_lifecycle.actions.storage import trim_stored_versions
-from gpu_lifecycle.actions.unfinished import Finished, Unfinished, clear_the_way, skipped_updates
 from gpu_lifecycle.catalog import CATALOG
-from gpu_lifecycle.checks.address import address_findings
-from gpu_lifecycle.checks.readiness import missing_objects, unverified, verdict
 from gpu_lifecycle.cluster.client import concurrently
+from gpu_lifecycle.cluster.session import Session
+from gpu_lifecycle.install import lease
+from gpu_lifecycle.install.address import address_findings
+from gpu_lifecycle.install.adoption import adopt, adoptable
+from gpu_lifecycle.install.readiness import missing_objects, unverified, verdict
+from gpu_lifecycle.install.rollouts import make_way, reap_dropped_registrations
+from gpu_lifecycle.install.storage import trim_stored_versions
+from gpu_lifecycle.install.unfinished import Finished, Unfinished, clear_the_way, skipped_updates
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.footprint import Footprint
 from gpu_lifecycle.model.objects import Kind, Ref

@@ -4,12 +4,12 @@ from pulumi import dynamic
 
 from gpu_components.providers.base import Props, Provider
 from gpu_components.providers.run import RUN
-from gpu_lifecycle.actions.crds import install_crd
-from gpu_lifecycle.actions.namespaces import ensure_namespace, is_as_planned
-from gpu_lifecycle.actions.objects import apply_own
-from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.catalog import CATALOG
-from gpu_lifecycle.checks.registrations import silence
+from gpu_lifecycle.cluster.session import Session
+from gpu_lifecycle.install.apply import apply_own
+from gpu_lifecycle.install.crds import install_crd
+from gpu_lifecycle.install.namespaces import ensure_namespace, is_as_planned
+from gpu_lifecycle.install.registrations import silence
 from gpu_lifecycle.model import kinds, ownership
 from gpu_lifecycle.model.errors import ConverterDown, DeadlineError
 from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, is_terminating, name_of

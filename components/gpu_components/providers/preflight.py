@@ -9,11 +9,11 @@ from pulumi import dynamic
 from gpu_components.providers.base import Props, Provider, session_of, whole_numbers
 from gpu_components.providers.guards import closing
 from gpu_components.providers.run import RUN, Update
-from gpu_lifecycle.actions import lease
-from gpu_lifecycle.actions.session import Session
-from gpu_lifecycle.actions.unfinished import count_rotations
-from gpu_lifecycle.checks.install import Intent, install_findings, namesake_objects
 from gpu_lifecycle.cluster.binding import require_same_cluster
+from gpu_lifecycle.cluster.session import Session
+from gpu_lifecycle.install import lease
+from gpu_lifecycle.install.preflight import Intent, install_findings, namesake_objects
+from gpu_lifecycle.install.unfinished import count_rotations
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import LifecycleError, Refused
 from gpu_lifecycle.model.findings import Finding, Waiver
@@ -22,7 +22,7 @@ from gpu_lifecycle.model.ownership import CONTENT_DIGEST, install_of, is_aggrega
 from gpu_lifecycle.model.packing import pack, unpack
 from gpu_lifecycle.model.progress import record_error
 from gpu_lifecycle.model.releases import Release
-from gpu_lifecycle.model.site import Site
+from gpu_lifecycle.model.target import Site
 from gpu_lifecycle.model.text import printable
 from gpu_lifecycle.plan.installs import is_deleted_by_name
 from gpu_lifecycle.plan.stamps import changed_defaults

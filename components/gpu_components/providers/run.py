@@ -17,12 +17,12 @@ from typing import Any
 
 import psutil
 
-from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.cluster.binding import verified
 from gpu_lifecycle.cluster.client import Cluster
+from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model.findings import Waiver
 from gpu_lifecycle.model.objects import Obj, Ref
-from gpu_lifecycle.model.site import Connection, Site
+from gpu_lifecycle.model.target import Connection, Site
 from gpu_lifecycle.model.waivers import environment_waivers
 
 # --target, --exclude and their variants; or -t or -x, also after other short flags that take no value.

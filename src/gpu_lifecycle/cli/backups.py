@@ -14,7 +14,7 @@ from gpu_lifecycle.cli.target import Target, target_options
 @common.output_option
 def backup(parent: Path, target: Target, output: str) -> None:
     """Save the custom resources of all add-ons in a new folder under DIR."""
-    from gpu_lifecycle.runs.backups import Outcome, back_up_all
+    from gpu_lifecycle.backup.commands import Outcome, back_up_all
 
     outcome = Outcome()
     with common.reporting(output, outcome.to_json):
@@ -30,8 +30,8 @@ def backup(parent: Path, target: Target, output: str) -> None:
 @common.output_option
 def restore(source: Path, target: Target, allow: tuple[str, ...], yes: bool, dry_run: bool, output: str) -> None:
     """Create the saved custom resources that the cluster lacks. DIR may also be one backup file."""
+    from gpu_lifecycle.backup.commands import Outcome, restore_all
     from gpu_lifecycle.model.waivers import environment_waivers, parse_waivers
-    from gpu_lifecycle.runs.backups import Outcome, restore_all
 
     outcome = Outcome()
     with common.reporting(output, outcome.to_json):

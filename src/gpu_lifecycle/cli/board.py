@@ -8,9 +8,9 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
+from gpu_lifecycle.automation.fleet.outcomes import COLUMNS, Outcome, Results, State
 from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.model.text import printable
-from gpu_lifecycle.runs.fleet.outcomes import COLUMNS, Outcome, Results, State
 
 _ACTIVE = (State.RUNNING, State.SOAKING)
 

@@ -14,9 +14,9 @@ from gpu_lifecycle.cli import common
 from gpu_lifecycle.cli.target import Duration, Target, namespace_name, target_options
 
 if TYPE_CHECKING:
-    from gpu_lifecycle.actions.repair import Repair
-    from gpu_lifecycle.actions.session import Session
-    from gpu_lifecycle.model.wedges import Remedy, Wedge
+    from gpu_lifecycle.cluster.session import Session
+    from gpu_lifecycle.doctor.problems import Remedy, Wedge
+    from gpu_lifecycle.doctor.repair import Repair
 
 _MOST_STEPS_SHOWN = 100
 stuck_after_option = click.option(
@@ -59,8 +59,8 @@ def _steps_text(steps: Sequence["Remedy"], context: str) -> str:
 
 
 def tally(wedges: Sequence["Wedge"]) -> str:
+    from gpu_lifecycle.doctor.problems import UNCHECKED
     from gpu_lifecycle.model.text import count
-    from gpu_lifecycle.model.wedges import UNCHECKED
 
     blockers = sum(wedge.finding.blocks for wedge in wedges)
     partial = ", among what could be checked" if any(wedge.finding.id == UNCHECKED for wedge in wedges) else ""
@@ -76,9 +76,9 @@ def _outcome_text(run: "Repair", left: Sequence["Wedge"]) -> str:
 
 
 def _session(target: Target, name: str, allow: Sequence[str], backup_dir: Path | None) -> "Session":
-    from gpu_lifecycle.actions.backup import BACKUP_DIR_VARIABLE
-    from gpu_lifecycle.actions.session import Session
-    from gpu_lifecycle.model.site import Site
+    from gpu_lifecycle.backup.files import BACKUP_DIR_VARIABLE
+    from gpu_lifecycle.cluster.session import Session
+    from gpu_lifecycle.model.target import Site
     from gpu_lifecycle.model.waivers import environment_waivers, parse_waivers
 
     waivers = [*parse_waivers(allow, "--allow"), *environment_waivers()]
@@ -110,12 +110,12 @@ def doctor(
     output: str,
 ) -> None:
     """Find why a cluster is wedged, and the steps that mend it. Changes nothing."""
-    from gpu_lifecycle.checks.diagnosis.exam import Criteria
-    from gpu_lifecycle.checks.diagnosis.run import diagnose
     from gpu_lifecycle.cluster.archive import read_bundle, trusting
     from gpu_lifecycle.cluster.snapshot import Snapshot
+    from gpu_lifecycle.doctor.diagnose import diagnose
+    from gpu_lifecycle.doctor.diagnosis import Criteria
+    from gpu_lifecycle.doctor.problems import UNCHECKED, Selection
     from gpu_lifecycle.model.errors import ConfigError, Refused
-    from gpu_lifecycle.model.wedges import UNCHECKED, Selection
 
     result: dict[str, Any] = {}
     with common.reporting(output, lambda: result):
@@ -173,12 +173,12 @@ def repair(
     output: str,
 ) -> None:
     """Mend what `doctor` finds: show the steps, ask, save each object, act, and diagnose again."""
-    from gpu_lifecycle.actions.repair import Repair
-    from gpu_lifecycle.checks.diagnosis.exam import Criteria
+    from gpu_lifecycle.doctor.diagnosis import Criteria
+    from gpu_lifecycle.doctor.problems import REPAIRABLE, Selection, Wedge
+    from gpu_lifecycle.doctor.repair import Repair
     from gpu_lifecycle.model.errors import ConfigError, LifecycleError, Refused
     from gpu_lifecycle.model.progress import say
     from gpu_lifecycle.model.text import count, suggest
-    from gpu_lifecycle.model.wedges import REPAIRABLE, Selection, Wedge
 
     run: Repair | None = None
     show, confirm = common.tell if output == "text" else say, common.confirmer(yes=yes, dry_run=dry_run)
@@ -247,10 +247,10 @@ def reset(
     output: str,
 ) -> None:
     """Wipe an install that no stack owns, in the safe order, with a destroy's refusals and backups."""
-    from gpu_lifecycle.actions.wipe import obstacles, outline, wipe
-    from gpu_lifecycle.checks.diagnosis.exam import Criteria, Exam
-    from gpu_lifecycle.checks.estate import KEPT, Estate, estate_of_namespace
     from gpu_lifecycle.cluster.snapshot import Snapshot
+    from gpu_lifecycle.doctor.diagnosis import Criteria, Exam
+    from gpu_lifecycle.doctor.reset import obstacles, outline, wipe
+    from gpu_lifecycle.doctor.unmanaged import KEPT, Estate, estate_of_namespace
     from gpu_lifecycle.model.errors import LifecycleError
     from gpu_lifecycle.model.objects import refs
     from gpu_lifecycle.model.progress import say

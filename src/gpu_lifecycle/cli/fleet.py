@@ -12,8 +12,8 @@ from gpu_lifecycle.cli import common
 from gpu_lifecycle.cli.plan import CHANGES_PENDING, exitcode_option, page_option, show
 
 if TYPE_CHECKING:
-    from gpu_lifecycle.runs.fleet.outcomes import Results
-    from gpu_lifecycle.runs.fleet.rollout import Rollout
+    from gpu_lifecycle.automation.fleet.outcomes import Results
+    from gpu_lifecycle.automation.fleet.rollout import Rollout
 
 
 def _labels(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[str]]:
@@ -57,15 +57,15 @@ def _rollout(
     detailed_exitcode: bool = False,
 ) -> Iterator[tuple["Rollout", "Results"]]:
     """Selects the stacks, and afterwards prints the results and exits with their code."""
+    from gpu_lifecycle.automation.fleet import changed
+    from gpu_lifecycle.automation.fleet.file import Selector, read_fleet
+    from gpu_lifecycle.automation.fleet.outcomes import Results
+    from gpu_lifecycle.automation.fleet.rollout import Rollout
+    from gpu_lifecycle.automation.workspace import Interrupted
     from gpu_lifecycle.model.errors import LifecycleError
     from gpu_lifecycle.model.waivers import parse_waivers
+    from gpu_lifecycle.program.project import Project
     from gpu_lifecycle.review.page import Section
-    from gpu_lifecycle.runs.fleet import changed
-    from gpu_lifecycle.runs.fleet.file import Selector, read_fleet
-    from gpu_lifecycle.runs.fleet.outcomes import Results
-    from gpu_lifecycle.runs.fleet.rollout import Rollout
-    from gpu_lifecycle.runs.project import Project
-    from gpu_lifecycle.runs.workspace import Interrupted
 
     results = Results()
     with common.reporting(output, results.to_json):

@@ -22,9 +22,9 @@ def adopt(
     release: str, namespace: str, stack: str, folder: Path, yes: bool, dry_run: bool, output: str, **given: str
 ) -> None:
     """Write the stack entry for a Helm release. The next `up` takes the release over."""
+    from gpu_lifecycle.automation.adopt import Adoption, write_entry
     from gpu_lifecycle.model.releases import Release
-    from gpu_lifecycle.runs.adopt import Adoption, write_entry
-    from gpu_lifecycle.runs.project import Project
+    from gpu_lifecycle.program.project import Project
 
     result, overrides = Adoption(), {key: value for key, value in given.items() if value}
     with common.reporting(output, lambda: asdict(result)):
@@ -41,8 +41,8 @@ def adopt(
 @common.output_option
 def handback(addon: str, stack: str, folder: Path, yes: bool, dry_run: bool, output: str) -> None:
     """Make an add-on a Helm release again, with no restart. The stack then lists it as external."""
-    from gpu_lifecycle.runs.handback import Handback, hand_back
-    from gpu_lifecycle.runs.project import Project
+    from gpu_lifecycle.automation.handback import Handback, hand_back
+    from gpu_lifecycle.program.project import Project
 
     result = Handback()
     with common.reporting(output, lambda: asdict(result)):

@@ -11,8 +11,8 @@ import click
 from gpu_lifecycle.cli import common
 
 if TYPE_CHECKING:
-    from gpu_lifecycle.runs.lifecycle import Request
-    from gpu_lifecycle.runs.report import Report
+    from gpu_lifecycle.automation.lifecycle import Request
+    from gpu_lifecycle.automation.report import Report
 
 
 @click.command()
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @click.option("--sandbox", is_flag=True, help="Add a stack `sandbox`, of the sample charts, to try things on.")
 def init(folder: Path, name: str, sandbox: bool) -> None:
     """Start a Pulumi project in DIR, bound to this Python, with GitHub workflows and RBAC roles."""
-    from gpu_lifecycle.runs.scaffold import init_project
+    from gpu_lifecycle.automation.scaffold import init_project
     from gpu_lifecycle.sandbox.handle import Sandbox
 
     with common.reporting():
@@ -36,7 +36,7 @@ def init(folder: Path, name: str, sandbox: bool) -> None:
 @click.argument("role", type=click.Choice(["read", "apply"]))
 def rbac(role: str) -> None:
     """Print a ServiceAccount with the rights to plan (read), or to run up and destroy (apply)."""
-    from gpu_lifecycle.runs.roles import role_text
+    from gpu_lifecycle.automation.roles import role_text
 
     click.echo(role_text(role), nl=False)
 
@@ -50,10 +50,10 @@ def _run(
     dry_run: bool,
     output: str,
 ) -> None:
+    from gpu_lifecycle.automation.lifecycle import Request
+    from gpu_lifecycle.automation.report import Report
     from gpu_lifecycle.model.waivers import environment_waivers, parse_waivers
-    from gpu_lifecycle.runs.lifecycle import Request
-    from gpu_lifecycle.runs.project import Project
-    from gpu_lifecycle.runs.report import Report
+    from gpu_lifecycle.program.project import Project
 
     report = Report(stack)
     with common.reporting(output, report.to_json):
@@ -77,7 +77,7 @@ def _run(
 )
 def up(refresh: bool, saved_plan: Path | None, **options: Any) -> None:
     """Make the cluster match the stack file."""
-    from gpu_lifecycle.runs import lifecycle
+    from gpu_lifecycle.automation import lifecycle
 
     _run(partial(lifecycle.up, refresh=refresh, saved_plan=saved_plan), **options)
 
@@ -91,6 +91,6 @@ def up(refresh: bool, saved_plan: Path | None, **options: Any) -> None:
 @common.output_option
 def destroy(**options: Any) -> None:
     """Remove all that the stack installed."""
-    from gpu_lifecycle.runs import lifecycle
+    from gpu_lifecycle.automation import lifecycle
 
     _run(lifecycle.destroy, **options)

@@ -53,14 +53,14 @@ def plan(
     save: Path | None,
 ) -> None:
     """Show what `up` would do. It changes nothing on the cluster."""
+    from gpu_lifecycle.automation.destroy_plan import Teardown, plan_teardown
+    from gpu_lifecycle.automation.drift import Drift, find_drift
+    from gpu_lifecycle.automation.plans import Plan, make_plan, save_plan
+    from gpu_lifecycle.automation.request import Request
     from gpu_lifecycle.model.errors import LifecycleError, Refused
     from gpu_lifecycle.model.waivers import environment_waivers, parse_waivers
+    from gpu_lifecycle.program.project import Project
     from gpu_lifecycle.review.page import Section
-    from gpu_lifecycle.runs.drift import Drift, find_drift
-    from gpu_lifecycle.runs.plans import Plan, make_plan, save_plan
-    from gpu_lifecycle.runs.project import Project
-    from gpu_lifecycle.runs.request import Request
-    from gpu_lifecycle.runs.teardown import Teardown, plan_teardown
 
     if destroy + drift + bool(save) > 1:
         raise click.UsageError("Choose one of --destroy, --drift and --save.")

@@ -51,7 +51,7 @@ def down(name: str) -> None:
 @click.command()
 def demo() -> None:
     """Show the whole lifecycle on a throwaway sandbox."""
-    from gpu_lifecycle.runs.demo import run_demo
+    from gpu_lifecycle.automation.demo import run_demo
     from gpu_lifecycle.toolchain.install import install_missing
     from gpu_lifecycle.toolchain.tools import FOR_DEMO
 

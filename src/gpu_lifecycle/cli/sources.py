@@ -24,9 +24,9 @@ def show(stack: str, folder: Path, output: str) -> None:
     """Print the settings with their profiles merged in, and each derived chart value with its reason."""
     import yaml
 
-    from gpu_lifecycle.runs.planning import derived_values
-    from gpu_lifecycle.runs.project import Project
-    from gpu_lifecycle.runs.stackfile import read_settings
+    from gpu_lifecycle.program.planning import derived_values
+    from gpu_lifecycle.program.project import Project
+    from gpu_lifecycle.program.stackfile import read_settings
 
     result: dict[str, Any] = {}
     with common.reporting(output, lambda: result):
@@ -56,10 +56,10 @@ def images(
 
     With `imageRegistry`, each line also has the name that the image needs in the mirror.
     """
+    from gpu_lifecycle.automation.mirroring import ANY_OS, list_images
+    from gpu_lifecycle.automation.pulumi_cli import settings_with_logins
     from gpu_lifecycle.model.progress import say
-    from gpu_lifecycle.runs.mirroring import ANY_OS, list_images
-    from gpu_lifecycle.runs.project import Project
-    from gpu_lifecycle.runs.pulumi_cli import settings_with_logins
+    from gpu_lifecycle.program.project import Project
 
     result: dict[str, Any] = {}
     with common.reporting(output, lambda: result):
@@ -88,9 +88,9 @@ def pull(stack: str, folder: Path, target: Path, output: str) -> None:
 
     The folder is relative to the project's, as paths in a stack file are.
     """
-    from gpu_lifecycle.runs.mirroring import pull_charts
-    from gpu_lifecycle.runs.project import Project
-    from gpu_lifecycle.runs.pulumi_cli import settings_with_logins
+    from gpu_lifecycle.automation.mirroring import pull_charts
+    from gpu_lifecycle.automation.pulumi_cli import settings_with_logins
+    from gpu_lifecycle.program.project import Project
 
     result: dict[str, Any] = {}
     with common.reporting(output, lambda: result):

@@ -41,9 +41,9 @@ def bundle(
     output: str,
 ) -> None:
     """Write a support archive, with secrets removed. `doctor --bundle` diagnoses from it."""
-    from gpu_lifecycle.checks.bundle import Order, collect
-    from gpu_lifecycle.checks.diagnosis.exam import Criteria
     from gpu_lifecycle.cluster.archive import new_bundle
+    from gpu_lifecycle.doctor.bundle import Order, collect
+    from gpu_lifecycle.doctor.diagnosis import Criteria
 
     result: dict[str, Any] = {}
     with common.reporting(output, lambda: result):
@@ -137,10 +137,10 @@ def _on_this_machine(target: Target, node_name: str) -> list["Result"]:
 def _on_the_cluster(
     target: Target, confirm: "Callable[[str], bool] | None", namespace: str, image: str, timeout: int
 ) -> list["Result"]:
-    from gpu_lifecycle.actions.smoke import run_smoke, smoke_jobs
-    from gpu_lifecycle.checks import verification
-    from gpu_lifecycle.checks.diagnosis.exam import Criteria, Exam
+    from gpu_lifecycle.doctor import verify as verification
     from gpu_lifecycle.cluster.snapshot import Snapshot
+    from gpu_lifecycle.doctor.diagnosis import Criteria, Exam
+    from gpu_lifecycle.doctor.smoke import run_smoke, smoke_jobs
 
     cluster, connection = target.connect()
     snapshot = Snapshot(cluster)

@@ -11,7 +11,7 @@ import click
 
 if TYPE_CHECKING:
     from gpu_lifecycle.cluster.client import Cluster
-    from gpu_lifecycle.model.site import Connection
+    from gpu_lifecycle.model.target import Connection
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Target:
         from gpu_lifecycle.cluster.client import Cluster
         from gpu_lifecycle.cluster.credentials import KUBECONFIG_VARIABLE, current_context
         from gpu_lifecycle.model.errors import ConfigError
-        from gpu_lifecycle.model.site import Connection
+        from gpu_lifecycle.model.target import Connection
 
         if self.in_cluster and (self.kubeconfig or self.context):
             raise ConfigError("--in-cluster uses the pod's service account. Leave out --kubeconfig and --context.")

@@ -4,7 +4,7 @@ from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import Refused
 from gpu_lifecycle.model.findings import Finding
-from gpu_lifecycle.model.site import Connection
+from gpu_lifecycle.model.target import Connection
 
 
 def require_same_cluster(connection: Connection, found: str, bound: str) -> None:

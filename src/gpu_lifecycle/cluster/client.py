@@ -20,7 +20,7 @@ from gpu_lifecycle.model.errors import ClusterError, ConverterDown, DeadlineErro
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, holds, is_terminating, name_of, uid_of
 from gpu_lifecycle.model.ownership import FIELD_MANAGER
 from gpu_lifecycle.model.progress import wait_until
-from gpu_lifecycle.model.site import Connection
+from gpu_lifecycle.model.target import Connection
 from gpu_lifecycle.model.values import has_merged
 from gpu_lifecycle.model.workloads import has_ready_endpoint
 

@@ -15,7 +15,7 @@ from gpu_lifecycle.cluster.credentials import Credentials, Endpoint
 from gpu_lifecycle.model.errors import ConfigError, LifecycleError
 from gpu_lifecycle.model.objects import Obj
 from gpu_lifecycle.model.progress import say
-from gpu_lifecycle.model.site import Connection, Site
+from gpu_lifecycle.model.target import Connection, Site
 
 _API_VERSION = "client.authentication.k8s.io/v1"
 # Finds Python as Pulumi does, so that state names no path of one runner. $0 is the project's virtualenv.

@@ -10,7 +10,7 @@ from gpu_lifecycle.cluster.kubeconfig import Kubeconfig
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.objects import Obj
 from gpu_lifecycle.model.settings import NOT_A_PATH, is_file_content
-from gpu_lifecycle.model.site import Connection, Stored
+from gpu_lifecycle.model.target import Connection, Stored
 from gpu_lifecycle.model.yamlfile import read_text
 
 # Overrides the path that the stack file or the state names. The cluster's UID is checked all the same.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, name_of
-from gpu_lifecycle.model.site import Stored
+from gpu_lifecycle.model.target import Stored
 from gpu_lifecycle.model.workloads import selector_of
 
 

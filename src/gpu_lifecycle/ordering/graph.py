@@ -8,7 +8,7 @@ from graphlib import TopologicalSorter
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig
-from gpu_lifecycle.model.sealed import unsealed, with_seals
+from gpu_lifecycle.model.secret_values import unsealed, with_seals
 from gpu_lifecycle.teardown.order import Stage
 
 DYNAMIC = "pulumi-python:dynamic/gpu:"

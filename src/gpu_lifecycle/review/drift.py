@@ -15,7 +15,7 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.managed import PLATFORM_MANAGERS, holds_all_of
 from gpu_lifecycle.model.objects import Kind, Obj
 from gpu_lifecycle.model.ownership import FIELD_MANAGER
-from gpu_lifecycle.model.sealed import Sealed, unsealed
+from gpu_lifecycle.model.secret_values import Sealed, unsealed
 from gpu_lifecycle.model.values import merge
 from gpu_lifecycle.review.fields import FieldChange, field_path
 from gpu_lifecycle.review.masking import LAST_APPLIED, masked, with_secrets_sealed

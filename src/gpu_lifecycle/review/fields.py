@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
-from gpu_lifecycle.model.sealed import Sealed
+from gpu_lifecycle.model.secret_values import Sealed
 from gpu_lifecycle.review.masking import MASK, has_secret, masked
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj
 from gpu_lifecycle.model.redaction import without_credentials
-from gpu_lifecycle.model.sealed import Sealed, unsealed
+from gpu_lifecycle.model.secret_values import Sealed, unsealed
 from gpu_lifecycle.model.values import leaves
 
 MASK = "[secret]"

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.catalog import CATALOG, csi, serving
 from gpu_lifecycle.catalog.entry import Removal
 from gpu_lifecycle.cluster.client import Cluster, concurrently
+from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import group_of, without_schemas
 from gpu_lifecycle.model.errors import ConverterDown

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from gpu_lifecycle.actions.session import Session
+from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.footprint import Footprint
 from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, name_of, owners_of, refs

@@ -5,10 +5,10 @@ import time
 from collections.abc import Sequence
 from functools import cached_property
 
-from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.catalog import CATALOG, serving
 from gpu_lifecycle.catalog.entry import Fate
 from gpu_lifecycle.cluster.client import concurrently
+from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import converter_of, may_hold_old_versions
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, finalizers_of, is_terminating, owners_of, uid_of

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from gpu_lifecycle.actions.backup import backup_obstacles, run_folder, write_backup
-from gpu_lifecycle.actions.session import Session
+from gpu_lifecycle.backup.files import backup_obstacles, run_folder, write_backup
+from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model.crds import stored_kind
 from gpu_lifecycle.model.errors import Unreadable
 from gpu_lifecycle.model.findings import Finding, apply_waivers

@@ -2,10 +2,10 @@
 
 import json
 
-from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Fate
 from gpu_lifecycle.cluster.client import Cluster, concurrently
+from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import Unreadable
 from gpu_lifecycle.model.findings import Finding, Severity

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 
-from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry, Fate
+from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import DeadlineError
 from gpu_lifecycle.model.findings import Finding, Severity

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.catalog import CATALOG, serving
 from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.cluster.client import concurrently
+from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model import kinds, ownership
 from gpu_lifecycle.model.crds import stored_kind
 from gpu_lifecycle.model.errors import DeadlineError

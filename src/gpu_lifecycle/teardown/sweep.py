@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from gpu_lifecycle.actions.session import Session
 from gpu_lifecycle.catalog import CATALOG
+from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import Refused
 from gpu_lifecycle.model.findings import Finding, Severity

@@ -1,1 +1,0 @@
-"""Writes. Each action is safe to repeat, pins the UID of what it touches, and is logged."""

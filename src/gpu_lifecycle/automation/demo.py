@@ -1,0 +1,110 @@
+"""The whole lifecycle on a throwaway sandbox, with the real engine and the sample charts."""
+
+import os
+import secrets
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from gpu_lifecycle.automation import lifecycle
+from gpu_lifecycle.automation.report import Report
+from gpu_lifecycle.automation.scaffold import init_project
+from gpu_lifecycle.catalog import kueue, nvidia
+from gpu_lifecycle.cluster.client import Cluster
+from gpu_lifecycle.cluster.credentials import KUBECONFIG_VARIABLE
+from gpu_lifecycle.cluster.transport import ApiError
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.errors import LifecycleError, Refused
+from gpu_lifecycle.model.objects import dig, name_of
+from gpu_lifecycle.model.progress import wait_until
+from gpu_lifecycle.model.text import count
+from gpu_lifecycle.program.project import Project
+from gpu_lifecycle.sandbox.handle import running_sandbox
+from gpu_lifecycle.sandbox.inventory import take_inventory
+from gpu_lifecycle.sandbox.kubelet import FAULT_ANNOTATION
+from gpu_lifecycle.sandbox.supervisor import Options
+
+_STACK = "sandbox"
+_SECONDS = 60
+Tell = Callable[[str], None]
+
+
+def run_demo(tell: Tell) -> None:
+    started = time.monotonic()
+    os.environ.pop(KUBECONFIG_VARIABLE, None)  # It would lead the demo to a real cluster.
+    tell("1. Start a sandbox: a real Kubernetes control plane with simulated GPU nodes.")
+    with tempfile.TemporaryDirectory(prefix="gpu-lifecycle-demo-") as scratch:
+        folder = Path(scratch)
+        with running_sandbox(folder / "sandbox", Options()) as sandbox:
+            init_project(folder / "project", "gpu-lifecycle", sandbox)
+            project, variables = Project.around(folder / "project"), _private_backend(folder)
+            request = lifecycle.Request(project, _STACK, lambda question: True, variables=variables)
+            _show_lifecycle(sandbox.cluster, request, tell)
+    tell(f"Done in {time.monotonic() - started:.0f} s. The controllers were stand-ins, and no GPU was involved.")
+
+
+def _private_backend(folder: Path) -> dict[str, str]:
+    return {
+        "PULUMI_HOME": str(folder / "pulumi"),
+        "PULUMI_BACKEND_URL": f"file://{folder}",
+        "PULUMI_CONFIG_PASSPHRASE": secrets.token_hex(),
+        "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
+    }
+
+
+def _show_lifecycle(cluster: Cluster, request: lifecycle.Request, tell: Tell) -> None:
+    before = take_inventory(cluster)
+    tell("2. Up: install Kueue, NFD, a CSI driver and a GPU operator.")
+    lifecycle.up(request, Report(_STACK))
+    installed = take_inventory(cluster)
+    nodes = [node for node in cluster.each(kinds.NODE) if nvidia.has_gpu(node)]
+    gpus = sum(int(dig(node, "status", "allocatable", "nvidia.com/gpu", default=0)) for node in nodes)
+    tell(f"   {len(installed.facts) - len(before.facts)} new objects; {gpus} GPUs on {count(len(nodes), 'node')}.")
+
+    tell("3. A tenant creates a ClusterQueue. Destroy.")
+    _show_refusal(cluster, request, tell)
+
+    tell("4. The tenant's queue is gone, and Kueue crashes with its webhooks registered. Destroy.")
+    _crash_kueue(cluster, tell)
+    report = Report(_STACK)
+    lifecycle.destroy(request, report)
+    done = [action["action"] for action in report.actions]
+    tell(f"   Stripped {count(done.count('strip'), 'finalizer')} and reaped {count(done.count('reap'), 'leftover')}.")
+
+    tell("5. Compare every object, and every node's labels, annotations and taints.")
+    # Kubernetes itself needs a moment to collect what had owners.
+    wait_until("the cluster to be as before", lambda: "; ".join(before.differences(take_inventory(cluster))), _SECONDS)
+    after = take_inventory(cluster)
+    differences = before.differences(after)
+    tell(f"   Before: {len(before.facts)} objects. After: {len(after.facts)}. Differences: {len(differences)}.")
+
+
+def _show_refusal(cluster: Cluster, request: lifecycle.Request, tell: Tell) -> None:
+    queue = cluster.create(kueue.CLUSTER_QUEUE.new("tenant-a", spec={}), manager="tenant")
+    standing = take_inventory(cluster)
+    try:
+        lifecycle.destroy(request, Report(_STACK))
+    except Refused as refusal:
+        tell("\n".join(f"   {line}" for line in str(refusal).splitlines()))
+    else:
+        raise LifecycleError("The destroy should have been refused.")
+    tell(f"   Refused. Objects deleted: {len(standing.facts.keys() - take_inventory(cluster).facts.keys())}.")
+    cluster.delete(queue)
+    gone = kueue.CLUSTER_QUEUE.named(name_of(queue))
+    wait_until("the tenant's queue to go", lambda: "it is still there" if cluster.get(gone) else None, _SECONDS)
+
+
+def _crash_kueue(cluster: Cluster, tell: Tell) -> None:
+    for pod in cluster.each(kinds.POD, kueue.ENTRY.namespace):
+        cluster.patch(pod, {"metadata": {"annotations": {FAULT_ANNOTATION: "CrashLoopBackOff"}}})
+
+    def still_answering() -> str | None:
+        try:
+            cluster.create(kueue.FLAVOR.new("probe"), dry_run=True)
+        except ApiError as error:
+            tell(f"   The API server now says: {str(error).partition(': failed to call')[0]}")
+            return None
+        return "its webhooks still answer"
+
+    wait_until("Kueue to crash", still_answering, _SECONDS)

@@ -1,0 +1,176 @@
+"""What a destroy would do: its order, and what stands in its way. Pulumi's own preview of one checks nothing."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import chdir
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpu_lifecycle.automation.report import Report
+from gpu_lifecycle.automation.request import Request
+from gpu_lifecycle.automation.steps import Step, start_order
+from gpu_lifecycle.automation.stored import StoredStack, connect
+from gpu_lifecycle.cluster.session import Session
+from gpu_lifecycle.install.address import address_findings
+from gpu_lifecycle.install.lease import namesake_findings
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.errors import Refused
+from gpu_lifecycle.model.findings import Finding, Waiver, apply_waivers
+from gpu_lifecycle.model.text import count, some
+from gpu_lifecycle.ordering.graph import GATE, PREFLIGHT, Graph, Node
+from gpu_lifecycle.ordering.rules import violations
+from gpu_lifecycle.review.page import Section
+from gpu_lifecycle.teardown.assessment import Scope, assess
+from gpu_lifecycle.teardown.gate import gate_findings
+
+_NOUNS = (
+    (kinds.WEBHOOKS, "webhook configuration"),
+    ((kinds.API_SERVICE,), "APIService"),
+    (kinds.WORKLOADS, "workload"),
+    ((kinds.SERVICE,), "Service"),
+    (kinds.RBAC, "RBAC object"),
+    ((kinds.CRD,), "CRD"),
+    ((kinds.NAMESPACE,), "namespace"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """What one install loses in one of Pulumi's layers. The stages of a layer run side by side."""
+
+    layer: int
+    install: str
+    nodes: Sequence[Node]
+
+    def __str__(self) -> str:
+        counts = Counter(_noun(node) for node in self.nodes if node.obj)
+        parts = [*(node.guard or str(node) for node in self.nodes if not node.obj)]
+        parts += [count(number, noun) for noun, number in sorted(counts.items())]
+        return f"{self.layer}. {self.install or 'stack'}: {', '.join(parts)}"
+
+    @property
+    def subjects(self) -> list[str]:
+        return sorted(f"{node}{' (kept)' if node.retained else ''}" for node in self.nodes if node.obj)
+
+
+def _noun(node: Node) -> str:
+    other = "other object" if kinds.is_built_in(node.kind) else "custom resource"
+    return next((noun for group, noun in _NOUNS if node.kind in group), other)
+
+
+def stages_of(graph: Graph) -> list[Stage]:
+    grouped: dict[tuple[int, str], list[Node]] = defaultdict(list)
+    for node, depth in graph.depths.items():
+        if Step.of("delete", node):
+            grouped[depth, node.install].append(node)
+    layers = {depth: number for number, depth in enumerate(sorted({depth for depth, _ in grouped}, reverse=True), 1)}
+    stages = (Stage(layers[depth], install, nodes) for (depth, install), nodes in grouped.items())
+    return sorted(stages, key=lambda stage: (stage.layer, start_order(stage.install)))
+
+
+def mermaid(graph: Graph, stages: Sequence[Stage]) -> Iterator[str]:
+    """An arrow for each edge between stages that no longer path implies."""
+    index_of = {node: index for index, stage in enumerate(stages) for node in stage.nodes}
+    yield "flowchart TD"
+    for index, stage in enumerate(stages):
+        label = re.sub(r"[^A-Za-z0-9 .,:-]", "", str(stage))
+        yield f'  s{index}["{label}"]'
+    below: dict[int, set[int]] = {}
+    arrows = []
+    for index, stage in reversed(list(enumerate(stages))):
+        direct = {index_of[other] for node in stage.nodes for other in graph.edges(node) if other in index_of}
+        direct &= below.keys()
+        implied = {further for other in direct for further in below[other]}
+        below[index] = direct | implied
+        arrows += [(index, other) for other in direct - implied]
+    yield from (f"  s{first} --> s{second}" for first, second in sorted(arrows))
+
+
+@dataclass
+class Teardown(Report):
+    stages: list[Stage] = field(default_factory=list)
+    diagram: list[str] = field(default_factory=list)
+
+    @property
+    def pending(self) -> bool:
+        return bool(self.stages)
+
+    def to_json(self) -> dict[str, Any]:
+        stages = [
+            {
+                "layer": stage.layer,
+                "addon": stage.install,
+                "guards": [node.guard for node in stage.nodes if node.guard],
+                "objects": [ref.to_json() for ref in sorted(node.ref for node in stage.nodes if node.obj)],
+            }
+            for stage in self.stages
+        ]
+        own = {"summary": self.verdict(), "pending": self.pending, "stages": stages, "mermaid": "\n".join(self.diagram)}
+        return {**self.identity(), **own}
+
+    def verdict(self) -> str:
+        objects = self.object_count
+        return f"{objects} to delete, in {count(self.stages[-1].layer, 'layer')}" if self.stages else "it holds nothing"
+
+    def sections(self) -> list[Section]:
+        listed = [line for stage in self.stages if stage.subjects for line in _listing(stage)]
+        return [
+            self.finding_section(),
+            Section("Order", [str(stage) for stage in self.stages]),
+            Section("Diagram of the order", self.diagram, diagram=True),
+            Section("Objects, in the order of deletion", listed, detail=True),
+        ]
+
+
+def _listing(stage: Stage) -> list[str]:
+    return [f"{stage.layer}. {stage.install or 'stack'}", *(f"    {subject}" for subject in stage.subjects)]
+
+
+def plan_teardown(request: Request, teardown: Teardown) -> None:
+    stored = request.engine(teardown, create=False).stored()
+    teardown.stages = stages_of(stored.graph)
+    teardown.diagram = list(mermaid(stored.graph, teardown.stages)) if teardown.stages else []
+    clear_teardown(request, stored, teardown)
+
+
+def clear_teardown(request: Request, stored: StoredStack, report: Report) -> None:
+    """Report the steps and findings. Raise if any blocks."""
+    nodes = (node for stage in stages_of(stored.graph) for node in sorted(stage.nodes, key=str))
+    report.steps = [step for node in nodes if (step := Step.of("delete", node))]
+    # CrossGuard never runs on a destroy. Its advice is about living with the install, so it is left out.
+    broken = [violation.finding for violation in violations(stored.graph) if violation.rule.mandatory]
+    report.add_findings(apply_waivers([*_protected(stored.graph), *broken], request.waivers))
+    with chdir(request.project.root):
+        report.add_findings(_gate_findings(stored, report, request.waivers))
+    if report.blockers:
+        raise Refused(report.blockers)
+
+
+def _gate_findings(stored: StoredStack, report: Report, waivers: Sequence[Waiver]) -> list[Finding]:
+    site, gate = stored.site, stored.guard(GATE)
+    if site is None:
+        return []
+    report.cluster = site.connection.name
+    session, preflight = Session(connect(site), site, waivers, lambda install: True), stored.guard(PREFLIGHT)
+    moved = address_findings(session.cluster, gate["address"]) if gate else []
+    namesake = namesake_findings(session, preflight.get("stateId"))
+    if namesake or (not preflight["inventory"] and not any(node.obj for node in stored.graph.nodes.values())):
+        # The marked objects are not this state's. That stops a destroy only if Pulumi would delete some by name.
+        return apply_waivers([*moved, *(namesake if gate.get("inventory") else ())], waivers)
+    assessment = assess(session, Scope.of_stack(preflight["kinds"], gate.get("inventory", [])))
+    return apply_waivers(gate_findings(session, assessment, moved), waivers)
+
+
+def _protected(graph: Graph) -> list[Finding]:
+    installs = {node.install for node in graph.nodes.values() if node.protect}
+    if not installs:
+        return []
+    return [
+        Finding(
+            "protected",
+            f"The stack protects {some(sorted(installs - {''})) or 'some of its resources'}",
+            cause="`protect: true` was set at the last `up`.",
+            fix="Remove `protect` from the stack file and run `up`, then destroy.",
+        )
+    ]

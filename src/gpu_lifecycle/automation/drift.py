@@ -1,0 +1,106 @@
+"""`plan --drift`: the live objects against what the last `up` applied. It needs neither the program nor a chart."""
+
+from collections.abc import Sequence
+from contextlib import chdir
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpu_lifecycle.automation.changes import whole_manifest
+from gpu_lifecycle.automation.report import Report
+from gpu_lifecycle.automation.request import Request
+from gpu_lifecycle.automation.steps import start_order
+from gpu_lifecycle.automation.stored import connect
+from gpu_lifecycle.cluster.client import Cluster, concurrently
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.objects import Obj, Ref, is_terminating
+from gpu_lifecycle.model.ownership import FIELD_MANAGER, owned_by
+from gpu_lifecycle.model.secret_values import with_seals
+from gpu_lifecycle.model.text import count
+from gpu_lifecycle.ordering.graph import Node
+from gpu_lifecycle.review import crds
+from gpu_lifecycle.review.drift import Edit, edits
+from gpu_lifecycle.review.fields import FieldChange
+from gpu_lifecycle.review.page import Section
+
+_SCHEMA = "spec.versions"
+
+
+@dataclass(frozen=True)
+class Drifted:
+    ref: Ref
+    install: str
+    state: str  # edited, missing or terminating.
+    edits: Sequence[Edit] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        fields = [edit.to_json() for edit in self.edits]
+        return {"object": self.ref.to_json(), "addon": self.install, "state": self.state, "fields": fields}
+
+    @classmethod
+    def from_json(cls, data: Obj) -> "Drifted":
+        found = [Edit(FieldChange(f["path"], f["before"], f["after"]), tuple(f["managers"])) for f in data["fields"]]
+        return cls(Ref.from_json(data["object"]), data["addon"], data["state"], found)
+
+    def lines(self) -> list[str]:
+        return [f"{self.ref} is {self.state}", *(f"    {line}" for edit in self.edits for line in edit.lines())]
+
+
+@dataclass
+class Drift(Report):
+    drifted: list[Drifted] = field(default_factory=list)
+    checked: int = 0
+
+    @property
+    def pending(self) -> bool:
+        return bool(self.drifted)
+
+    def to_json(self) -> dict[str, Any]:
+        drift = [each.to_json() for each in self.drifted]
+        return {**self.identity(), "summary": self.verdict(), "pending": self.pending, "drift": drift}
+
+    def verdict(self) -> str:
+        if self.blockers:
+            return "not checked"
+        if not self.checked:
+            return "it holds nothing"
+        among = count(self.checked, "object")
+        return f"drift in {len(self.drifted)} of {among}" if self.drifted else f"no drift in {among}"
+
+    def sections(self) -> list[Section]:
+        lines: dict[str, list[str]] = {}
+        for each in self.drifted:
+            lines.setdefault(each.install or "stack", []).extend(each.lines())
+        return [self.finding_section(), *(Section(f"Drift in {install}", own) for install, own in lines.items())]
+
+
+def find_drift(request: Request, drift: Drift) -> None:
+    stored = request.engine(drift, create=False).stored()
+    if (site := stored.site) is None:
+        return
+    drift.cluster = site.connection.name
+    inputs = {resource["urn"]: resource.get("inputs") or {} for resource in stored.resources}
+    nodes = [node for node in stored.graph.nodes.values() if node.obj and node.is_ours]
+    with chdir(request.project.root):
+        cluster = connect(site)
+        cluster.rediscover()
+        found = concurrently(lambda node: _drifted(cluster, site.stack, node, with_seals(inputs[node.urn])), nodes)
+    drift.checked = len(nodes)
+    drift.drifted = sorted(filter(None, found), key=lambda each: (start_order(each.install), each.ref))
+
+
+def _drifted(cluster: Cluster, stack: str, node: Node, inputs: Obj) -> Drifted | None:
+    live = cluster.get(node.ref)
+    if live is None or is_terminating(live):
+        return Drifted(node.ref, node.install, "terminating" if live else "missing")
+    if node.kind in (kinds.CRD, kinds.NAMESPACE) and not owned_by(live, stack):
+        return None  # Borrowed, and so its owner's to change.
+    applied = whole_manifest(node.type, inputs)
+    found = [_summarised(edit, applied, live) if node.kind == kinds.CRD else edit for edit in edits(applied, live)]
+    return Drifted(node.ref, node.install, "edited", found) if found else None
+
+
+def _summarised(edit: Edit, applied: Obj, live: Obj) -> Edit:
+    if not edit.change.path.startswith(_SCHEMA):
+        return edit
+    summary = "; ".join(crds.compare(applied, live)) or "the same versions and fields, described differently"
+    return Edit(FieldChange(_SCHEMA, f"as {FIELD_MANAGER} applied them", summary), edit.managers)

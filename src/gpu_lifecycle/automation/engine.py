@@ -1,0 +1,187 @@
+"""One stack in the real Pulumi engine: events become progress, and failures become our errors."""
+
+import os
+import re
+import shutil
+import sysconfig
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pulumi import automation
+
+from gpu_lifecycle.automation.locks import explain_lock
+from gpu_lifecycle.automation.report import Report
+from gpu_lifecycle.automation.steps import OPERATIONS, Step, in_order
+from gpu_lifecycle.automation.stored import StoredStack
+from gpu_lifecycle.automation.workspace import Command, Workspace
+from gpu_lifecycle.model.errors import ConfigError, LifecycleError, ToolError
+from gpu_lifecycle.model.findings import ALLOW_VARIABLE, Waiver
+from gpu_lifecycle.model.objects import Obj, dig
+from gpu_lifecycle.model.progress import REPORT_VARIABLE, say
+from gpu_lifecycle.model.secret_values import unsealed, with_seals
+from gpu_lifecycle.ordering.graph import DYNAMIC, PREFLIGHT, Node
+from gpu_lifecycle.program.project import Project
+from gpu_lifecycle.review.masking import without_logins
+from gpu_lifecycle.toolchain.locate import link_plugin, pulumi_environment
+
+_PROGRESS_SECONDS = 5
+_MARKUP = re.compile(r"<\{%.*?%\}>")
+_FINDING_LINE = re.compile(r"^((warning|waived|info) \[|  (- |Cause: |Fix: )).*\n?", re.MULTILINE)
+_POLICY_PACK = "gpu-lifecycle-policies"
+
+
+class NoSuchStack(ConfigError):
+    pass
+
+
+@dataclass
+class Preview:
+    steps: list[Step] = field(default_factory=list)
+    pending: bool = False  # Also for what is no step: a provider's settings, or `protect`.
+    cluster_uid: str = ""
+
+
+class Engine:
+    def __init__(
+        self,
+        project: Project,
+        stack: str,
+        report: Report,
+        *,
+        waivers: Sequence[Waiver] = (),
+        variables: Mapping[str, str] | None = None,
+        create: bool = False,
+    ) -> None:
+        self.project, self.report, self._name = project, report, stack
+        # The Automation API looks for `pulumi` on this process's own PATH.
+        os.environ.update(pulumi_environment())
+        settings = {
+            "PULUMI_SKIP_UPDATE_CHECK": "true",
+            ALLOW_VARIABLE: ",".join(map(str, waivers)),
+            **(variables or {}),
+        }
+        link_plugin(Path(settings["PULUMI_HOME"]) if "PULUMI_HOME" in settings else None)
+        self._workspace = Workspace(work_dir=str(project.root), env_vars=settings, pulumi_command=Command())
+        with self._failures(_Listener(0)):
+            try:
+                self._stack = automation.Stack.select(stack, self._workspace)
+            except automation.StackNotFoundError:
+                if not create:
+                    raise NoSuchStack(
+                        f"The backend has no stack '{stack}'. Check the name and `pulumi whoami -v`."
+                    ) from None
+                say(f"creating stack {stack} in the backend")
+                self._stack = automation.Stack.create(stack, self._workspace)
+
+    def preview(self, *, refresh: bool = False, echo_findings: bool = True) -> Preview:
+        """With the policy pack. An update would run its stack policies only after the last write."""
+        listener = _Listener(0, echo_findings=echo_findings)
+        self._run(self._stack.preview, listener, refresh=refresh or None, policy_packs=[_policy_pack()])
+        return replace(listener.preview, steps=in_order(listener.preview.steps))
+
+    def up(self, expected_steps: int, *, refresh: bool = False) -> None:
+        self._run(self._stack.up, _Listener(expected_steps), refresh=refresh or None, show_secrets=False)
+
+    def destroy(self, expected_steps: int) -> None:
+        self._run(self._stack.destroy, _Listener(expected_steps), show_secrets=False)
+
+    def stored(self) -> StoredStack:
+        with self._failures(_Listener(0)):
+            return StoredStack(dict(self._stack.export_stack().deployment or {}))
+
+    def last_run(self) -> automation.UpdateSummary | None:
+        with self._failures(_Listener(0)):
+            return self._stack.info(show_secrets=False)
+
+    def _run(self, command: Callable[..., Any], listener: "_Listener", **options: Any) -> None:
+        with self._failures(listener):
+            command(on_event=listener.hear, color="never", **options)
+
+    @contextmanager
+    def _failures(self, listener: "_Listener") -> Iterator[None]:
+        with tempfile.NamedTemporaryFile(prefix="gpu-lifecycle-report-") as file:
+            self._workspace.env_vars = {**self._workspace.env_vars, REPORT_VARIABLE: file.name}
+            try:
+                yield
+            except automation.CommandError as error:
+                raise self.report.absorb(Path(file.name)) or _explained(error, self._name, listener.errors) from error
+            self.report.absorb(Path(file.name))
+
+
+def _explained(error: automation.CommandError, stack: str, diagnostics: Sequence[str]) -> LifecycleError:
+    if isinstance(error, automation.ConcurrentUpdateError):
+        return ToolError(explain_lock(stack, str(error)))
+    printed = without_logins(str(error).rpartition("stderr: ")[2].strip().removeprefix("error: "))
+    if "failed to load checkpoint: EOF" in printed:
+        return ToolError(
+            f"Pulumi cannot read the state of stack {stack}. A killed run can leave an empty `.attrs` file beside it, "
+            "in the backend's folder .pulumi/stacks. Delete that file, and keep the state itself."
+        )
+    reasons = "\n".join(dict.fromkeys(diagnostics)) or printed
+    is_configuration = not diagnostics and re.search(r"PULUMI_[A-Z_]+ |passphrase|yaml:|config", printed)
+    return (ConfigError if is_configuration else ToolError)(f"Pulumi failed: {reasons}")
+
+
+def _policy_pack() -> str:
+    folders = [sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]
+    if found := shutil.which(_POLICY_PACK, path=os.pathsep.join(folders)):
+        return found
+    raise ToolError(
+        f"{_POLICY_PACK} is neither beside this Python nor on PATH. Install the gpu-lifecycle package again."
+    )
+
+
+class _Listener:
+    def __init__(self, expected_steps: int, *, echo_findings: bool = True) -> None:
+        self.preview = Preview()
+        self.errors: list[str] = []
+        self._expected, self._done = expected_steps, 0
+        self._echo_findings = echo_findings
+        self._reported = time.monotonic()
+
+    def hear(self, event: automation.EngineEvent) -> None:
+        if event.resource_pre_event:
+            self._plan(event.resource_pre_event.metadata)
+        elif event.res_outputs_event and self._expected and (step := _step(event.res_outputs_event.metadata)):
+            self._done += step.is_object
+            if step.is_object and time.monotonic() - self._reported > _PROGRESS_SECONDS:
+                self._reported = time.monotonic()
+                say(f"{self._done} of {max(self._expected, self._done)} objects done ({step.operation} {step.subject})")
+        elif diagnostic := event.diagnostic_event:
+            message = _MARKUP.sub("", diagnostic.message).rstrip()
+            if diagnostic.severity == "error":
+                self.errors.append(message)
+            elif diagnostic.severity != "debug" and not diagnostic.ephemeral:
+                self._echo(message if self._echo_findings else _FINDING_LINE.sub("", message))
+
+    def _echo(self, message: str) -> None:
+        if message.strip():
+            say(message)
+
+    def _plan(self, metadata: automation.StepEventMetadata) -> None:
+        old, new = metadata.old, metadata.new
+        is_reprotected = old and new and bool(old.protect) != bool(new.protect)
+        self.preview.pending |= metadata.op.value in OPERATIONS or bool(is_reprotected)
+        if new and metadata.type == DYNAMIC + PREFLIGHT:
+            self.preview.cluster_uid = dig(dict(new.inputs or {}), "site", "clusterUid", default="")
+        if step := _step(metadata):
+            self.preview.steps.append(step)
+
+
+def _inputs(state: automation.StepEventStateMetadata | None) -> Obj:
+    inputs: Obj = with_seals(dict(state.inputs or {})) if state else {}
+    return inputs
+
+
+def _step(metadata: automation.StepEventMetadata) -> Step | None:
+    state = metadata.new or metadata.old
+    if state is None or metadata.op.value not in OPERATIONS:
+        return None
+    before, after = _inputs(metadata.old), _inputs(metadata.new)
+    step = Step.of(metadata.op.value, Node(metadata.urn, unsealed(after or before), state.parent))
+    return step and replace(step, before=before, after=after, changed_paths=list(metadata.detailed_diff or ()))

@@ -1,0 +1,102 @@
+"""Does what a stack installed still work? A cluster that cannot be asked is unknown, never healthy."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from gpu_lifecycle.automation.engine import NoSuchStack
+from gpu_lifecycle.automation.fleet.outcomes import Outcome, State
+from gpu_lifecycle.automation.report import Report
+from gpu_lifecycle.automation.request import Request
+from gpu_lifecycle.automation.steps import start_order
+from gpu_lifecycle.automation.stored import StoredStack, connect
+from gpu_lifecycle.cluster.client import Cluster
+from gpu_lifecycle.install.readiness import verdict
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.errors import LifecycleError, Refused
+from gpu_lifecycle.model.objects import Obj, Ref, dig, is_terminating
+from gpu_lifecycle.model.text import some
+from gpu_lifecycle.ordering.graph import COMPONENT, READINESS
+
+
+@dataclass(frozen=True)
+class Installed:
+    """What the backend says of a stack. It is read once; the cluster is asked at every look."""
+
+    stored: StoredStack
+    last_run: Obj
+    error: str = ""
+
+    @classmethod
+    def read(cls, request: Request) -> "Installed":
+        try:
+            engine = request.engine(Report(request.stack), create=False)
+            stored, run = engine.stored(), engine.last_run()
+        except NoSuchStack:
+            return cls(StoredStack({}), {})
+        except LifecycleError as error:
+            return cls(StoredStack({}), {}, str(error))
+        if run is None:
+            return cls(stored, {})
+        ended = run.end_time.replace(tzinfo=UTC).isoformat() if run.end_time else None
+        return cls(stored, {"kind": run.kind, "result": run.result, "ended": ended})
+
+    @property
+    def age(self) -> float:
+        """Seconds since its last run ended. A clock that is behind, or a run still under way, gives 0."""
+        ended = self.last_run.get("ended")
+        return max((datetime.now(UTC) - datetime.fromisoformat(ended)).total_seconds(), 0) if ended else 0
+
+    def look(self) -> Outcome:
+        if self.error:
+            return Outcome(State.UNKNOWN, self.error)
+        if (site := self.stored.site) is None:
+            return Outcome(State.ABSENT, "The stack holds nothing. Run `up`.")
+        versions = self.stored.outputs(COMPONENT + "Platform").get("addons", {})
+        result = {"cluster": site.connection.name, "addons": versions, "lastRun": self.last_run or None}
+        try:
+            faults, doubts = _examine(connect(site), self.stored.guard(READINESS))
+        except Refused as refusal:
+            findings = [finding.to_json() for finding in refusal.findings]
+            return Outcome(State.UNKNOWN, refusal.findings[0].summary, {**result, "findings": findings})
+        except LifecycleError as error:
+            return Outcome(State.UNKNOWN, str(error), result)
+        if faults:
+            return Outcome(State.UNHEALTHY, "\n".join(faults), result)
+        listed = ", ".join(f"{name} {versions[name]}" for name in sorted(versions, key=start_order))
+        return Outcome(State.HEALTHY, "; ".join([listed or "no add-ons", *doubts]), result)
+
+    def status(self) -> Outcome:
+        """Pods can run well on a cluster that a failed run left half changed."""
+        seen = self.look()
+        if seen.state is State.HEALTHY and self.last_run.get("result") == "failed":
+            return Outcome(State.FAILED, f"Its last {self.last_run['kind']} failed. {seen.detail}", seen.result)
+        return seen
+
+
+def _examine(cluster: Cluster, readiness: Obj) -> tuple[list[str], list[str]]:
+    if not readiness:
+        return ["Its first `up`, or a destroy, did not finish."], []
+    faults, doubts = [], []
+    for install in readiness["installs"]:
+        name, inventory = install["name"], list(map(Ref.from_key, install["inventory"]))
+        found = list(_faults(cluster, inventory))
+        judged = None if found else verdict(cluster, name, inventory)
+        faults += [f"{name}: {fault}" for fault in [*found, judged and judged.waiting] if fault]
+        doubts += [f"{name} is unverified"] if judged and judged.unverified else []
+    return faults, doubts
+
+
+def _faults(cluster: Cluster, inventory: Sequence[Ref]) -> Iterator[str]:
+    for ref in inventory:
+        if ref.kind in kinds.CONTROLLERS and (live := cluster.get(ref)):
+            wanted, status = dig(live, "spec", "replicas", default=1), live.get("status", {})
+            # In a rollout that is stuck, the ready pods are the old ones.
+            outdated = status.get("replicas", 0) - status.get("updatedReplicas", 0)
+            if (ready := max(status.get("readyReplicas", 0) - outdated, 0)) < wanted:
+                yield f"{ref} has {ready} of {wanted} pods ready and up to date"
+    # Custom resources are left to the vendor's verdict: a dead converter would hide the cause above.
+    built_in = [ref for ref in inventory if kinds.is_built_in(ref.kind) and ref.kind not in kinds.STORAGE]
+    present = cluster.lookup(built_in)
+    if missing := [ref for ref in built_in if ref not in present or is_terminating(present[ref])]:
+        yield f"the cluster lacks {some(missing)}"

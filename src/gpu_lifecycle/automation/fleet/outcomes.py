@@ -1,0 +1,165 @@
+"""How each stack of a fleet fares, and all of that as JSON, as a page and as an exit code."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any
+
+from gpu_lifecycle.automation.changes import Change
+from gpu_lifecycle.automation.drift import Drifted
+from gpu_lifecycle.automation.fleet.file import Fleet
+from gpu_lifecycle.automation.plans import change_sections
+from gpu_lifecycle.model.errors import LifecycleError, Refused
+from gpu_lifecycle.model.findings import Finding
+from gpu_lifecycle.model.objects import Obj
+from gpu_lifecycle.model.text import count, some
+from gpu_lifecycle.review.page import Section
+
+COLUMNS = ("WAVE", "STACK", "STATE", "DETAIL")
+_LONGEST_DETAIL = 160
+
+
+class State(StrEnum):
+    """The worst first."""
+
+    FAILED = "failed"
+    UNHEALTHY = "unhealthy"
+    UNKNOWN = "unknown"
+    ABSENT = "absent"
+    BLOCKED = "blocked"
+    DRIFTED = "drifted"
+    CHANGES = "changes"
+    UPDATED = "updated"
+    UNCHANGED = "unchanged"
+    HEALTHY = "healthy"
+    SKIPPED = "skipped"
+    RUNNING = "running"
+    SOAKING = "soaking"
+    LISTED = "listed"
+
+
+_FAILURES = (State.FAILED, State.UNHEALTHY, State.UNKNOWN, State.ABSENT)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: State
+    detail: str = ""
+    result: Obj = field(default_factory=dict)  # What the stack's own command printed as JSON.
+
+    @property
+    def halts(self) -> bool:
+        return self.state in (*_FAILURES, State.BLOCKED)
+
+
+class Results:
+    """Each stack's entry is written by one thread at a time. `listener` hears of each change."""
+
+    def __init__(self) -> None:
+        self.fleet: Fleet | None = None
+        self.outcomes: dict[str, Outcome] = {}
+        self.halted_at = ""
+        self.listener: Callable[[str, Outcome], None] = lambda stack, outcome: None
+
+    def begin(self, fleet: Fleet) -> None:
+        self.fleet, self.outcomes = fleet, dict.fromkeys(fleet.stacks, Outcome(State.LISTED))
+
+    def note(self, stack: str, outcome: Outcome) -> None:
+        self.outcomes[stack] = outcome
+        self.listener(stack, outcome)
+
+    def _members(self) -> Iterator[tuple[str, str, Outcome]]:
+        for wave in self.fleet.waves if self.fleet else ():
+            yield from ((wave.name, stack, self.outcomes[stack]) for stack in wave.stacks)
+
+    def having(self, *states: State) -> list[str]:
+        return [stack for stack, outcome in self.outcomes.items() if outcome.state in states]
+
+    @property
+    def pending(self) -> bool:
+        return bool(self.having(State.CHANGES, State.DRIFTED))
+
+    @property
+    def exit_code(self) -> int:
+        if self.having(*_FAILURES):
+            return LifecycleError.exit_code
+        return Refused.exit_code if self.having(State.BLOCKED) else 0
+
+    def to_json(self) -> dict[str, Any]:
+        labels = self.fleet.labels if self.fleet else {}
+        entries = [{"stack": stack, "wave": wave, "state": each.state.value} for wave, stack, each in self._members()]
+        return {
+            "findings": [
+                {**finding, "stack": stack}
+                for stack, outcome in self.outcomes.items()
+                for finding in outcome.result.get("findings", [])
+            ],
+            "waves": [wave.to_json() for wave in self.fleet.waves] if self.fleet else [],
+            "stacks": [
+                {**entry, "labels": dict(labels[stack]), "detail": each.detail, "result": each.result}
+                for entry, (_, stack, each) in zip(entries, self._members(), strict=True)
+            ],
+            "matrix": {"include": entries},
+            "haltedAt": self.halted_at or None,
+        }
+
+    def rows(self) -> list[tuple[str, ...]]:
+        return [(wave, stack, each.state.value, _brief(each.detail)) for wave, stack, each in self._members()]
+
+    def verdict(self) -> str:
+        counts = Counter(outcome.state for outcome in self.outcomes.values())
+        told = ", ".join(
+            f"{counts[state]} {'with changes' if state is State.CHANGES else state}" for state in State if counts[state]
+        )
+        halt = f"halted at wave {self.halted_at}; " if self.halted_at else ""
+        return f"{count(len(self.outcomes), 'stack')}: {halt}{told or 'nothing to do'}"
+
+    def sections(self) -> list[Section]:
+        errors = [
+            f"{stack}: {self.outcomes[stack].detail}"
+            for stack in self.having(*_FAILURES)
+            if _brief(self.outcomes[stack].detail) != self.outcomes[stack].detail
+        ]
+        backups = [
+            f"{stack}: {path}" for stack, each in self.outcomes.items() for path in each.result.get("backups", [])
+        ]
+        return [
+            Section("Stacks", _aligned([COLUMNS, *self.rows()]) if self.outcomes else []),
+            Section("Errors", errors),
+            Section("Findings", self._finding_lines()),
+            Section("Backups", backups),
+            *self._shared_sections(),
+        ]
+
+    def _finding_lines(self) -> list[str]:
+        stacks: dict[Finding, list[str]] = {}
+        for stack, outcome in self.outcomes.items():
+            for finding in outcome.result.get("findings", []):
+                stacks.setdefault(Finding.from_json(finding), []).append(stack)
+        ordered = sorted(stacks, key=lambda finding: (not finding.blocks, not finding.waived))
+        return [f"On {some(stacks[finding])}: {finding.text()}" for finding in ordered]
+
+    def _shared_sections(self) -> list[Section]:
+        """What is the same on many clusters is told once."""
+        stacks: dict[Section, list[str]] = {}
+        rank: dict[Section, int] = {}
+        for stack, outcome in self.outcomes.items():
+            drift = [line for each in outcome.result.get("drift", []) for line in Drifted.from_json(each).lines()]
+            changes = list(map(Change.from_json, outcome.result.get("changes", [])))
+            for position, section in enumerate((Section("Drift", drift), *change_sections(changes))):
+                key = replace(section, lines=tuple(section.lines))
+                stacks.setdefault(key, []).append(stack)
+                rank.setdefault(key, position)
+        ordered = sorted(stacks, key=rank.__getitem__)
+        return [replace(section, title=f"{section.title} ({some(stacks[section])})") for section in ordered]
+
+
+def _brief(detail: str) -> str:
+    line = detail.partition("\n")[0]
+    return line if len(line) <= _LONGEST_DETAIL else line[: _LONGEST_DETAIL - 4] + " ..."
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -1,0 +1,87 @@
+"""One stack's `plan` or `up`, in a process of its own: a run has its working folder and variables to itself."""
+
+import json
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from gpu_lifecycle.automation.fleet.outcomes import Outcome, State
+from gpu_lifecycle.cluster.client import Cluster
+from gpu_lifecycle.model.errors import LifecycleError, Refused
+from gpu_lifecycle.model.findings import Finding
+from gpu_lifecycle.model.objects import Obj
+from gpu_lifecycle.model.text import count, some
+from gpu_lifecycle.program.prepare import connection_of
+from gpu_lifecycle.program.project import Project
+from gpu_lifecycle.program.stackfile import read_settings
+
+_LAST_WORDS = 20
+
+
+class Workers:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._running: set[subprocess.Popen[str]] = set()
+        self.interrupted = threading.Event()
+
+    def interrupt(self) -> None:
+        self.interrupted.set()
+        for process in list(self._running):
+            process.send_signal(signal.SIGINT)
+
+    def run(self, stack: str, arguments: Sequence[str], hear: Callable[[str], None]) -> Outcome:
+        try:
+            connection = connection_of(read_settings(self._project, stack))
+        except LifecycleError as error:
+            return Outcome(State.FAILED, str(error))
+        try:
+            Cluster.connect(connection).uid()
+        except LifecycleError as error:
+            return Outcome(State.UNKNOWN, str(error))
+        if self.interrupted.is_set():
+            return Outcome(State.SKIPPED, "interrupted")
+        return self._command([*arguments, f"--stack={stack}", "--output=json"], hear)
+
+    def _command(self, arguments: Sequence[str], hear: Callable[[str], None]) -> Outcome:
+        said: deque[str] = deque(maxlen=_LAST_WORDS)
+        with tempfile.TemporaryFile() as printed:
+            # In a session of its own, so that each Ctrl-C reaches it once, from us.
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "gpu_lifecycle", *arguments],
+                cwd=self._project.root,
+                stdin=subprocess.DEVNULL,
+                stdout=printed,
+                stderr=subprocess.PIPE,
+                encoding="utf-8",
+                errors="replace",
+                start_new_session=True,
+            )
+            with process:
+                self._running.add(process)
+                if self.interrupted.is_set():
+                    process.terminate()
+                for line in filter(str.strip, process.stderr or ()):
+                    said.append(line)
+                    hear(line.rstrip())
+            self._running.discard(process)
+            printed.seek(0)
+            try:
+                return _outcome(process.returncode, json.load(printed))
+            except ValueError:
+                return Outcome(State.FAILED, f"It ended with code {process.returncode}.\n{''.join(said)}".strip())
+
+
+def _outcome(code: int, result: Obj) -> Outcome:
+    if code == Refused.exit_code:
+        blockers = (finding.id for finding in map(Finding.from_json, result["findings"]) if finding.blocks)
+        return Outcome(State.BLOCKED, some(dict.fromkeys(blockers)), result)
+    if code:
+        return Outcome(State.FAILED, result["error"], result)
+    if result.get("applied"):
+        return Outcome(State.UPDATED, f"{count(len(result['steps']), 'object')} changed", result)
+    pending = State.DRIFTED if "drift" in result else State.CHANGES
+    return Outcome(pending if result.get("pending") else State.UNCHANGED, result.get("summary", ""), result)

@@ -1,0 +1,136 @@
+"""`handback`: making an add-on a Helm release again, and taking it out of the stack without touching a pod."""
+
+import json
+from collections.abc import Callable, Collection, Sequence
+from contextlib import chdir
+from dataclasses import dataclass, field
+
+import yaml
+
+from gpu_lifecycle.automation.adopt import set_value
+from gpu_lifecycle.automation.pulumi_cli import decrypted_settings, pulumi
+from gpu_lifecycle.catalog import CATALOG
+from gpu_lifecycle.cluster.binding import verified
+from gpu_lifecycle.cluster.client import Cluster, concurrently
+from gpu_lifecycle.cluster.session import Session
+from gpu_lifecycle.install.adoption import hand_over, write_record
+from gpu_lifecycle.install.transitions import transitions
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.errors import ConfigError
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, refs
+from gpu_lifecycle.model.ownership import owned_by
+from gpu_lifecycle.model.progress import say
+from gpu_lifecycle.model.releases import Release
+from gpu_lifecycle.model.rendered import Rendered
+from gpu_lifecycle.model.target import Site
+from gpu_lifecycle.model.text import count, some, suggest
+from gpu_lifecycle.plan.installs import Install, inventory
+from gpu_lifecycle.plan.secrets import Secrets
+from gpu_lifecycle.program.prepare import prepare
+from gpu_lifecycle.program.project import Project
+from gpu_lifecycle.program.stackfile import PREFIX, inherited_addons
+from gpu_lifecycle.teardown.namespaces import set_borrowed_labels
+
+
+@dataclass
+class Handback:
+    release: str = ""
+    namespace: str = ""
+    objects: list[dict[str, str]] = field(default_factory=list)
+    applied: bool = False
+
+
+def hand_back(project: Project, stack: str, addon: str, confirm: Callable[[str], bool], result: Handback) -> None:
+    """The cluster first, then the state: in between, a destroy is refused, and running this again finishes it."""
+    settings, secrets = decrypted_settings(project, stack)
+    listed = {str(name): each for name, each in settings.addons.items() if not each.external}
+    if addon not in listed:
+        raise ConfigError(f"Stack {stack} does not manage {addon}. {suggest(addon, listed) if listed else ''}".strip())
+    if addon in inherited_addons(project, stack):
+        raise ConfigError(f"A profile lists {addon}. Move its entry into the stack file first, as it must change.")
+    state = json.loads(pulumi(project, stack, "stack", "export"))
+    sites = (dig(resource, "outputs", "site") for resource in dig(state, "deployment", "resources", default=[]))
+    stored = next(filter(None, sites), None)
+    if stored is None:
+        raise ConfigError(f"Stack {stack} has installed nothing. Remove the entry from the stack file instead.")
+    site = Site.model_validate(stored)
+    with chdir(project.root):
+        prepared = prepare(settings, site.stack, project.root, Secrets(secrets))
+        connection = prepared.site.connection
+        session = Session(verified(Cluster.connect(connection), connection, site.cluster_uid), site)
+    installs = [install for install in prepared.plan.installs if install.addon == addon]
+    pairs = [
+        p
+        for each in transitions(session.cluster, site.stack, installs)
+        for p in each.pairs
+        if owned_by(p.live, site.stack)
+    ]
+    if pending := refs(pair.planned for pair in pairs if pair.changes):
+        raise ConfigError(f"The stack file differs from the cluster in {some(pending)}. Run `up` first.")
+    release = Release(installs[0].namespace, listed[addon].release or CATALOG[addon].release)
+    result.release, result.namespace = release.name, release.namespace
+    result.objects = [Ref.of(pair.live).to_json() for pair in pairs]
+    say(f"On cluster {connection.name}, {count(len(pairs), 'object')} of {addon} pass to {release}.")
+    if not confirm(f"Hand {addon} back to Helm, and make it external in stack {stack}?"):
+        return
+    rendered = prepared.plan.renders[addon]
+    templated = _templated(rendered, installs)
+    concurrently(lambda pair: hand_over(session, pair.live, release if Ref.of(pair.live) in templated else None), pairs)
+    write_record(session, release, _record(rendered, templated))
+    home = session.cluster.get(kinds.NAMESPACE.named(release.namespace), metadata_only=True)
+    if home and all(
+        install.namespace != release.namespace for install in prepared.plan.installs if install not in installs
+    ):
+        set_borrowed_labels(session, home, {}, undo=False)  # They stay, for whoever runs the add-on from now on.
+    keys = {key for install in installs for key in inventory(install.objects)}
+    _forget(state["deployment"], [install.name for install in installs], keys)
+    pulumi(project, stack, "stack", "import", stdin=json.dumps(state))
+    pulumi(project, stack, "config", "rm", "--path", f'{PREFIX}addons["{addon}"]')
+    set_value(project, stack, (addon, "external"), True)
+    result.applied = True
+    say(f"{release} is Helm's again. Commit the stack file, which now lists {addon} as external.")
+
+
+def _templated(rendered: Rendered, installs: Sequence[Install]) -> dict[Ref, Obj]:
+    """Those that a release holds: not the files under crds/, and not what the stack added."""
+    planned = {(Kind.of(obj), Ref.of(obj).name): Ref.of(obj) for install in installs for obj in install.objects}
+    exact = {Ref.of(obj) for install in installs for obj in install.objects}
+    found = {}
+    for item in rendered.chart_objects:
+        ref = Ref.of(item.obj)
+        is_crd_file = ref.kind == kinds.CRD and "/crds/" in item.template and "/templates/" not in item.template
+        if not is_crd_file and (place := ref if ref in exact else planned.get((ref.kind, ref.name))):
+            found[place] = item.obj
+    return found
+
+
+def _record(rendered: Rendered, templated: dict[Ref, Obj]) -> Obj:
+    metadata = {"apiVersion": "v2", "name": CATALOG[rendered.addon].chart, "version": rendered.version}
+    # Helm deletes what its record has and the next render lacks, so no CRD is in it. It adopts them by their marks.
+    objects = [obj for ref, obj in templated.items() if ref.kind != kinds.CRD]
+    return {
+        "chart": {"metadata": metadata, "values": rendered.defaults},
+        "config": rendered.given,
+        "manifest": yaml.safe_dump_all(objects, explicit_start=True),
+    }
+
+
+def _forget(deployment: Obj, installs: Collection[str], keys: Collection[str]) -> None:
+    """Parents come before their children in a state."""
+    gone: set[str] = set()
+    for resource in deployment["resources"]:
+        is_install = "gpu:lifecycle:Platform::" in resource.get("parent", "") and not resource.get("custom")
+        if (is_install and resource["urn"].rpartition("::")[2] in installs) or resource.get("parent") in gone:
+            gone.add(resource["urn"])
+    deployment["resources"] = [resource for resource in deployment["resources"] if resource["urn"] not in gone]
+    for resource in deployment["resources"]:
+        for edges in (
+            resource.get("dependencies"),
+            resource.get("replaceWith"),
+            *resource.get("propertyDependencies", {}).values(),
+        ):
+            if edges:
+                edges[:] = [urn for urn in edges if urn not in gone]
+        for values in (resource.get("inputs", {}), resource.get("outputs", {})):
+            if isinstance(values.get("inventory"), list):
+                values["inventory"] = [key for key in values["inventory"] if key not in keys]

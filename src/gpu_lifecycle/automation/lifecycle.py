@@ -1,0 +1,49 @@
+"""`up` and `destroy`: check, show the steps, ask, and run."""
+
+from pathlib import Path
+
+from gpu_lifecycle.automation.destroy_plan import clear_teardown
+from gpu_lifecycle.automation.plans import fingerprint, read_fingerprint, require_fresh
+from gpu_lifecycle.automation.report import Report
+from gpu_lifecycle.automation.request import Request as Request
+from gpu_lifecycle.automation.steps import summary_lines
+from gpu_lifecycle.model.progress import say
+from gpu_lifecycle.ordering.rules import ADVISORY
+from gpu_lifecycle.program.stackfile import read_settings
+
+
+def up(request: Request, report: Report, *, refresh: bool = False, saved_plan: Path | None = None) -> None:
+    report.cluster = read_settings(request.project, request.stack).cluster.name
+    saved = read_fingerprint(saved_plan) if saved_plan else None
+    engine = request.engine(report, create=True)
+    preview = engine.preview(refresh=refresh)
+    report.steps = preview.steps
+    if saved:
+        require_fresh(saved, fingerprint(request, preview, report.findings))
+    if not preview.pending:
+        say(f"Cluster {report.cluster} already matches stack {request.stack}.")
+        return
+    lines = summary_lines(report.steps) or ["  only Pulumi's state changes"]
+    say("\n".join([f"Stack {request.stack} on cluster {report.cluster}:", *lines]))
+    for finding in (finding for finding in report.findings if finding.id == ADVISORY):
+        say(finding.text())
+    if request.confirm(f"Change cluster {report.cluster}?"):
+        engine.up(report.object_count, refresh=refresh)
+        report.applied = True
+        say(f"Cluster {report.cluster} now matches stack {request.stack}.")
+
+
+def destroy(request: Request, report: Report) -> None:
+    engine = request.engine(report, create=False)
+    stored = engine.stored()
+    if not stored.resources:
+        say(f"Stack {request.stack} holds nothing.")
+        return
+    clear_teardown(request, stored, report)
+    say("\n".join([f"Stack {request.stack} on cluster {report.cluster}:", *summary_lines(report.steps, removing=True)]))
+    for finding in report.findings:
+        say(finding.text())
+    if request.confirm(f"Remove all of this from cluster {report.cluster}?"):
+        engine.destroy(report.object_count)
+        report.applied = True
+        say(f"Stack {request.stack} is removed from cluster {report.cluster}.")

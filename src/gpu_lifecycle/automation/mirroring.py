@@ -1,0 +1,69 @@
+"""What an air-gapped site must carry over: a stack's images and charts. Neither needs the cluster."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpu_lifecycle.catalog import CATALOG
+from gpu_lifecycle.charts.fetch import archive_digest, locate_chart
+from gpu_lifecycle.charts.helm import Capabilities
+from gpu_lifecycle.model.errors import ConfigError
+from gpu_lifecycle.model.images import mirrored, qualified
+from gpu_lifecycle.model.progress import say
+from gpu_lifecycle.model.settings import StackSettings
+from gpu_lifecycle.plan.images import image_fields
+from gpu_lifecycle.program.planning import plan_stack
+
+ANY_OS = "<os>"
+_CHECKSUMS = "SHA256SUMS"
+
+
+@dataclass(frozen=True)
+class Image:
+    image: str
+    mirror: str  # Where the stack would pull it from, if it has an `imageRegistry`.
+    addon: str
+    used: bool  # False for an operand that is switched off.
+
+
+@dataclass(frozen=True)
+class PulledChart:
+    addon: str
+    chart: str
+    digest: str
+
+
+def list_images(settings: StackSettings, root: Path, kube_version: str, systems: Sequence[str]) -> list[Image]:
+    registry, upstream = settings.image_registry, settings.model_copy(update={"image_registry": None})
+    found: dict[str, Image] = {}
+    for install in plan_stack(upstream, root, Capabilities(kube_version, []), {}).installs:
+        for field in (field for obj in install.objects for field in image_fields(obj)):
+            for suffix in [f"-{name}" for name in systems or [ANY_OS]] if field.per_os else [""]:
+                name = qualified(field.image) + suffix
+                if name not in found or not found[name].used:
+                    found[name] = Image(name, mirrored(name, registry) if registry else "", install.name, field.is_used)
+    return [found[name] for name in sorted(found)]
+
+
+def pull_charts(settings: StackSettings, root: Path, folder: Path) -> list[PulledChart]:
+    pulled = []
+    for name, addon in settings.addons.items():
+        if addon.external or addon.manifests or addon.is_local_chart:
+            say(f"{name}: it names no remote chart, so there is nothing to pull")
+            continue
+        entry = CATALOG[name]
+        archive = locate_chart(entry, addon, root, settings.repositories)
+        file = folder / f"{entry.chart}-{entry.version_prefix}{(addon.version or '').removeprefix('v')}.tgz"
+        pulled.append((archive, PulledChart(name, str(file), f"sha256:{archive_digest(archive)}")))
+    folder = root / folder
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for archive, chart in pulled:
+            shutil.copyfile(archive, root / chart.chart)
+        # Of all in the folder, as several stacks may share it.
+        lines = (f"{archive_digest(path)}  {path.name}\n" for path in sorted(folder.glob("*.tgz")))
+        (folder / _CHECKSUMS).write_text("".join(lines))
+    except OSError as error:
+        raise ConfigError(f"Cannot write in {folder}: {error.strerror}. Choose another folder.") from error
+    return [chart for _, chart in pulled]

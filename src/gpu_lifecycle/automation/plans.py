@@ -1,0 +1,156 @@
+"""`plan`: what `up` would do, and the proof that it still would when a saved plan is applied."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from gpu_lifecycle.automation.changes import Change, change_of, whole_manifest
+from gpu_lifecycle.automation.engine import Preview
+from gpu_lifecycle.automation.inputs import inputs_digest
+from gpu_lifecycle.automation.report import Report
+from gpu_lifecycle.automation.request import Request
+from gpu_lifecycle.automation.steps import start_order, tally
+from gpu_lifecycle.model.errors import ConfigError, Refused
+from gpu_lifecycle.model.findings import WAIVABLE, Finding, Waiver
+from gpu_lifecycle.model.objects import Obj
+from gpu_lifecycle.model.packing import digest
+from gpu_lifecycle.model.progress import say
+from gpu_lifecycle.model.yamlfile import read_mapping, read_text
+from gpu_lifecycle.ordering.graph import type_of
+from gpu_lifecycle.program.stackfile import read_settings
+from gpu_lifecycle.review.masking import masked
+from gpu_lifecycle.review.page import Section
+
+FORMAT = 1
+_STALE_CAUSES = {
+    "stack": "it is for another stack",
+    "cluster": "the context leads to another cluster",
+    "settings": "the stack file has changed",
+    "files": "a file that the stack reads has changed",
+    "changes": "the steps differ",
+    "waived": "the waived blockers, or their objects, differ",
+}
+
+
+@dataclass
+class Plan(Report):
+    changes: list[Change] = field(default_factory=list)
+    pending: bool = False  # Whether `up` has anything to do, if only in Pulumi's state.
+    fingerprint: dict[str, str] = field(default_factory=dict)  # Empty unless the plan can be applied.
+
+    def to_json(self) -> dict[str, Any]:
+        changes = [change.to_json() for change in self.changes]
+        own = {"summary": self.verdict(), "pending": self.pending, "changes": changes, "fingerprint": self.fingerprint}
+        return {"format": FORMAT, **self.identity(), **own}
+
+    def verdict(self) -> str:
+        if self.changes:
+            return tally(change.step.operation for change in self.changes)
+        if self.blockers:
+            return "its changes cannot be listed until the blockers are settled"
+        return "no object changes, but `up` has checks to run or state to store" if self.pending else "no changes"
+
+    def sections(self) -> list[Section]:
+        return [self.finding_section(), *change_sections(self.changes)]
+
+
+def change_sections(changes: Sequence[Change]) -> list[Section]:
+    def subjects(operation: str) -> list[str]:
+        return [f"{c.step.install or 'stack'}: {c.step.subject}" for c in changes if c.step.operation == operation]
+
+    restarts = [f"{change.step.subject}: {change.restarts}" for change in changes if change.restarts]
+    sections = [
+        Section("Deletions", subjects("delete")),
+        Section("Replacements", subjects("replace")),
+        Section("Pod restarts", restarts),
+    ]
+    for install in sorted({change.step.install for change in changes}, key=start_order):
+        own = [change for change in changes if change.step.install == install]
+        title = f"{install or 'stack'}: {tally(change.step.operation for change in own)}"
+        sections.append(Section(title, [line for change in own for line in change.lines()], detail=True))
+    return sections
+
+
+def make_plan(request: Request, plan: Plan) -> None:
+    plan.cluster = read_settings(request.project, request.stack).cluster.name
+    say(f"previewing stack {request.stack} on cluster {plan.cluster}")
+    try:
+        preview = request.engine(plan, create=True).preview(echo_findings=False)
+    except Refused as refusal:
+        _take(plan, _past_blockers(request, refusal.findings))
+        raise
+    _take(plan, preview)
+    plan.fingerprint = fingerprint(request, preview, plan.findings)
+
+
+def _take(plan: Plan, preview: Preview) -> None:
+    plan.steps, plan.pending = preview.steps, preview.pending
+    plan.changes = [change_of(step) for step in preview.steps if step.is_object]
+
+
+def _past_blockers(request: Request, blockers: Sequence[Finding]) -> Preview:
+    """A refusal ends the preview, and a reviewer needs to see what caused it. A preview writes nothing."""
+    if any(finding.id not in WAIVABLE for finding in blockers):
+        return Preview()
+    say("previewing again, to list the changes behind the blockers")
+    lenient = replace(request, waivers=[Waiver(finding_id) for finding_id in WAIVABLE])
+    try:
+        return lenient.engine(Report(request.stack), create=False).preview(echo_findings=False)
+    except Refused:
+        return Preview()
+
+
+def fingerprint(request: Request, preview: Preview, findings: Sequence[Finding]) -> dict[str, str]:
+    """Pulumi's events blank secrets, so those count by the files that they come from: `secure:` ones encrypted."""
+
+    def content(urn: str, inputs: Obj) -> Any:
+        return inputs and masked(whole_manifest(type_of(urn), inputs))
+
+    steps = [
+        [step.operation, step.urn, content(step.urn, step.before), content(step.urn, step.after)]
+        for step in preview.steps
+        if step.is_object
+    ]
+    return {
+        "stack": f"{request.project.name}/{request.stack}",
+        "cluster": preview.cluster_uid,
+        "settings": digest(read_mapping(request.project.require_stack_file(request.stack)).get("config")),
+        "files": inputs_digest(request.project, request.stack),
+        "changes": digest(steps),
+        "waived": digest(sorted([f.id, f.addon, *(ref.key for ref in f.objects)] for f in findings if f.waived)),
+    }
+
+
+def save_plan(plan: Plan, path: Path) -> None:
+    try:
+        path.write_text(json.dumps(plan.to_json(), indent=2) + "\n")
+    except OSError as error:
+        raise ConfigError(f"Cannot write the plan to {path}: {error.strerror}. Name another file.") from error
+
+
+def read_fingerprint(path: Path) -> dict[str, str]:
+    again = "Make one with `gpu-lifecycle plan --save FILE`."
+    try:
+        saved = json.loads(read_text(path))
+    except (ValueError, RecursionError):
+        saved = None
+    if not isinstance(saved, dict) or not isinstance(saved.get("fingerprint"), dict):
+        raise ConfigError(f"{path} is no saved plan. {again}")
+    if saved.get("format") != FORMAT:
+        raise ConfigError(f"{path} is a plan of format {saved.get('format')}, and this version reads {FORMAT}. {again}")
+    if not saved["fingerprint"]:
+        raise ConfigError(f"The plan in {path} was blocked or failed, so it cannot be applied. {again}")
+    return dict(saved["fingerprint"])
+
+
+def require_fresh(saved: dict[str, str], current: dict[str, str]) -> None:
+    if causes := [cause for part, cause in _STALE_CAUSES.items() if saved.get(part) != current[part]]:
+        finding = Finding(
+            "stale-plan",
+            "The saved plan no longer says what `up` would do",
+            cause=f"Since it was made, {'; '.join(causes)}.",
+            fix="Make a new plan, and have it reviewed.",
+        )
+        raise Refused([finding])

@@ -1,0 +1,42 @@
+"""A stack as its last run left it in the backend."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpu_lifecycle.cluster.binding import verified
+from gpu_lifecycle.cluster.client import Cluster
+from gpu_lifecycle.model.objects import Obj
+from gpu_lifecycle.model.secret_values import unsealed, with_seals
+from gpu_lifecycle.model.target import Site
+from gpu_lifecycle.ordering.graph import DYNAMIC, PREFLIGHT, Graph
+
+
+@dataclass(frozen=True)
+class StoredStack:
+    deployment: Obj
+
+    @property
+    def resources(self) -> list[Obj]:
+        return self.deployment.get("resources") or []
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph.of_state(self.resources)
+
+    def outputs(self, resource_type: str) -> Obj:
+        found: Obj = next((r.get("outputs") or {} for r in self.resources if r["type"] == resource_type), {})
+        outputs: Obj = unsealed(with_seals(found))
+        return outputs
+
+    def guard(self, name: str) -> Obj:
+        return self.outputs(DYNAMIC + name)
+
+    @cached_property
+    def site(self) -> Site | None:
+        preflight = self.guard(PREFLIGHT)
+        return Site.model_validate(preflight["site"]) if preflight else None
+
+
+def connect(site: Site) -> Cluster:
+    """A relative kubeconfig is found from the working folder, which must be the project's."""
+    return verified(Cluster.connect(site.connection), site.connection, site.cluster_uid)

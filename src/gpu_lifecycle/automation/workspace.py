@@ -1,0 +1,94 @@
+"""The Automation API, changed in two ways: no plugin outlives a run, and the user's selected stack stays selected."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from pulumi import automation
+from pulumi.automation.errors import create_command_error
+
+from gpu_lifecycle.automation.interrupts import on_interrupt
+from gpu_lifecycle.automation.supervisor import INTERRUPT, KILL
+from gpu_lifecycle.model.errors import LifecycleError, ToolError
+from gpu_lifecycle.model.progress import say
+
+_WITH_PLUGINS = ("preview", "up", "destroy")
+_SIGNALLED = 128
+_STOPPING = (
+    "stopping after the steps under way; Ctrl-C again ends them",
+    "ending the steps under way; Ctrl-C again kills Pulumi, which leaves its lock behind",
+    "killing Pulumi",
+)
+
+
+class Interrupted(LifecycleError):
+    def __init__(self, *, may_have_written: bool) -> None:
+        outcome = "Run `up` or `destroy` again: either finishes what this run began."
+        super().__init__(f"Interrupted. {outcome if may_have_written else 'Nothing was changed.'}")
+
+
+class Command(automation.PulumiCommand):
+    def run(
+        self, args: list[str], cwd: str, additional_env: Mapping[str, str], on_output: Any = None, on_error: Any = None
+    ) -> automation.CommandResult:
+        if args[0] not in _WITH_PLUGINS:
+            return super().run(args, cwd, additional_env, on_output, on_error)
+        warden = [
+            sys.executable,
+            "-P",
+            "-m",
+            "gpu_lifecycle.automation.supervisor",
+            self.command,
+            "--non-interactive",
+            *args,
+        ]
+        variables = {**os.environ, **additional_env, "PULUMI_AUTOMATION_API": "true"}
+        result, interrupted = _run_interruptibly(warden, cwd, variables)
+        if interrupted:
+            raise Interrupted(may_have_written=args[0] != "preview")
+        if result.code - _SIGNALLED in signal.valid_signals():
+            raise ToolError(
+                f"Pulumi was ended by signal {result.code - _SIGNALLED}, perhaps for lack of memory. Run again."
+            )
+        if result.code:
+            raise create_command_error(result)
+        return result
+
+
+def _run_interruptibly(warden: list[str], cwd: str, variables: dict[str, str]) -> tuple[automation.CommandResult, bool]:
+    notes = list(_STOPPING)
+    listening, telling = os.pipe()
+    with os.fdopen(listening, "rb") as orders, os.fdopen(telling, "wb", buffering=0) as line:
+
+        def pass_on() -> None:
+            note = notes.pop(0) if notes else ""
+            line.write(INTERRUPT if notes else KILL)
+            with suppress(OSError, RuntimeError):  # The terminal may be gone, or busy with another line.
+                say(note)
+
+        with on_interrupt(pass_on):
+            done = subprocess.run(
+                warden,
+                stdin=orders,
+                capture_output=True,
+                start_new_session=True,
+                cwd=cwd,
+                env=variables,
+                encoding="utf-8",
+                errors="replace",
+            )
+    return automation.CommandResult(done.stdout, done.stderr, done.returncode), len(notes) < len(_STOPPING)
+
+
+class Workspace(automation.LocalWorkspace):
+    """Selecting a stack would point the user's next plain `pulumi destroy` at it."""
+
+    def select_stack(self, stack_name: str) -> None:
+        self._run_pulumi_cmd_sync(["stack", "--show-name", "--stack", stack_name])
+
+    def create_stack(self, stack_name: str) -> None:
+        self._run_pulumi_cmd_sync(["stack", "init", "--no-select", "--stack", stack_name])

@@ -1,0 +1,1 @@
+"""Saving custom resources to files before they are deleted, and bringing them back."""

@@ -1,1 +1,0 @@
-"""Reads: a view of the cluster in, findings out. Nothing here writes."""

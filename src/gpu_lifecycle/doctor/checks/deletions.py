@@ -1,0 +1,160 @@
+"""Objects, CRDs and namespaces that are being deleted and do not go."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from gpu_lifecycle.catalog import CATALOG
+from gpu_lifecycle.catalog.entry import Entry
+from gpu_lifecycle.doctor.checks.nodes import clearing_steps
+from gpu_lifecycle.doctor.diagnosis import Exam, stays_terminating, stops, way_back
+from gpu_lifecycle.doctor.problems import Action, Remedy, Wedge
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.crds import converter_of, stored_kind
+from gpu_lifecycle.model.findings import Finding, Severity
+from gpu_lifecycle.model.objects import (
+    Kind,
+    Obj,
+    Ref,
+    dig,
+    finalizers_of,
+    is_terminating,
+    name_of,
+    namespace_of,
+    owners_of,
+    refs,
+    uid_of,
+)
+from gpu_lifecycle.model.releases import release_of
+from gpu_lifecycle.model.text import count, some
+from gpu_lifecycle.teardown.liveness import Health, State
+
+_CRD_CLEANUP = "customresourcecleanup.apiextensions.k8s.io"
+_SETTLED = ("Established", "NamesAccepted", "KubernetesAPIApprovalPolicyConformant")
+_KUBERNETES_FINALIZERS = {
+    "kubernetes.io/pvc-protection": "Delete the pods that still mount the claim.",
+    "kubernetes.io/pv-protection": "Delete the claim that is still bound to the volume.",
+    "foregroundDeletion": "Free its dependents, which must go first.",
+}
+
+
+def finalizers(exam: Exam) -> Iterator[Wedge]:
+    known = {name: entry.name for entry in CATALOG.values() for name in entry.finalizers | entry.pod_finalizers}
+    by_addon: dict[str, dict[Ref, Obj]] = defaultdict(dict)
+    by_name: dict[str, list[Obj]] = defaultdict(list)
+    for obj in exam.terminating:
+        for name in finalizers_of(obj):
+            if name in known:
+                by_addon[known[name]][Ref.of(obj)] = obj
+            elif name != _CRD_CLEANUP:
+                by_name[name].append(obj)
+    for name, objects in sorted(by_name.items()):
+        yield from _unknown(exam, name, objects)
+    for addon, held in sorted(by_addon.items()):
+        yield from _known(exam, CATALOG[addon], list(held.values()))
+
+
+def _known(exam: Exam, entry: Entry, objects: list[Obj]) -> Iterator[Wedge]:
+    health = exam.of_controller(entry)
+    if health.state >= State.RESTARTING:
+        objects = [obj for obj in objects if exam.is_overdue(obj["metadata"]["deletionTimestamp"])]
+    if not objects:
+        return
+    names = sorted((entry.finalizers | entry.pod_finalizers) & {n for obj in objects for n in finalizers_of(obj)})
+    fixes = {
+        State.ABSENT: "Remove that finalizer, after any dead webhook. What the controller would have cleaned up "
+        "outside the cluster stays.",
+        State.STOPPED: way_back(health),
+    }
+    held = exam.held_by(objects)
+    finding = Finding(
+        "stuck-crd" if any(ref.kind == kinds.CRD for ref in held) else "stuck-finalizer",
+        f"{count(len(objects), 'object')} cannot be deleted until {entry.name} lets go",
+        cause=f"Only {entry.name}'s controller releases {', '.join(names)}.",
+        fix=fixes.get(health.state, "It runs, so they are most likely still in use. Its log says by what."),
+        objects=refs(objects),
+        addon=entry.name,
+        severity=Severity.BLOCKER if health.state in fixes else Severity.WARNING,
+    )
+    chain = (*stays_terminating(held), f"{', '.join(names)} holds {some(refs(objects), 3)}", health.reason)
+    steps = _stripping_steps(exam, entry, health, objects) if health.state is State.ABSENT else []
+    yield Wedge(finding, chain, tuple(steps), held, frozenset(map(namespace_of, objects)))
+
+
+def _stripping_steps(exam: Exam, entry: Entry, health: Health, objects: Sequence[Obj]) -> list[Remedy]:
+    homes = {stored_kind(crd): _home_of(crd) for crd in exam.snapshot.each(kinds.CRD)}
+    strips = []
+    for obj in sorted(objects, key=lambda obj: (entry.drain_stage(Kind.of(obj)), Ref.of(obj))):
+        names = tuple(sorted((entry.finalizers | entry.pod_finalizers).intersection(finalizers_of(obj))))
+        scope = health.namespaces | ({namespace_of(obj), homes.get(Kind.of(obj), "")} - {""})
+        strips.append(Remedy(Action.STRIP, obj, f"{', '.join(names)}, as {health.reason}", scope, names, entry.name))
+    scope = frozenset(name for step in strips for name in step.namespaces)
+    steps = [*stops(health, scope), *_operand_removals(exam, entry, strips), *strips]
+    # The operator clears the nodes when its last resource goes. Stripping skips that.
+    resources = [obj for kind in entry.status_kinds for obj in exam.snapshot.each(kind)]
+    if resources and all(map(is_terminating, resources)):
+        steps += clearing_steps(exam, entry, scope)
+    return steps
+
+
+def _operand_removals(exam: Exam, entry: Entry, strips: Sequence[Remedy]) -> Iterator[Remedy]:
+    owners = {uid_of(step.target): step for step in strips if step.ref.kind.group in entry.crd_groups}
+    for namespace in sorted({step.ref.namespace for step in owners.values()} - {""}):
+        for obj in (obj for kind in entry.operand_kinds for obj in exam.snapshot.each(kind, namespace)):
+            uids = [owner["uid"] for owner in owners_of(obj)]
+            if uids and owners.keys() >= set(uids) and not is_terminating(obj):
+                owner = owners[uids[0]]
+                yield Remedy(Action.DELETE, obj, f"{owner.ref} owns it", owner.namespaces)
+
+
+def _home_of(crd: Obj) -> str:
+    """The namespace of the install that brought it."""
+    origin = release_of(crd) or converter_of(crd)
+    return origin.namespace if origin else ""
+
+
+def _unknown(exam: Exam, name: str, objects: list[Obj]) -> Iterator[Wedge]:
+    overdue = [obj for obj in objects if exam.is_overdue(obj["metadata"]["deletionTimestamp"])]
+    stuck = overdue or [obj for obj in objects if exam.held_by([obj])]
+    if not stuck:
+        return
+    held = exam.held_by(stuck)
+    finding = Finding(
+        "stuck-finalizer",
+        f"The finalizer {name} holds {count(len(stuck), 'object')}",
+        cause="The catalog does not know what it protects, so it is never stripped."
+        + ("" if overdue else " Its controller may still be at work."),
+        fix=_KUBERNETES_FINALIZERS.get(
+            name, "Have its controller release it, or remove it once you know that is safe."
+        ),
+        objects=refs(stuck),
+        severity=Severity.BLOCKER if overdue else Severity.WARNING,
+    )
+    chain = (*stays_terminating(held), f"{name} holds {some(refs(stuck), 3)}")
+    yield Wedge(finding, chain, holds=held, namespaces=frozenset(map(namespace_of, stuck)))
+
+
+def unexplained(exam: Exam, found: Sequence[Wedge]) -> Iterator[Wedge]:
+    """A terminating namespace or CRD is a symptom. It is a finding only where no root cause accounts for it."""
+    explained = {ref for wedge in found for ref in (*wedge.holds, *wedge.finding.objects)}
+    contents: dict[Ref, list[Obj]] = defaultdict(list)
+    for each in exam.terminating:
+        for holder in exam.held_by([each]):
+            contents[holder].append(each)
+    for obj in (*exam.dying_namespaces.values(), *exam.dying_crds.values()):
+        ref = Ref.of(obj)
+        if ref in explained:
+            continue
+        is_namespace, is_overdue = ref.kind == kinds.NAMESPACE, exam.is_overdue(obj["metadata"]["deletionTimestamp"])
+        conditions = dig(obj, "status", "conditions", default=[])
+        told = [c.get("message", "") for c in conditions if c["status"] == "True" and c["type"] not in _SETTLED]
+        finding = Finding(
+            "stuck-namespace" if is_namespace else "stuck-crd",
+            f"{ref} has been Terminating for {exam.age(obj['metadata']['deletionTimestamp']):.0f} s",
+            cause="; ".join(told) or "Kubernetes has reported no obstacle yet.",
+            fix="Free what is left in it. A pod stays while its node is unreachable. Never force-finalize."
+            if is_overdue
+            else "Wait: it may still finish by itself.",
+            objects=(ref, *refs(contents[ref])),
+            severity=Severity.BLOCKER if is_overdue else Severity.WARNING,
+        )
+        yield Wedge(finding, namespaces=frozenset({name_of(obj) if is_namespace else _home_of(obj)}))

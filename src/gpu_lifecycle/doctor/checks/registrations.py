@@ -1,0 +1,241 @@
+"""APIServices, admission webhooks and conversion webhooks whose backend does not answer, of any owner."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from gpu_lifecycle.catalog import CATALOG, defining
+from gpu_lifecycle.cluster.client import concurrently
+from gpu_lifecycle.doctor.diagnosis import Exam, stays_terminating, stops, way_back
+from gpu_lifecycle.doctor.problems import Action, Remedy, Wedge
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.crds import converter_of, may_hold_old_versions, served_versions, stored_kind
+from gpu_lifecycle.model.errors import ConverterDown, Unreadable
+from gpu_lifecycle.model.findings import Finding, Severity, Waiver
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, condition, dig, finalizers_of, name_of, namespace_of, refs
+from gpu_lifecycle.model.ownership import deployer_of, describe_owner
+from gpu_lifecycle.model.text import count, some
+from gpu_lifecycle.model.workloads import replicas
+from gpu_lifecycle.teardown.inventory import dead_apiservices
+from gpu_lifecycle.teardown.liveness import Health, State
+from gpu_lifecycle.teardown.safety import is_known_finalizer
+
+
+def apiservices(exam: Exam) -> Iterator[Wedge]:
+    by_service: dict[Ref, list[Obj]] = defaultdict(list)
+    for api in dead_apiservices(exam.snapshot):
+        by_service[_service(api["spec"]["service"])].append(api)
+    for service, health in _healths(exam, by_service):
+        apis = by_service[service]
+        available = condition(apis[0], "Available")
+        if health.state is State.SERVING and exam.is_overdue(available.get("lastTransitionTime")):
+            health = Health(State.STOPPED, f"{service} has ready pods, but: {available.get('message')}")
+        if health.state >= State.RESTARTING:
+            yield _restarting(service, health, apis)
+            continue
+        held = refs(exam.dying_namespaces.values())
+        is_gone, here = health.state is State.ABSENT, frozenset({service.namespace})
+        makers = _registrars(exam, service.namespace, apis) if is_gone else ()
+        health = replace(health, to_stop=(*health.to_stop, *makers))
+        steps = [*stops(health, here), *(Remedy(Action.UNREGISTER, api, health.reason, here) for api in apis)]
+        chain = [
+            *stays_terminating(held),
+            f"{'deletion waits on' if held else 'API discovery fails for'} {some(refs(apis), 4)}",
+            health.reason,
+            *([f"{some(refs(makers))} still runs, and would register it again"] if makers else []),
+        ]
+        finding = Finding(
+            "dead-apiservice",
+            f"{service} does not answer for {count(len(apis), 'APIService')}",
+            cause="Kubernetes deletes a namespace only once it can ask every API what is in it.",
+            fix=_fix(health, apis, "Delete the APIServices. Never force-finalize the namespace."),
+            objects=refs(apis),
+        )
+        yield Wedge(finding, tuple(chain), tuple(steps) if is_gone else (), held, here)
+
+
+def _registrars(exam: Exam, namespace: str, apis: Sequence[Obj]) -> list[Obj]:
+    """What would register these APIServices again."""
+    found: list[Obj] = []
+    for entry in (entry for entry in CATALOG.values() if set(entry.reregistered) & set(map(name_of, apis))):
+        own = [obj for obj in exam.controllers(entry) if namespace_of(obj) == namespace and replicas(obj)]
+        found += own or exam.ending_pods(entry, namespace)
+    return found
+
+
+def webhooks(exam: Exam) -> Iterator[Wedge]:
+    by_service: dict[Ref, list[tuple[Obj, Obj]]] = defaultdict(list)
+    for configuration in (obj for kind in kinds.WEBHOOKS for obj in exam.snapshot.each(kind)):
+        for hook in configuration.get("webhooks") or []:
+            if called := dig(hook, "clientConfig", "service"):
+                by_service[_service(called)].append((configuration, hook))
+    for service, health in _healths(exam, by_service):
+        configurations = list({Ref.of(obj): obj for obj, _ in by_service[service]}.values())
+        if health.state is State.RESTARTING:
+            yield _restarting(service, health, configurations)
+        elif health.state is not State.SERVING:
+            yield _dead_webhooks(exam, service, health, configurations, [hook for _, hook in by_service[service]])
+
+
+def _dead_webhooks(exam: Exam, service: Ref, health: Health, configurations: list[Obj], hooks: list[Obj]) -> Wedge:
+    closed = [hook for hook in hooks if hook.get("failurePolicy", "Fail") == "Fail"]
+    rules = [rule for hook in closed for rule in hook.get("rules") or []]
+    guarded = {group for rule in rules for group in rule.get("apiGroups", [])}
+    stuck = [obj for obj in exam.terminating if finalizers_of(obj) and guarded & {"*", Kind.of(obj).group}]
+    refusing = [
+        name for name, obj in exam.dying_namespaces.items() if _mentions(obj, f"{service.name}.{service.namespace}.")
+    ]
+    held = tuple(sorted({*exam.held_by(stuck), *map(kinds.NAMESPACE.named, refusing)}))
+    resources = some(sorted({name for rule in rules for name in rule.get("resources", [])}), 6)
+    effect = f"writes of {resources} are refused" if closed else "writes are slowed, and go unchecked"
+    here = frozenset({service.namespace})
+    steps = stops(health, here)
+    for configuration in configurations:
+        own = tuple(hook["name"] for hook in configuration["webhooks"] if hook in hooks)
+        if len(own) == len(configuration["webhooks"]):
+            steps.append(Remedy(Action.UNHOOK, configuration, health.reason, here))
+        else:
+            steps.append(Remedy(Action.UNHOOK, configuration, f"{some(own)} only, as {health.reason}", here, own))
+    finding = Finding(
+        "dead-webhook",
+        f"{service} does not answer for {count(len(hooks), 'webhook')}",
+        cause="A webhook that fails closed refuses all that it covers while it cannot be called."
+        if closed
+        else "They fail open, so nothing is refused.",
+        fix=_fix(health, configurations, "Delete these webhooks."),
+        objects=refs(configurations),
+        severity=Severity.BLOCKER if closed else Severity.WARNING,
+    )
+    chain = (*stays_terminating(held), effect, f"{service} is called by {some(refs(configurations), 3)}", health.reason)
+    wedge = Wedge(finding, chain, tuple(steps) if health.state is State.ABSENT else (), held, here)
+    doubt = _may_come_back(exam, service, configurations) if wedge.remedies else ""
+    return wedge.if_named(f"service/{service.namespace}/{service.name}", doubt) if doubt else wedge
+
+
+def _may_come_back(exam: Exam, service: Ref, configurations: Sequence[Obj]) -> str:
+    """Why another product's backend may return. Its webhook can be a security control, so a doubt is enough."""
+    is_known = any(service.name.endswith(entry.services) for entry in CATALOG.values())
+    if is_known or service.namespace in (*exam.abandoned, *exam.dying_namespaces):
+        return ""
+    if exam.snapshot.get(service):
+        return "Its Service still exists"
+    if not all(exam.is_overdue(obj["metadata"]["creationTimestamp"]) for obj in configurations):
+        return "It is new, and its Service may be still to come"
+    has_home = exam.snapshot.get(kinds.NAMESPACE.named(service.namespace))
+    owners = [describe_owner(obj) for obj in configurations if deployer_of(obj) or (has_home and describe_owner(obj))]
+    return f"{owners[0]} may bring its Service back" if owners else ""
+
+
+def converters(exam: Exam) -> Iterator[Wedge]:
+    by_service: dict[Ref, list[Obj]] = defaultdict(list)
+    for crd in exam.snapshot.each(kinds.CRD):
+        if (service := converter_of(crd)) and (len(served_versions(crd)) > 1 or may_hold_old_versions(crd)):
+            by_service[service].append(crd)
+    for service, health in _healths(exam, by_service):
+        if health.state is State.RESTARTING:
+            yield _restarting(service, health, by_service[service])
+        elif health.state is not State.SERVING:
+            yield _dead_converter(exam, service, health, by_service[service])
+
+
+def _dead_converter(exam: Exam, service: Ref, health: Health, crds: list[Obj]) -> Wedge:
+    unreadable = [crd for crd in crds if _cannot_be_listed(exam, crd)]
+    waiting = {name_of(crd): _waiting_on(exam, crd, is_unreadable=crd in unreadable) for crd in crds}
+    held = tuple(sorted({ref for group in waiting.values() for ref in group}))
+    # Without conversion, fields that a version renamed are lost. So it is turned off only to let a deletion end.
+    chosen = [crd for crd in crds if waiting[name_of(crd)] or (crd in unreadable and _is_waived(exam, crd))]
+    here = frozenset({service.namespace})
+    steps = [Remedy(Action.STOP_CONVERTING, crd, health.reason, here) for crd in chosen]
+    fix = "Turn conversion off, which frees the objects and can lose renamed fields."
+    if not chosen:
+        fix = "Install its controller again, or remove the CRDs with `gpu-lifecycle reset`."
+        fix += " `repair --allow dead-conversion-webhook` turns conversion off." if unreadable else ""
+    finding = Finding(
+        "dead-conversion-webhook",
+        f"{service} does not convert for {count(len(crds), 'CRD')}",
+        cause="Objects in an older version can be neither read nor deleted."
+        if held or unreadable
+        else "Only their storage version can be used.",
+        fix=fix if health.state is State.ABSENT else way_back(health),
+        objects=refs(crds),
+        severity=Severity.BLOCKER if held or unreadable else Severity.WARNING,
+    )
+    affected = some((stored_kind(crd).name for crd in chosen or unreadable or crds), 3)
+    chain = (*stays_terminating(held), f"{affected} objects are converted by {service}", health.reason)
+    remedies = (*stops(health, here), *steps) if steps and health.state is State.ABSENT else ()
+    return Wedge(finding, chain, remedies, held, here)
+
+
+def _cannot_be_listed(exam: Exam, crd: Obj) -> bool:
+    try:
+        exam.notable_of(stored_kind(crd))
+    except Unreadable as error:
+        return isinstance(error, ConverterDown)
+    return False
+
+
+def _is_waived(exam: Exam, crd: Obj) -> bool:
+    entry = defining(stored_kind(crd))
+    return any(
+        Waiver("dead-conversion-webhook", name) in exam.criteria.waivers for name in ("", entry.name if entry else "")
+    )
+
+
+def _waiting_on(exam: Exam, crd: Obj, *, is_unreadable: bool) -> set[Ref]:
+    """The API server's cache can go on listing objects that it can no longer delete, so its complaints count too."""
+    kind = stored_kind(crd)
+    complaint = f"conversion webhook for {kind.group}/"
+    waiting = {
+        Ref.of(namespace)
+        for namespace in exam.dying_namespaces.values()
+        if _mentions(namespace, complaint, f"Kind={kind.name} ")
+    }
+    if is_unreadable or may_hold_old_versions(crd):
+        # An unknown finalizer is never stripped, so its object would stay all the same.
+        freed = [obj for obj in kind.among(exam.terminating) if all(map(is_known_finalizer, finalizers_of(obj)))]
+        waiting.update(exam.held_by(freed), [Ref.of(crd)] if kind in exam.dying_crds else [])
+    return waiting
+
+
+def _mentions(obj: Obj, *phrases: str) -> bool:
+    messages = (each.get("message", "") for each in dig(obj, "status", "conditions", default=[]))
+    return any(all(phrase in message for phrase in phrases) for message in messages)
+
+
+def _service(reference: Obj) -> Ref:
+    return kinds.SERVICE.named(reference["name"], reference["namespace"])
+
+
+def _healths(exam: Exam, services: Iterable[Ref]) -> Iterator[tuple[Ref, Health]]:
+    def health(service: Ref) -> Health | None:
+        try:
+            return exam.of_service(service)
+        except Unreadable:
+            return None
+
+    listed = sorted(services)
+    return ((service, found) for service, found in zip(listed, concurrently(health, listed), strict=True) if found)
+
+
+def _fix(health: Health, registrations: Sequence[Obj], when_gone: str) -> str:
+    if health.state is not State.ABSENT:
+        return (
+            way_back(health) if health.namespaces else "Check the pods' logs, and that the API server can reach them."
+        )
+    owners = sorted(set(map(describe_owner, registrations)) - {""})
+    stop = f"Stop {some(sorted(set(refs(health.to_stop))))} first. " if health.to_stop else ""
+    return stop + when_gone + (f" Or restore the backend through {some(owners)}." if owners else "")
+
+
+def _restarting(service: Ref, health: Health, registrations: Sequence[Obj]) -> Wedge:
+    finding = Finding(
+        "backend-restarting",
+        f"{service} is not ready yet",
+        cause=f"{health.reason}, and nothing shows that this will last."
+        if health.state is State.RESTARTING
+        else "Its pods are ready, and the API server has not reached them yet.",
+        fix="Wait, and run `doctor` again.",
+        objects=refs(registrations),
+        severity=Severity.WARNING,
+    )
+    return Wedge(finding, namespaces=frozenset({service.namespace, *map(namespace_of, registrations)} - {""}))

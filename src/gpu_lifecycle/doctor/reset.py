@@ -1,0 +1,130 @@
+"""Removing an install that no stack owns, by the steps, checks and backups of a destroy."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from gpu_lifecycle.backup.files import backup_obstacles, run_folder, write_backup
+from gpu_lifecycle.catalog import CATALOG
+from gpu_lifecycle.cluster.claims import ClaimingCluster
+from gpu_lifecycle.cluster.client import concurrently
+from gpu_lifecycle.cluster.session import Session
+from gpu_lifecycle.doctor.unmanaged import Estate
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.findings import Finding, apply_waivers
+from gpu_lifecycle.model.footprint import Footprint
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, name_of
+from gpu_lifecycle.model.ownership import install_of
+from gpu_lifecycle.model.text import count, some
+from gpu_lifecycle.model.workloads import backends
+from gpu_lifecycle.teardown.assessment import Scope, assess
+from gpu_lifecycle.teardown.controllers import await_pods_gone, reap_registrations, scale_to_zero
+from gpu_lifecycle.teardown.delete import reap
+from gpu_lifecycle.teardown.drain import drain_install, open_gate
+from gpu_lifecycle.teardown.inventory import take_inventory
+from gpu_lifecycle.teardown.order import Stage, stage_of
+from gpu_lifecycle.teardown.reap import reap_by_products, reap_ghosts, reap_install
+from gpu_lifecycle.teardown.resources import remove_own
+from gpu_lifecycle.teardown.safety import permit_leftover, removal_findings
+from gpu_lifecycle.teardown.sweep import sweep
+
+_WHY = "its install is being removed"
+# What a destroy advises needs a stack.
+_FIXES = {
+    "user-objects-at-risk": "Have their owners delete them; or, for `reset`, pass --keep-crds.",
+    "no-backup": "Name a folder that is kept, with --backup-dir.",
+}
+
+
+def stackless(findings: Sequence[Finding]) -> list[Finding]:
+    return [
+        replace(each, summary=each.summary.replace("this stack", "the install"), fix=_FIXES.get(each.id, each.fix))
+        for each in findings
+    ]
+
+
+def _claiming(session: Session, estate: Estate) -> Session:
+    return replace(
+        session, cluster=ClaimingCluster(session.cluster, session.stack, estate.owners), is_leaving=lambda install: True
+    )
+
+
+def obstacles(session: Session, estate: Estate) -> list[Finding]:
+    """Reads only."""
+    found = removal_findings(assess(_claiming(session, estate), Scope.of_stack(estate.kind_keys)))
+    return apply_waivers(stackless([*estate.findings, *found, *backup_obstacles(session.site)]), session.waivers)
+
+
+def outline(estate: Estate) -> list[str]:
+    steps = ["save every object below"]
+    for install in estate.installs:
+        workloads = [name_of(obj) for obj in estate.of(install) if Kind.of(obj) in kinds.WORKLOADS]
+        after = ", and what it made in the cluster and on the nodes" if estate.is_total else ""
+        stop = f"stop {some(workloads)}; " if workloads else ""
+        steps.append(f"{install}: drain its custom resources; {stop}remove its registrations{after}")
+    if crds := kinds.CRD.among(estate.objects):
+        steps.append(f"delete {count(len(crds), 'CRD')}: {some(map(name_of, crds))}")
+    namespaces = kinds.NAMESPACE.among(estate.objects)
+    steps.append(f"delete the other objects, and {count(len(estate.records), 'Helm record')}")
+    return steps + [f"delete {Ref.of(obj)}, unless it holds anything else" for obj in namespaces]
+
+
+def wipe(session: Session, estate: Estate, timeout: float) -> None:
+    session = _claiming(session, estate)
+    cluster = session.cluster
+    hidden = take_inventory(cluster, session.stack, estate.kind_keys).hidden
+    wanted = [Ref.of(obj) for obj in (*estate.objects, *estate.records) if Kind.of(obj) not in hidden]
+    write_backup(
+        session.site, run_folder(session.site), estate.namespace, list(filter(None, concurrently(cluster.get, wanted)))
+    )
+
+    def remove(is_due: Callable[[Kind], bool]) -> None:
+        sweep(session, estate.kind_keys, lambda obj: is_due(Kind.of(obj)), timeout, _WHY)
+
+    open_gate(session, Scope.of_stack(estate.kind_keys), timeout)
+    drain_install(
+        session, "", Scope(estate.kind_keys, lambda obj: Kind.of(obj) == kinds.CRD and not install_of(obj)), timeout
+    )
+    for install in estate.installs:
+        _stop_install(session, estate, install, timeout)
+    remove(lambda kind: stage_of(kind).rank < Stage.WORKLOADS.rank)
+    reap_by_products(session, _by_products(session, estate))
+    _stop_workloads(session, estate.of(""), timeout)
+    # The stopped controllers and the records are held back, as they tell a second run whose the rest is.
+    remove(lambda kind: kind not in (*kinds.CONTROLLERS, kinds.NAMESPACE))
+    remove(lambda kind: kind != kinds.NAMESPACE)
+    reap_ghosts(session, map(Ref.of, kinds.CLUSTER_ROLE.among(estate.objects)))
+    for record in estate.records:
+        reap(cluster, permit_leftover(record, "its release is gone"))
+    remove(lambda kind: True)
+
+
+def _by_products(session: Session, estate: Estate) -> list[str]:
+    own = set(map(Ref.of, estate.objects))
+    sources = [entry.by_product.source for entry in CATALOG.values() if entry.by_product]
+    secrets = session.cluster.each(kinds.SECRET, estate.namespace, metadata_only=True)
+    return [Ref.of(secret).key for secret in secrets if any(source(secret) in own for source in sources)]
+
+
+def _stop_install(session: Session, estate: Estate, install: str, timeout: float) -> None:
+    own = estate.of(install)
+    footprint = Footprint.of(install, estate.namespace, own)
+    # A controller can register a Service that is gone.
+    called = {service.key for obj in own if Kind.of(obj) in kinds.REGISTRATIONS for service in backends(obj) if service}
+    footprint = footprint.model_copy(update={"services": sorted({*footprint.services, *called})})
+    drain_install(session, install, Scope.of_install(install, estate.kind_keys), timeout)
+    if not CATALOG[install].reregistered:
+        reap_registrations(session, footprint, _WHY)
+    _stop_workloads(session, own, timeout)
+    if estate.is_total:
+        reap_install(session, footprint, {}, timeout)
+    else:
+        await_pods_gone(session, footprint.selectors, timeout)
+        reap_registrations(session, footprint, _WHY)
+
+
+def _stop_workloads(session: Session, objects: Sequence[Obj], timeout: float) -> None:
+    for workload in (obj for obj in objects if Kind.of(obj) in kinds.WORKLOADS):
+        if Kind.of(workload) in kinds.CONTROLLERS:
+            scale_to_zero(session, workload, _WHY)
+        else:
+            remove_own(session, [Ref.of(workload)], timeout, _WHY)

@@ -1,0 +1,320 @@
+"""What belongs to an install that no stack owns, and by what proof."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from gpu_lifecycle.catalog import CATALOG, csi, defining, releasing, serving
+from gpu_lifecycle.catalog.entry import Entry
+from gpu_lifecycle.doctor.diagnosis import Exam
+from gpu_lifecycle.doctor.problems import UNCHECKED
+from gpu_lifecycle.doctor.releases import manifest_of, summary_of
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.crds import group_of, stored_kind
+from gpu_lifecycle.model.errors import ConfigError
+from gpu_lifecycle.model.findings import Finding, Severity
+from gpu_lifecycle.model.footprint import Footprint
+from gpu_lifecycle.model.objects import (
+    Kind,
+    Obj,
+    Ref,
+    annotations_of,
+    dig,
+    labels_of,
+    name_of,
+    namespace_of,
+    refs,
+    uid_of,
+)
+from gpu_lifecycle.model.ownership import HELM_RELEASE, describe_owner, marking_stack
+from gpu_lifecycle.model.releases import Release, hook_events, release_of, survives_uninstall
+from gpu_lifecycle.model.text import count, some, suggest
+from gpu_lifecycle.model.workloads import backends, containers, image_name, pod_spec, selects
+from gpu_lifecycle.plan.namespaces import SYSTEM_NAMESPACES
+
+KEPT = "objects-kept"
+_READ_WHOLE = (*kinds.CONTROLLERS, kinds.DAEMON_SET, kinds.SERVICE, *kinds.REGISTRATIONS)
+
+
+@dataclass(frozen=True)
+class Estate:
+    namespace: str
+    objects: list[Obj]
+    owners: dict[str, str]  # By UID, the add-on that each object goes with, or "".
+    installs: list[str]  # In the order in which they stop.
+    records: list[Obj]
+    findings: list[Finding]
+    is_total: bool  # What the controllers made at run time goes too.
+
+    def of(self, install: str) -> list[Obj]:
+        return [obj for obj in self.objects if self.owners[uid_of(obj)] == install]
+
+    @property
+    def kind_keys(self) -> list[str]:
+        return sorted({Kind.of(obj).key for obj in self.objects})
+
+
+def estate_of_release(exam: Exam, record: Obj) -> Estate:
+    """What `helm uninstall` would delete, less claims and volumes."""
+    summary = summary_of(exam.snapshot, record)
+    release = Release(summary["namespace"], summary["name"])
+    records = exam.histories()[Release(namespace_of(record), release.name)]
+    objects = [obj for obj in _marked(exam, release, records) if not survives_uninstall(obj)]
+    entries = _entries(objects, [])
+    owners = _assign(objects, entries)
+    findings = [*_unread(exam), *_managed(objects), *_claims_at_risk(objects)]
+    return Estate(release.namespace, objects, owners, _in_order(owners.values()), records, findings, is_total=False)
+
+
+def estate_of_namespace(exam: Exam, namespace: str, named: Sequence[str], *, keep_crds: bool) -> Estate:
+    if unread := list(_unread(exam)):
+        return Estate(namespace, [], {}, [], [], unread, is_total=True)
+    objects, records, hosts, spared = _releases(exam, namespace, named)
+    workloads = [obj for obj in exam.workloads(namespace) if not named and _entries([obj], [])]
+    objects += _plain_install(exam, [obj for obj in workloads if not describe_owner(obj)])
+    entries = _entries(objects, hosts)
+    objects += _registrations(exam, namespace, objects) if entries else []
+    findings = [*spared, *_managed(objects), *_claims_at_risk(objects)]
+    findings += _managed([obj for obj in workloads if describe_owner(obj) and not release_of(obj)], is_helms=False)
+    uids = set(map(uid_of, objects))
+    last = [entry for entry in entries if all(uid_of(obj) in uids for obj in exam.controllers(entry))]
+    findings += [*_out_of_reach(exam, last, objects), *_installers(exam, namespace, entries, uids)]
+    # A CRD goes only with the last controller of its API. Helm does not mark those of `crds/`.
+    groups = set() if keep_crds else {group for entry in last for group in entry.crd_groups}
+    objects = [obj for obj in objects if Kind.of(obj) != kinds.CRD or group_of(obj) in groups]
+    unowned = [crd for crd in exam.snapshot.each(kinds.CRD) if group_of(crd) in groups and not describe_owner(crd)]
+    objects += [crd for crd in unowned if defining(stored_kind(crd))]
+    findings += _kept([*(crd for crd in unowned if not defining(stored_kind(crd))), *_roles_of(exam, objects)])
+    home = exam.snapshot.get(kinds.NAMESPACE.named(namespace))
+    if home and (objects or records) and namespace not in SYSTEM_NAMESPACES and not describe_owner(home):
+        objects.append(home)
+    owners = _assign(objects, entries)
+    installs = _in_order([*owners.values(), *(entry.name for entry in entries)])
+    return Estate(namespace, list({uid_of(o): o for o in objects}.values()), owners, installs, records, findings, True)
+
+
+def _releases(
+    exam: Exam, namespace: str, named: Sequence[str]
+) -> tuple[list[Obj], list[Obj], list[Entry], list[Finding]]:
+    """The chosen releases' objects and records, the add-ons that they are, and a note on each release that stays."""
+    histories = exam.histories()
+    found = {
+        release
+        for release in (*histories, *map(release_of, exam.notable))
+        if release and release.namespace == namespace
+    }
+    names = {release.name for release in found}
+    for name in sorted(set(named) - names):
+        raise ConfigError(
+            f"{namespace} has no Helm release '{name}'. {suggest(name, names) if names else 'It has none.'}"
+        )
+    objects: list[Obj] = []
+    records: list[Obj] = []
+    hosts: list[Entry] = []
+    spared = []
+    for release in sorted(found):
+        history = histories.get(release, [])
+        marked = _marked(exam, release, history)
+        chart = dig(summary_of(exam.snapshot, history[-1]), "chart", "name", default="") if history else None
+        own = releasing(release.name, chart) or ([] if history else _entries(marked, []))
+        if release.name in named or (own and not named):
+            objects, records, hosts = [*objects, *marked], [*records, *history], [*hosts, *own[:1]]
+        elif not named:
+            fix = f"If it should go too, name every release with `--release`, such as `--release {release.name}`."
+            cause = "It is no add-on that the catalog knows."
+            spared.append(Finding("release-kept", f"{release} stays", cause, fix, severity=Severity.WARNING))
+    return objects, records, hosts, spared
+
+
+def _marked(exam: Exam, release: Release, records: Sequence[Obj]) -> list[Obj]:
+    """Annotations get copied along with an object, so where there is a record, it must name the object too."""
+    listed = {ref for record in records for ref in manifest_of(exam.snapshot, record)}
+    anywhere = {(ref.kind, ref.name) for ref in listed}
+    hooks = {(hook["kind"], hook["name"]) for record in records for hook in summary_of(exam.snapshot, record)["hooks"]}
+    has_namesake = sum(other.name == release.name for other in exam.histories()) > 1
+
+    def belongs(obj: Obj) -> bool:
+        ref = Ref.of(obj)
+        if hook_events(obj) and (ref.kind.name, ref.name) in hooks and release_of(obj) in (None, release):
+            return ref.namespace == release.namespace or not (ref.namespace or has_namesake)
+        is_listed = ref in listed or (ref.namespace in ("", release.namespace) and (ref.kind, ref.name) in anywhere)
+        return release_of(obj) == release and (is_listed or not records)
+
+    own = [obj for obj in exam.notable if Kind.of(obj) not in kinds.STORAGE and belongs(obj)]
+    return [(exam.snapshot.get(Ref.of(obj)) if Kind.of(obj) in _READ_WHOLE else None) or obj for obj in own]
+
+
+def _plain_install(exam: Exam, workloads: Sequence[Obj]) -> list[Obj]:
+    """Controllers applied from manifests, with the Services, accounts and bindings that serve nothing else."""
+    if not workloads:
+        return []
+    namespace, images = namespace_of(workloads[0]), {c["image"] for obj in workloads for c in containers(obj)}
+    entries = _entries(workloads, [])
+    agents = (obj for obj in exam.workloads(namespace) if obj not in workloads and not describe_owner(obj))
+
+    def is_agent(obj: Obj) -> bool:
+        """A node agent runs the controller's images, or the add-on's own beside sidecars."""
+        return {c["image"] for c in containers(obj)} <= images or any(entry.is_controller(obj) for entry in entries)
+
+    workloads = [*workloads, *filter(is_agent, agents)]
+    served = {name for entry in entries for name in csi.drivers_of(entry, workloads)}
+    drivers = [obj for obj in exam.snapshot.each(kinds.CSI_DRIVER) if name_of(obj) in served] if served else []
+    uids = set(map(uid_of, workloads))
+    others = [obj for obj in exam.workloads(namespace) if uid_of(obj) not in uids]
+    services = [
+        service
+        for service in exam.snapshot.each(kinds.SERVICE, namespace)
+        if any(selects(service, obj) for obj in workloads) and not any(selects(service, obj) for obj in others)
+    ]
+    own, shared = ({pod_spec(obj).get("serviceAccountName") for obj in group} for group in (workloads, others))
+    names = own - shared - {"default"}
+    accounts = [obj for obj in exam.snapshot.each(kinds.SERVICE_ACCOUNT, namespace) if name_of(obj) in names]
+
+    def is_for_them(binding: Obj) -> bool:
+        subjects = {(s["kind"], s.get("namespace"), s["name"]) for s in binding.get("subjects") or []}
+        return bool(subjects) and subjects <= {("ServiceAccount", namespace, name) for name in names}
+
+    bindings = (obj for kind in (kinds.ROLE_BINDING, kinds.CLUSTER_ROLE_BINDING) for obj in exam.snapshot.each(kind))
+    return [
+        *workloads,
+        *(obj for obj in (*drivers, *services, *accounts, *filter(is_for_them, bindings)) if not describe_owner(obj)),
+    ]
+
+
+def _roles_of(exam: Exam, objects: Sequence[Obj]) -> list[Obj]:
+    """The ClusterRoles that a controller applied from manifests was granted. Nothing proves that they are its alone."""
+    names = {obj["roleRef"]["name"] for obj in kinds.CLUSTER_ROLE_BINDING.among(objects) if "roleRef" in obj}
+    granted = filter(None, (exam.snapshot.get(kinds.CLUSTER_ROLE.named(name)) for name in sorted(names)))
+    return [
+        role for role in granted if "kubernetes.io/bootstrapping" not in labels_of(role) and not describe_owner(role)
+    ]
+
+
+def _kept(objects: Sequence[Obj]) -> Iterator[Finding]:
+    if objects:
+        summary = f"{count(len(objects), 'object')} near the install will stay"
+        cause = "Nothing proves that they are the add-on's: other products can share an API group or a role."
+        yield Finding(
+            KEPT, summary, cause, "Delete them yourself if they are.", refs(objects), severity=Severity.WARNING
+        )
+
+
+def _registrations(exam: Exam, namespace: str, objects: Sequence[Obj]) -> list[Obj]:
+    """Those without an owner that call only the install's Services, or Services of its namespace that are gone."""
+    own = set(map(Ref.of, objects))
+
+    def is_its(service: Ref | None) -> bool:
+        return (
+            service is not None
+            and service.namespace == namespace
+            and (service in own or not exam.snapshot.get(service))
+        )
+
+    listed = (obj for kind in kinds.REGISTRATIONS for obj in exam.snapshot.each(kind) if not describe_owner(obj))
+    return [obj for obj in listed if backends(obj) and all(map(is_its, backends(obj)))]
+
+
+def _entries(objects: Sequence[Obj], hosts: Sequence[Entry]) -> list[Entry]:
+    """`hosts`, and the add-ons whose controllers or CRDs are among the objects."""
+    controllers = [obj for obj in objects if Kind.of(obj) in kinds.CONTROLLERS]
+    defined = filter(None, (defining(stored_kind(crd)) for crd in kinds.CRD.among(objects)))
+    found = {entry.name: entry for entry in (*hosts, *defined)}
+    for controller in controllers:
+        if entry := next((e for e in (*found.values(), *CATALOG.values()) if e.is_controller(controller)), None):
+            found[entry.name] = entry
+    return sorted(found.values(), key=lambda entry: -entry.tier)
+
+
+def _assign(objects: Sequence[Obj], entries: Sequence[Entry]) -> dict[str, str]:
+    """An object goes with the add-on that it serves. The rest goes with the one that stops first."""
+    main = entries[0].name if entries else ""
+    workloads = [obj for obj in objects if Kind.of(obj) in kinds.LONG_RUNNING]
+    owners = {uid_of(obj): entry.name for entry in entries for obj in workloads if entry.is_controller(obj)}
+    images = {image_name(c): owners[uid_of(obj)] for obj in workloads if uid_of(obj) in owners for c in containers(obj)}
+    for obj in workloads:
+        owners.setdefault(uid_of(obj), next(filter(None, (images.get(image_name(c)) for c in containers(obj))), main))
+    services = {
+        Ref.of(service): next((owners[uid_of(obj)] for obj in workloads if selects(service, obj)), main)
+        for service in kinds.SERVICE.among(objects)
+    }
+
+    def owner_of(obj: Obj) -> str:
+        kind = Kind.of(obj)
+        if kind in kinds.REGISTRATIONS:
+            return next((services[service] for service in backends(obj) if service in services), main)
+        if kind == kinds.CSI_DRIVER:
+            drivers = (entry for entry in entries if name_of(obj) in csi.drivers_of(entry, workloads))
+            return next((entry.name for entry in drivers), main)
+        entry = serving(group_of(obj) if kind == kinds.CRD else kind.group)
+        if entry in entries and entry:
+            return entry.name
+        return "" if kind in (kinds.NAMESPACE, kinds.CRD) else services.get(Ref.of(obj), main)
+
+    return {uid_of(obj): owners.get(uid_of(obj)) or owner_of(obj) for obj in objects}
+
+
+def _in_order(names: Iterable[str]) -> list[str]:
+    return sorted(set(names) - {""}, key=lambda name: (-CATALOG[name].tier, name))
+
+
+def _unread(exam: Exam) -> Iterator[Finding]:
+    """A kind that a dead converter hides is left to the removal check, which has a waiver for it."""
+    failures = {q: why for q, why in exam.snapshot.failures.items() if q not in exam.snapshot.unconverted}
+    if unread := sorted(question for question in failures if question.startswith(("objects/", "metadata/"))):
+        summary = f"Could not check what belongs to the install: {some(q.rpartition('/')[2] for q in unread)}"
+        yield Finding(UNCHECKED, summary, failures[unread[0]], "Run again, as a user who may list everything.")
+
+
+def _managed(objects: Sequence[Obj], *, is_helms: bool = True) -> Iterator[Finding]:
+    def manager(obj: Obj) -> str:
+        annotations = {key: value for key, value in annotations_of(obj).items() if key != HELM_RELEASE}
+        # A release that a stack handed back still has its markers.
+        is_handed_back = is_helms and marking_stack(obj)
+        return (
+            ""
+            if is_handed_back
+            else describe_owner({**obj, "metadata": {**obj["metadata"], "annotations": annotations}})
+        )
+
+    for owner in sorted(set(map(manager, objects)) - {""}):
+        theirs = refs(obj for obj in objects if manager(obj) == owner)
+        fix = "Run `gpu-lifecycle destroy` on it." if owner.startswith("stack ") else "Have that tool let go first."
+        cause = "It would make them again, or lose track of them."
+        yield Finding(
+            "foreign-owner", f"{count(len(theirs), 'object')} of {owner} would be deleted", cause, fix, theirs
+        )
+
+
+def _claims_at_risk(objects: Sequence[Obj]) -> Iterator[Finding]:
+    def deletes_claims(obj: Obj) -> bool:
+        return "Delete" in dig(obj, "spec", "persistentVolumeClaimRetentionPolicy", default={}).values()
+
+    if risky := refs(filter(deletes_claims, kinds.STATEFUL_SET.among(objects))):
+        cause = "Their `persistentVolumeClaimRetentionPolicy` says Delete, and a teardown never deletes a claim."
+        fix = "Set the policy to Retain."
+        yield Finding(
+            "claims-at-risk", f"{count(len(risky), 'StatefulSet')} would take claims along", cause, fix, risky
+        )
+
+
+def _installers(exam: Exam, namespace: str, entries: Sequence[Entry], going: Collection[str]) -> Iterator[Finding]:
+    for entry in (entry for entry in entries if entry.runtime_releases):
+        staying = [
+            obj for obj in exam.controllers(entry) if namespace_of(obj) == namespace and uid_of(obj) not in going
+        ]
+        if staying:
+            summary = f"{entry.name}'s controller would stay, and install its releases again"
+            cause = f"It belongs to {describe_owner(staying[0]) or 'no release'}, which is not being removed."
+            fix = "Name its release too with `--release`, or remove it first."
+            yield Finding("foreign-owner", summary, cause, fix, refs(staying), entry.name)
+
+
+def _out_of_reach(exam: Exam, entries: Collection[Entry], going: Sequence[Obj]) -> Iterator[Finding]:
+    """The CRDs are about to go with the last controller that can be recognised, so there must be no other."""
+    uids = set(map(uid_of, going))
+    for entry in (entry for entry in entries if entry.crd_groups):
+        own = [obj for obj in going if Kind.of(obj) in kinds.CONTROLLERS]
+        footprint = Footprint.of(entry.name, namespace_of(own[0]) if own else "", own)
+        if (health := exam.of_others(entry, lambda obj: uid_of(obj) in uids, footprint)).state:
+            summary = f"{entry.name}'s controller runs where it cannot be stopped"
+            cause = f"It is not recognised as part of this install, but {health.reason}."
+            yield Finding("foreign-owner", summary, cause, "Remove it, wait a minute, and run again.", addon=entry.name)

@@ -1,0 +1,177 @@
+"""Can GPUs be scheduled? Each link from the operator's pods to the queues, as one line."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from gpu_lifecycle.catalog import CATALOG
+from gpu_lifecycle.catalog.entry import Entry, Role
+from gpu_lifecycle.catalog.symptoms import Gpus
+from gpu_lifecycle.cluster.client import Cluster
+from gpu_lifecycle.doctor.checks.pods import addon_pods, vendor_status
+from gpu_lifecycle.doctor.diagnosis import Exam
+from gpu_lifecycle.install.admission import lacks_pods
+from gpu_lifecycle.install.registrations import silence
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.errors import Unreadable
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, condition, dig, holds, name_of, namespace_of, refs
+from gpu_lifecycle.model.results import Result, Status
+from gpu_lifecycle.model.text import some
+from gpu_lifecycle.model.view import Reader
+from gpu_lifecycle.model.workloads import backends, has_ended, selects
+from gpu_lifecycle.plan.namespaces import SYSTEM_NAMESPACES
+from gpu_lifecycle.teardown.liveness import State
+
+_ASK_DOCTOR = "Run `gpu-lifecycle doctor` for the cause."
+
+
+def verify(cluster: Cluster, exam: Exam) -> list[Result]:
+    checks: dict[str, Callable[[Exam], Iterator[Result]]] = {
+        "pods": _pods,
+        "status": _statuses,
+        "gpus": _nodes,
+        "webhook": partial(_registrations, cluster),
+        "queues": _queues,
+        "migration": _confirmations,
+    }
+    results = []
+    for name, check in checks.items():
+        try:
+            results += list(check(exam))
+        except Unreadable as error:
+            results.append(Result(name, "the cluster", Status.FAILED, str(error), "Run as a user who may read that."))
+    return results
+
+
+def _verdict(is_fine: bool) -> Status:
+    return Status.OK if is_fine else Status.FAILED
+
+
+def _pods(exam: Exam) -> Iterator[Result]:
+    installs = exam.installs()
+    for namespace in sorted({namespace for _, namespace in installs}):
+        entries = [entry for entry, place in installs if place == namespace]
+        controllers = [obj for entry in entries for obj in exam.controllers(entry) if namespace_of(obj) == namespace]
+        pods = [pod for pod in addon_pods(exam, namespace) if not has_ended(pod)]
+        unready = refs(pod for pod in pods if not holds(pod, "Ready"))
+        short = refs(filter(lacks_pods, controllers if namespace in SYSTEM_NAMESPACES else exam.workloads(namespace)))
+        troubles = [each.reason for each in map(exam.of_workload, controllers) if each.state is not State.SERVING]
+        troubles += [f"not ready: {some((ref.name for ref in unready), 3)}"] if unready else []
+        troubles += [f"{some(short, 3)} lacks pods"] if short else []
+        detail = "; ".join([f"{len(pods) - len(unready)} of {len(pods)} ready", *troubles])
+        subject = f"{namespace} ({', '.join(entry.name for entry in entries)})"
+        yield Result("pods", subject, _verdict(not troubles), detail, _ASK_DOCTOR, (*unready, *short))
+
+
+def _statuses(exam: Exam) -> Iterator[Result]:
+    for entry in {entry.name: entry for entry, _ in exam.installs() if entry.role is Role.OPERATOR}.values():
+        resources, verdict = vendor_status(exam, entry)
+        if not resources and entry.gpus:
+            yield Result(
+                "status", entry.name, Status.WARNING, f"there is no {entry.status_kinds[0].name}", "Create one."
+            )
+        elif resources or not entry.status_kinds:
+            status = Status.FAILED if verdict.waiting else Status.WARNING if verdict.unverified else Status.OK
+            detail = verdict.waiting or verdict.unverified or f"{some(refs(resources), 3) or 'it'} is ready"
+            yield Result("status", entry.name, status, detail, _ASK_DOCTOR, refs(resources))
+
+
+def allocatable(node: Obj, gpus: Gpus) -> dict[str, int]:
+    """Partitioned GPUs are offered under other names of the same domain."""
+    amounts = dig(node, "status", "allocatable", default={})
+    domain = gpus.resource.partition("/")[0] + "/"
+    return {name: number for name, text in amounts.items() if name.startswith(domain) and (number := _amount(text))}
+
+
+def _amount(quantity: str) -> int:
+    """Kubernetes writes 1000 as 1k."""
+    factor = {"k": 10**3, "M": 10**6}.get(quantity[-1:], 1)
+    digits = quantity.rstrip("kM")
+    return int(digits) * factor if digits.isdecimal() else 0
+
+
+def takes_work(node: Obj) -> bool:
+    return holds(node, "Ready") and not dig(node, "spec", "unschedulable")
+
+
+def offers(reader: Reader) -> Iterator[tuple[Entry, Gpus, list[Obj]]]:
+    """Each vendor, with the nodes that have its GPUs by their labels or by their resources."""
+    for entry in CATALOG.values():
+        if gpus := entry.gpus:
+            yield (
+                entry,
+                gpus,
+                [node for node in reader.each(kinds.NODE) if gpus.on_node(node) or allocatable(node, gpus)],
+            )
+
+
+def _nodes(exam: Exam) -> Iterator[Result]:
+    usable = 0
+    for entry, gpus, nodes in offers(exam.snapshot):
+        yield from (_node(entry, gpus, node) for node in nodes)
+        usable += sum(bool(takes_work(node) and allocatable(node, gpus)) for node in nodes)
+        versions = Counter(filter(None, map(gpus.driver_version, nodes)))
+        if len(versions) > 1:
+            detail = "nodes differ: " + ", ".join(f"{number} with {name}" for name, number in sorted(versions.items()))
+            yield Result("driver", entry.name, Status.WARNING, detail, "Let the driver upgrade finish.")
+    if not usable:
+        fix = "Install a GPU operator, or run `gpu-lifecycle doctor` if one is installed."
+        yield Result("gpus", "the cluster", Status.FAILED, "no node that takes work offers a GPU", fix)
+
+
+def _node(entry: Entry, gpus: Gpus, node: Obj) -> Result:
+    offered = allocatable(node, gpus)
+    facts = [
+        "labelled" if gpus.on_node(node) else "not labelled",
+        f"allocatable {some(f'{name}={number}' for name, number in sorted(offered.items())) or 'none'}",
+        f"driver {gpus.driver_version(node) or 'unknown'}",
+    ]
+    if not takes_work(node):
+        status, fix = Status.WARNING, "Bring the node back, or uncordon it."
+        facts.append("cordoned" if holds(node, "Ready") else "not Ready")
+    elif not offered:
+        status, fix = Status.FAILED, "Look at the driver and device plugin pods on it. " + _ASK_DOCTOR
+    else:
+        status, fix = Status.OK if gpus.on_node(node) else Status.WARNING, "Check that NFD's worker runs on it."
+    return Result("gpus", f"{name_of(node)} ({entry.name})", status, ", ".join(facts), fix, (Ref.of(node),))
+
+
+def _registrations(cluster: Cluster, exam: Exam) -> Iterator[Result]:
+    namespaces = {namespace for _, namespace in exam.installs()} - set(SYSTEM_NAMESPACES)
+
+    def serves(entry: Entry, ref: Ref) -> bool:
+        service = exam.snapshot.get(ref)
+        return service is not None and any(selects(service, obj) for obj in exam.controllers(entry))
+
+    for registration in (obj for kind in kinds.REGISTRATIONS for obj in exam.snapshot.each(kind)):
+        called = sorted(ref for ref in backends(registration) if ref and ref.namespace in namespaces)
+        if called:
+            entry = next((entry for entry in CATALOG.values() if serves(entry, called[0])), None)
+            yield _answer(cluster, exam, registration, called, entry.webhook_probe if entry else None)
+
+
+def _answer(cluster: Cluster, exam: Exam, registration: Obj, called: list[Ref], probe: Obj | None) -> Result:
+    ref, is_api = Ref.of(registration), Kind.of(registration) == kinds.API_SERVICE
+    health = min((exam.of_service(service) for service in called), key=lambda each: each.state)
+    trouble = health.reason if health.state is not State.SERVING else silence(cluster, ref, probe)
+    is_probed = is_api or (probe is not None and cluster.may("create", Ref.of(probe)))
+    detail = trouble or ("it answered a request" if is_probed else "its backend is ready; no request was sent")
+    return Result("apiservice" if is_api else "webhook", ref.name, _verdict(not trouble), detail, _ASK_DOCTOR, (ref,))
+
+
+def _confirmations(exam: Exam) -> Iterator[Result]:
+    for entry in {entry.name: entry for entry, _ in exam.installs()}.values():
+        yield from entry.upgrades.confirmations(exam.snapshot)
+
+
+def _queues(exam: Exam) -> Iterator[Result]:
+    for kind in (kind for entry in CATALOG.values() for kind in entry.active_kinds):
+        if queues := list(exam.snapshot.each(kind)):
+            idle = [queue for queue in queues if not holds(queue, "Active")]
+            reasons = (f"{name_of(queue)} ({condition(queue, 'Active').get('reason', 'no status')})" for queue in idle)
+            detail = f"{len(queues) - len(idle)} of {len(queues)} active" + (
+                f"; not {some(reasons, 3)}" if idle else ""
+            )
+            # One tenant's queue that is on hold does not stop the others.
+            status = Status.OK if not idle else Status.FAILED if len(idle) == len(queues) else Status.WARNING
+            yield Result("queues", kind.name, status, detail, "Their condition Active says what they lack.", refs(idle))

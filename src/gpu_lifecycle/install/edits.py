@@ -1,0 +1,93 @@
+"""Fields of the stack's objects that someone else has changed: which are yielded, and which would be lost."""
+
+import json
+from collections.abc import Iterator
+
+from gpu_lifecycle.catalog import serving
+from gpu_lifecycle.cluster.client import Cluster
+from gpu_lifecycle.install.transitions import Pair, Transition, whole_live
+from gpu_lifecycle.model import kinds, managed
+from gpu_lifecycle.model.findings import Finding
+from gpu_lifecycle.model.managed import FieldPath, value_at
+from gpu_lifecycle.model.objects import Kind, Obj, Ref
+from gpu_lifecycle.model.redaction import redact
+from gpu_lifecycle.model.releases import release_of
+from gpu_lifecycle.model.settings import MASKED
+from gpu_lifecycle.model.text import count, some
+from gpu_lifecycle.plan.installs import is_plain
+from gpu_lifecycle.plan.secrets import Secrets
+
+_RESTARTED = ("spec", "template", "metadata", "annotations", "kubectl.kubernetes.io/restartedAt")
+_LAST_APPLIED = ("metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration")
+
+
+def yield_fields(cluster: Cluster, transition: Transition) -> None:
+    """Changes the planned objects, so that applying them leaves these fields as they are."""
+    for pair in transition.pairs:
+        if Kind.of(pair.planned) == kinds.CRD:
+            continue
+        owners, ref = managed.owners_by_field(pair.live), Ref.of(pair.planned)
+        kept = [path for rule in transition.install.settings.ignore_changes for path in rule.paths_of(ref)]
+        # Losing it would restart the pods. Until the next update, kubectl holds it.
+        if _RESTARTED in owners and (pair.changes or any(map(managed.is_ours, owners[_RESTARTED]))):
+            kept.append(_RESTARTED)
+        if kept and (live := pair.live if pair.changes else whole_live(cluster, pair.planned)):
+            for path in kept:
+                managed.put(pair.planned, path, value_at(live, path))
+        for path, managers in owners.items():
+            if all(map(managed.PLATFORM_MANAGERS.search, managers)):
+                managed.put(pair.planned, path, None)
+
+
+def edit_findings(transition: Transition, secrets: Secrets) -> Iterator[Finding]:
+    for pair in transition.changing:
+        if Kind.of(pair.planned) != kinds.CRD and (lost := dict(_lost_edits(pair))):
+            ref, managers = Ref.of(pair.planned), sorted(set().union(*lost.values()))
+            fields = [f"{_setting(ref.kind, path)}: {_shown(pair, path, secrets)}" for path in lost]
+            yield Finding(
+                "live-edits",
+                f"The update of {ref} would undo {count(len(lost), 'edit')} by {some(managers)}",
+                cause=f"They changed {some(map(managed.path_text, lost), 10)}.",
+                fix=f"To keep them, set the equivalent of {'; '.join(fields[:10])}. Or list them in `ignoreChanges`.",
+                objects=(ref,),
+                addon=transition.install.name,
+            )
+
+
+def _lost_edits(pair: Pair) -> Iterator[tuple[FieldPath, set[str]]]:
+    is_adopted = release_of(pair.live) is not None
+    for path, managers in managed.owners_by_field(pair.live).items():
+        others = {m for m in managers if not managed.is_ours(m) and not (is_adopted and m == managed.HELM_MANAGER)}
+        wanted, found = value_at(pair.planned, path), value_at(pair.live, path)
+        if not others or path == _LAST_APPLIED or found in (None, {}):
+            continue
+        # pulumi-kubernetes takes kubectl's fields for its own, and then removes those that it does not set.
+        is_absorbed = is_plain(Kind.of(pair.planned)) and all(name.startswith("kubectl") for name in others)
+        if is_absorbed if wanted is None else not managed.holds_all_of(found, wanted):
+            yield path, others
+
+
+def _setting(kind: Kind, path: FieldPath) -> str:
+    entry = serving(kind.group)
+    if entry and kind in entry.upgrades.spec_values and path[0] == "spec":
+        return ".".join(filter(None, ("values", entry.upgrades.spec_values[kind], managed.path_text(path[1:]))))
+    return managed.path_text(path)
+
+
+def _shown(pair: Pair, path: FieldPath, secrets: Secrets) -> str:
+    """What replaced a secret is likely one too."""
+    planned = json.dumps(value_at(pair.planned, path), ensure_ascii=False)
+    # A hand edit can bring in a credential that the stack has never seen.
+    found = value_at(redact({**pair.live, "status": {}}), path)
+    is_secret = Kind.of(pair.planned) == kinds.SECRET or secrets.redact(planned) != planned
+    return MASKED if is_secret else secrets.redact(json.dumps(found, ensure_ascii=False))[:200]
+
+
+def others_fields(planned: Obj, live: Obj) -> Obj:
+    """What the object will be after the run: the planned fields, and those that others added."""
+    result: Obj = json.loads(json.dumps(planned))
+    for path, managers in managed.owners_by_field(live).items():
+        is_others = not any(managed.is_ours(name) or name == managed.HELM_MANAGER for name in managers)
+        if is_others and value_at(result, path) is None:
+            managed.put(result, path, value_at(live, path))
+    return result

@@ -1,0 +1,55 @@
+"""Telling apart two Pulumi states that have the same project and stack name, and so the same markers.
+
+Each state has a random id. While it has objects on a cluster, it holds a Lease in kube-system that is named after the
+stack. Creating that is atomic, so only one state at a time can call the marked objects its own.
+"""
+
+from gpu_lifecycle.cluster.session import Session
+from gpu_lifecycle.cluster.transport import ApiError
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.findings import Finding
+from gpu_lifecycle.model.objects import Ref, dig
+from gpu_lifecycle.model.ownership import STACK_LABEL
+from gpu_lifecycle.model.packing import digest
+from gpu_lifecycle.teardown.delete import delete
+from gpu_lifecycle.teardown.safety import permit_leftover
+
+
+def lease_of(stack: str) -> Ref:
+    return kinds.LEASE.named(f"gpu-lifecycle-{digest(stack)[:16]}", "kube-system")
+
+
+def holder(session: Session) -> str:
+    """The id of the state that holds the stack's Lease, or ""."""
+    return str(dig(session.cluster.get(lease_of(session.stack)), "spec", "holderIdentity", default=""))
+
+
+def namesake_findings(session: Session, state_id: str | None) -> list[Finding]:
+    """A state from before there were ids has none to compare."""
+    if not state_id or holder(session) in ("", state_id):
+        return []
+    finding = Finding(
+        "foreign-owner",
+        f"Another stack named {session.stack} manages this cluster",
+        cause="Its state is in another backend, or this stack's state was lost or its Preflight is being replaced.",
+        fix="Log in to the backend that holds that state, or give this stack another name. If that state and its "
+        "objects are gone for good, delete the Lease.",
+        objects=(lease_of(session.stack),),
+    )
+    return [finding]
+
+
+def acquire(session: Session, state_id: str) -> None:
+    ref, about = lease_of(session.stack), {"annotations": {STACK_LABEL: session.stack}}
+    try:
+        session.cluster.create(ref.kind.new(ref.name, ref.namespace, metadata=about, spec={"holderIdentity": state_id}))
+    except ApiError as error:
+        if not error.is_taken_name:
+            raise
+    session.judge(namesake_findings(session, state_id))
+
+
+def release(session: Session, state_id: str | None) -> None:
+    lease = session.cluster.get(lease_of(session.stack))
+    if lease and state_id and dig(lease, "spec", "holderIdentity") == state_id:
+        delete(session.cluster, permit_leftover(lease, "this state holds it, and has no objects left"), lease)

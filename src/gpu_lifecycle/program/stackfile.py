@@ -1,0 +1,182 @@
+"""From a stack's configuration, with its profiles, to validated settings."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from gpu_lifecycle.model.errors import ConfigError
+from gpu_lifecycle.model.objects import Obj
+from gpu_lifecycle.model.settings import MASKED, StackSettings
+from gpu_lifecycle.model.text import suggest
+from gpu_lifecycle.model.values import leaves, merge
+from gpu_lifecycle.model.yamlfile import parse_mapping, read_text, refuse_numeric_versions
+from gpu_lifecycle.plan.secrets import Secrets
+from gpu_lifecycle.program.project import Project
+
+PREFIX = "gpu-lifecycle:"
+_KEYS = ("extends", *(field.alias or name for name, field in StackSettings.model_fields.items()))
+
+
+@dataclass(frozen=True)
+class StackConfig:
+    """As Pulumi hands it over: decrypted, with objects as JSON text."""
+
+    values: Mapping[str, str]
+    secret_keys: Collection[str] = ()
+
+
+def engine_config() -> StackConfig:
+    """Inside a Pulumi program."""
+    from pulumi.runtime import config
+
+    values = {**config.get_config_env(), **config.CONFIG.get()}
+    return StackConfig(values, {*config.get_config_secret_keys_env(), *filter(config.is_config_secret, values)})
+
+
+def load_settings(project: Project, stack: str, config: StackConfig) -> tuple[StackSettings, list[str]]:
+    """The settings, and the secret values among them."""
+    file = project.stack_file(stack)
+    origin = str(file or f"The configuration of stack {stack}")
+    given = _own_keys({key: _decoded(text) for key, text in config.values.items()}, project, origin)
+    written = _own_keys(_config_section(file), project, origin) if file else {}
+    encrypted = {key: value for key, value in given.items() if PREFIX + key in config.secret_keys}
+    secrets = list(_secret_leaves(encrypted, written))
+    return _validated(given, project, origin, Secrets(secrets)), secrets
+
+
+def read_settings(project: Project, stack: str) -> StackSettings:
+    """From the file alone, with no Pulumi and no passphrase. Secret leaves read as "[secret]"."""
+    file = project.require_stack_file(stack)
+    return _validated(_masked(_own_keys(_config_section(file), project, str(file))), project, str(file), Secrets())
+
+
+def profile_files(project: Project, stack: str) -> list[Path]:
+    """All that the stack file extends, directly or not. Call it once `read_settings` has accepted the file."""
+
+    def extended(settings: Obj) -> Iterator[Path]:
+        for path in (project.root / Path(name).expanduser() for name in _extends(settings, stack)):
+            yield from (path, *extended(_profile(path)))
+
+    return list(extended(_own_keys(_config_section(project.require_stack_file(stack)), project, stack)))
+
+
+def inherited_addons(project: Project, stack: str) -> Collection[str]:
+    file = project.require_stack_file(stack)
+    extends = _own_keys(_config_section(file), project, str(file)).get("extends")
+    return list(_with_profiles({"extends": extends}, project, str(file)).get("addons") or ())
+
+
+def _decoded(text: str) -> Any:
+    try:
+        return json.loads(text) if text.startswith(("{", "[")) else text or None
+    except ValueError:
+        return text
+
+
+def _read(path: Path) -> Obj:
+    text = read_text(path)
+    document = parse_mapping(text, str(path))
+    refuse_numeric_versions(text, str(path))
+    return document
+
+
+def _config_section(path: Path) -> Obj:
+    document = _read(path)
+    # Pulumi ignores them there, and a stack without add-ons removes everything.
+    if stray := [key for key in document if key.removeprefix(PREFIX) in _KEYS or key.startswith(PREFIX)]:
+        raise ConfigError(f"{path}: `{stray[0]}` is outside `config:`. Indent it under that key.")
+    section = document.get("config") or {}
+    if not isinstance(section, dict):
+        raise ConfigError(f"{path}: `config` must be a mapping of `{PREFIX}` keys.")
+    return section
+
+
+def _own_keys(config: Mapping[str, Any], project: Project, origin: str) -> Obj:
+    qualified = {key if ":" in key else f"{project.name}:{key}": value for key, value in config.items()}
+    own = {key.removeprefix(PREFIX): value for key, value in qualified.items() if key.startswith(PREFIX)}
+    for key in own.keys() - _KEYS:
+        raise ConfigError(f"{origin}: unknown key '{PREFIX}{key}'. {suggest(key, _KEYS)}")
+    for key in qualified:
+        name = key.rpartition(":")[2]
+        if name in ("addons", "extends") and name not in own:
+            raise ConfigError(f"{origin}: '{key}' would be ignored. Did you mean '{PREFIX}{name}'?")
+    return own
+
+
+def _secret_leaves(encrypted: Obj, written: Obj) -> Iterator[str]:
+    """Pulumi marks a whole key as secret. A leaf of it is public if the file shows it in clear."""
+    shown = {path for path, _ in leaves(written)}
+    for path, value in leaves(encrypted):
+        is_marked = (*path, "secure") in shown
+        if value and isinstance(value, str) and (is_marked or (path not in shown and "values" in path)):
+            yield value
+
+
+def _masked(value: Any) -> Any:
+    if isinstance(value, dict):
+        return MASKED if value.keys() == {"secure"} else {key: _masked(child) for key, child in value.items()}
+    return [_masked(child) for child in value] if isinstance(value, list) else value
+
+
+def _extends(settings: Obj, origin: str) -> list[str]:
+    names = settings.get("extends") or []
+    names = [names] if isinstance(names, str) else names
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise ConfigError(f"{origin}: `extends` must be a list of paths.")
+    return names
+
+
+def _with_profiles(settings: Obj, project: Project, origin: str, trail: Sequence[Path] = ()) -> Obj:
+    layers = []
+    for path in ((project.root / Path(name).expanduser()).resolve() for name in _extends(settings, origin)):
+        if path in trail:
+            raise ConfigError(f"{origin}: `extends` leads back to {path}. Remove one of the links.")
+        layers.append(_with_profiles(_profile(path), project, str(path), [*trail, path]))
+    below = merge(*layers)
+    own = {key: value for key, value in settings.items() if key != "extends" and value is not None}
+    merged = merge(below, own)
+    if isinstance(merged.get("addons"), dict):
+        # Null drops a profile's add-on. Anywhere else it is an entry left unfinished, which fails validation.
+        inherited = below["addons"] if isinstance(below.get("addons"), dict) else {}
+        merged["addons"] = {k: v or {} for k, v in merged["addons"].items() if v is not None or k not in inherited}
+    return merged
+
+
+def _profile(path: Path) -> Obj:
+    """Written like a stack file, or with bare keys."""
+    document = _read(path)
+    section = document["config"] if document.keys() == {"config"} and isinstance(document["config"], dict) else document
+    profile = {key.removeprefix(PREFIX): value for key, value in section.items()}
+    for key in profile.keys() - _KEYS:
+        raise ConfigError(f"{path}: unknown key '{key}'. {suggest(key, _KEYS)}")
+    if _masked(profile) != profile:
+        raise ConfigError(f"{path}: Pulumi decrypts `secure:` values only in a stack file. Move them there.")
+    return profile
+
+
+def _validated(given: Obj, project: Project, origin: str, secrets: Secrets) -> StackSettings:
+    try:
+        return StackSettings.model_validate(_with_profiles(given, project, origin))
+    except ValidationError as error:
+        raise ConfigError(secrets.redact(f"{origin}: {problems_in(error, PREFIX)}")) from None
+
+
+def problems_in(error: ValidationError, prefix: str = "") -> str:
+    return "\n  ".join(
+        f"{prefix}{'.'.join(str(part) for part in problem['loc'] if part != '[key]')}: "
+        + _PLAINER.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+        for problem in error.errors()
+    ).removeprefix(": ")
+
+
+_PLAINER = {
+    "missing": "this is required. Add it",
+    "model_type": "this must be a mapping (`key: value`)",
+    "dict_type": "this must be a mapping (`key: value`)",
+    "list_type": "this must be a list (`[a, b]`)",
+    "string_type": "this must be text. Write it in quotes",
+}

@@ -1,1 +1,0 @@
-"""Whole runs: from a stack file to a plan, and driving Pulumi through its Automation API."""
