@@ -7,7 +7,7 @@ from pathlib import Path
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model.settings import StackSettings
-from gpu_lifecycle.model.target import Site
+from gpu_lifecycle.model.target import ClusterTarget
 from gpu_lifecycle.plan.secrets import Secrets
 from gpu_lifecycle.program.prepare import connection_of, prepare
 from gpu_lifecycle.teardown.assessment import Scope, assess
@@ -19,8 +19,8 @@ def upgrade(settings, stack):
 
 
 def destroy(settings, stack):
-    site = Site(stack=stack, connection=connection_of(settings), cluster_uid="")
-    return removal_findings(assess(Session(Cluster.connect(site.connection), site), Scope.of_stack([])))
+    target = ClusterTarget(stack=stack, connection=connection_of(settings), cluster_uid="")
+    return removal_findings(assess(Session(Cluster.connect(target.connection), target), Scope.of_stack([])))
 
 
 # Each is refused, for what only a look at every Workload shows.

@@ -16,7 +16,7 @@ INSTALL_TYPES = ("Operator", "Kueue", "Nfd", "Csi", "CertManager")
 
 
 @dataclass(frozen=True)
-class Wiring:
+class BuildContext:
     stack: str
     platform: pulumi.Resource
     preflight: Preflight

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import pulumi
 
 from gpu_components import resources
-from gpu_components.context import INSTALL_TYPES, TYPE_PREFIX, Wiring
+from gpu_components.context import INSTALL_TYPES, TYPE_PREFIX, BuildContext
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import converter_of, served_versions, stored_kind
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, name_of
@@ -28,10 +28,10 @@ _USUAL_VERSIONS = ("v1", "v2", "v1beta1", "v1beta2", "v1beta3", "v1alpha1")
 class Group(pulumi.ComponentResource):
     type_name: ClassVar[str]
 
-    def __init__(self, install: Install, wiring: Wiring, parent: pulumi.Resource) -> None:
+    def __init__(self, install: Install, context: BuildContext, parent: pulumi.Resource) -> None:
         super().__init__(TYPE_PREFIX + self.type_name, install.name, None, pulumi.ResourceOptions(parent=parent))
         self._install = install
-        self._wiring = wiring
+        self._context = context
         self._install_type = parent.pulumi_resource_type.removeprefix(TYPE_PREFIX)
         self.register_outputs({})
 
@@ -39,7 +39,7 @@ class Group(pulumi.ComponentResource):
         """`types` are the leaf's own, and then those that it may have had."""
         ref = Ref.of(obj)
         # Only direct edges order a deletion, so each leaf names all that it needs.
-        needs = (self._wiring.namespaces.get(ref.namespace), self._wiring.crds.get(ref.kind))
+        needs = (self._context.namespaces.get(ref.namespace), self._context.crds.get(ref.kind))
         others = (place for place in product(INSTALL_TYPES, types) if place != (self._install_type, types[0]))
         aliases = [self._urn(install_type, leaf_type, ref.key) for install_type, leaf_type in others]
         return pulumi.ResourceOptions(
@@ -49,10 +49,10 @@ class Group(pulumi.ComponentResource):
     def _urn(self, install_type: str, leaf_type: str, name: str) -> pulumi.Output[str]:
         """Spelled out, as the SDK awaits each field of a `pulumi.Alias` in turn."""
         tail = f"${TYPE_PREFIX}{install_type}${TYPE_PREFIX}{self.type_name}${leaf_type}::{name}"
-        return self._wiring.platform.urn.apply(lambda urn: "::".join(urn.split("::")[:3]) + tail)
+        return self._context.platform.urn.apply(lambda urn: "::".join(urn.split("::")[:3]) + tail)
 
     def _inputs(self, **more: Any) -> dict[str, Any]:
-        return {"site": self._wiring.preflight.site, "timeout": self._install.timeout, **more}
+        return {"site": self._context.preflight.site, "timeout": self._install.timeout, **more}
 
 
 class Crds(Group):
@@ -79,14 +79,14 @@ class Crds(Group):
         )
         options = self._options(crd, after, [resources.Crd.token], hide_diffs=["body"])
         resource = resources.Crd(Ref.of(crd).key, inputs, options)
-        self._wiring.crds[kind] = resource
+        self._context.crds[kind] = resource
         return resource
 
 
 class Registrations(Group):
     def add(self, obj: Obj, after: Edges, backends: Edges) -> pulumi.Resource:
         """It is unregistered for as long as one of `backends` is being replaced."""
-        inputs = self._inputs(manifest=self._wiring.manifest(obj, self._install))
+        inputs = self._inputs(manifest=self._context.manifest(obj, self._install))
         options = self._options(obj, after, [resources.Registration.token], replace_with=list(backends))
         return resources.Registration(Ref.of(obj).key, inputs, options)
 
@@ -107,22 +107,22 @@ class Objects(Group):
     def add(self, obj: Obj, after: Edges) -> pulumi.Resource:
         ref = Ref.of(obj)
         if not is_plain(ref.kind):
-            inputs = self._inputs(manifest=self._wiring.manifest(obj, self._install))
+            inputs = self._inputs(manifest=self._context.manifest(obj, self._install))
             return resources.CustomObject(ref.key, inputs, self._options(obj, after, [resources.CustomObject.token]))
-        versions = [*self._wiring.served_versions.get(ref.kind, ()), *_USUAL_VERSIONS]
+        versions = [*self._context.served_versions.get(ref.kind, ()), *_USUAL_VERSIONS]
         other_versions = set() if ref.kind.group in _SETTLED_GROUPS else set(versions) - {ref.kind.version}
         timeout = f"{self._install.timeout}s"
         options = self._options(
             obj,
             after,
             [_token(ref.kind, version) for version in (ref.kind.version, *sorted(other_versions))],
-            provider=self._wiring.provider,
-            replacement_trigger=self._wiring.preflight.revivals.apply(lambda counts: counts.get(ref.key, 0)),
+            provider=self._context.provider,
+            replacement_trigger=self._context.preflight.revivals.apply(lambda counts: counts.get(ref.key, 0)),
             replace_on_changes=kinds.IMMUTABLE_FIELDS.get(ref.kind),
             retain_on_delete=ref.kind in kinds.STORAGE,
             custom_timeouts=pulumi.CustomTimeouts(create=timeout, update=timeout, delete=timeout),
         )
-        manifest = self._wiring.manifest(with_provider_hints(obj), self._install)
+        manifest = self._context.manifest(with_provider_hints(obj), self._install)
         return pulumi.CustomResource(_token(ref.kind, ref.kind.version), ref.key, manifest, options)
 
 

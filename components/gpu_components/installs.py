@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import pulumi
 
 from gpu_components import resources
-from gpu_components.context import TYPE_PREFIX, Wiring
+from gpu_components.context import TYPE_PREFIX, BuildContext
 from gpu_components.groups import ApiServices, Crds, Edges, Objects, Webhooks
 from gpu_lifecycle.catalog.entry import Role
 from gpu_lifecycle.model import kinds
@@ -27,11 +27,11 @@ class InstallComponent(pulumi.ComponentResource):
     type_name: ClassVar[str]
     drain: pulumi.Resource
 
-    def __init__(self, install: Install, wiring: Wiring, first: Edges, earlier: Edges) -> None:
-        options = pulumi.ResourceOptions(parent=wiring.platform, protect=install.settings.protect or None)
+    def __init__(self, install: Install, context: BuildContext, first: Edges, earlier: Edges) -> None:
+        options = pulumi.ResourceOptions(parent=context.platform, protect=install.settings.protect or None)
         super().__init__(TYPE_PREFIX + self.type_name, install.name, None, options)
-        self._install, self._wiring, self._first, self._earlier = install, wiring, first, earlier
-        self._objects = Objects(install, wiring, self)
+        self._install, self._context, self._first, self._earlier = install, context, first, earlier
+        self._objects = Objects(install, context, self)
         self._declared: dict[Stage, list[pulumi.Resource]] = {}
         for stage in CREATION_ORDER:
             # Every leaf names all earlier stages: an edge to the last one alone does not hold on delete.
@@ -40,7 +40,7 @@ class InstallComponent(pulumi.ComponentResource):
         self.register_outputs({"version": install.version, "namespace": install.namespace})
 
     def _declare(self, stage: Stage, after: Edges) -> list[pulumi.Resource]:
-        install, shared = self._install, {"install": self._install.name, "kinds": self._wiring.preflight.kinds}
+        install, shared = self._install, {"install": self._install.name, "kinds": self._context.preflight.kinds}
         match stage:
             case Stage.RESIDUE_CHECK:
                 releases = [[each.namespace, each.name] for each in install.releases]
@@ -70,7 +70,7 @@ class InstallComponent(pulumi.ComponentResource):
         return []  # The other stages are the whole stack's.
 
     def _guard(self, guard: type[resources.Dynamic], after: Edges, **inputs: Any) -> list[pulumi.Resource]:
-        inputs |= {"site": self._wiring.preflight.site, "timeout": self._install.timeout}
+        inputs |= {"site": self._context.preflight.site, "timeout": self._install.timeout}
         # Deleting first lets a replacement inherit what the old copy has recorded.
         options = pulumi.ResourceOptions(parent=self, depends_on=list(after), delete_before_replace=True)
         return [guard(self._install.name, inputs, options)]
@@ -80,7 +80,7 @@ class InstallComponent(pulumi.ComponentResource):
         crds = sorted(self._install.phases[Stage.CRDS], key=lambda crd: -len(json.dumps(crd)))
         if not crds:
             return []
-        group = Crds(self._install, self._wiring, self)
+        group = Crds(self._install, self._context, self)
         made = [group.add(crd, after) for crd in crds[:-1]]
         return [*made, group.add(crds[-1], [*after, *made])]
 
@@ -98,11 +98,11 @@ class InstallComponent(pulumi.ComponentResource):
 
     @cached_property
     def _webhooks(self) -> Webhooks:
-        return Webhooks(self._install, self._wiring, self)
+        return Webhooks(self._install, self._context, self)
 
     @cached_property
     def _api_services(self) -> ApiServices:
-        return ApiServices(self._install, self._wiring, self)
+        return ApiServices(self._install, self._context, self)
 
     def _registrations(self, after: Edges) -> list[pulumi.Resource]:
         workloads = dict(
@@ -154,9 +154,9 @@ _COMPONENTS = {
 }
 
 
-def build_installs(installs: Sequence[Install], wiring: Wiring, first: Edges) -> dict[str, InstallComponent]:
+def build_installs(installs: Sequence[Install], context: BuildContext, first: Edges) -> dict[str, InstallComponent]:
     built: dict[str, InstallComponent] = {}
     for install in installs:
         earlier = [built[other.name].drain for other in installs if other.entry.tier < install.entry.tier]
-        built[install.name] = _COMPONENTS[install.entry.role](install, wiring, first, earlier)
+        built[install.name] = _COMPONENTS[install.entry.role](install, context, first, earlier)
     return built

@@ -10,7 +10,7 @@ import pulumi
 import pulumi_kubernetes
 
 from gpu_components import resources
-from gpu_components.context import TYPE_PREFIX, Wiring
+from gpu_components.context import TYPE_PREFIX, BuildContext
 from gpu_components.installs import InstallComponent, build_installs
 from gpu_components.preflight_inputs import preflight_inputs
 from gpu_lifecycle.cluster.credential_helper import provider_kubeconfig
@@ -23,7 +23,7 @@ from gpu_lifecycle.model.ownership import CONTENT_DIGEST, stack_id
 from gpu_lifecycle.model.packing import digest, pack
 from gpu_lifecycle.model.progress import configure_logging
 from gpu_lifecycle.model.settings import StackSettings
-from gpu_lifecycle.model.target import Site
+from gpu_lifecycle.model.target import ClusterTarget
 from gpu_lifecycle.ordering.rules import POLICY_WAIVERS, VIOLATION
 from gpu_lifecycle.plan.installs import inventory, is_plain
 from gpu_lifecycle.plan.secrets import Secrets
@@ -56,7 +56,7 @@ class GpuPlatform(pulumi.ComponentResource):
         super().__init__(TYPE_PREFIX + "Platform", name, None, opts)
         with _without_stack_traces():
             self._declare(prepared, settings, known_secrets, project.virtualenv)
-        self.register_outputs({"clusterUid": prepared.site.cluster_uid, "addons": prepared.plan.versions})
+        self.register_outputs({"clusterUid": prepared.target.cluster_uid, "addons": prepared.plan.versions})
 
     def _declare(self, prepared: Prepared, settings: StackSettings, secrets: Secrets, virtualenv: str) -> None:
         plan = prepared.plan
@@ -73,8 +73,10 @@ class GpuPlatform(pulumi.ComponentResource):
             for obj in plan.namespaces
         }
         provider = self._bound_provider(preflight, prepared, virtualenv)
-        wiring = Wiring(prepared.site.stack, self, preflight, provider, namespaces, secrets, prepared.served_versions)
-        self.installs = build_installs(plan.installs, wiring, [*first, *namespaces.values()])
+        context = BuildContext(
+            prepared.target.stack, self, preflight, provider, namespaces, secrets, prepared.served_versions
+        )
+        self.installs = build_installs(plan.installs, context, [*first, *namespaces.values()])
         self._bracket(preflight, prepared, settings, [*namespaces.values()])
 
     def _after(self, edges: list[pulumi.Resource]) -> pulumi.ResourceOptions:
@@ -85,7 +87,9 @@ class GpuPlatform(pulumi.ComponentResource):
     ) -> pulumi.ProviderResource:
         # From Preflight's outputs, so that a run which skips its check (--target) keeps the bound cluster.
         def kubeconfig(stored: list[Any]) -> str:
-            return provider_kubeconfig(Site.model_validate(stored[0]), Endpoint.model_validate(stored[1]), virtualenv)
+            return provider_kubeconfig(
+                ClusterTarget.model_validate(stored[0]), Endpoint.model_validate(stored[1]), virtualenv
+            )
 
         return pulumi_kubernetes.Provider(
             "cluster",

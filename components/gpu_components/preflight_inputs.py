@@ -23,7 +23,7 @@ def preflight_inputs(prepared: Prepared, settings: StackSettings, secrets: Secre
     placed = [*((obj, "") for obj in plan.namespaces), *((obj, i.name) for i in plan.installs for obj in i.objects)]
     waivers = filter(None, (allowance.waiver(plan.versions) for allowance in settings.allow))
     applied = [
-        _as_applied(obj, prepared.site.stack, install)
+        _as_applied(obj, prepared.target.stack, install)
         for obj, install in placed
         if install and Kind.of(obj) != kinds.CRD
     ]
@@ -35,7 +35,7 @@ def preflight_inputs(prepared: Prepared, settings: StackSettings, secrets: Secre
     return {
         # Encrypted, as the digest of a weak secret could be guessed.
         **({"secretDigests": pulumi.Output.secret(pack(secret_digests))} if secret_digests else {}),
-        "site": prepared.site.to_state(),
+        "site": prepared.target.to_state(),
         "endpoint": pulumi.Output.secret(endpoint) if "@" in prepared.endpoint.proxy else endpoint,
         "stateId": "",
         "kinds": [],

@@ -57,7 +57,7 @@ class Judge:
             if finding.waived:
                 say(finding.text())
             else:
-                report(printable(violation.message), violation.problem.nodes[0].urn)
+                report(printable(violation.message), violation.hazard.nodes[0].urn)
 
     def _node(self, resource: crossguard.PolicyResource) -> Node:
         return Node(

@@ -1,4 +1,4 @@
-"""W11 and W12: an install that never comes up."""
+"""Why an install never comes up."""
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Ref, dig
@@ -10,7 +10,7 @@ from tests.support.sick import sick_pod
 from tests.support.sources import SAMPLES
 
 
-def test_w11_operands_in_init_are_traced_to_the_driver(guest):
+def test_operands_in_init_are_traced_to_the_driver(guest):
     guest.install("gpu-operator", SAMPLES["nvidia"], "gpu-operator").ok()
     waiting = sick_pod(
         guest, "nvidia-device-plugin-x", "gpu-operator", "toolkit-validation", {"running": {}}, init=True
@@ -33,7 +33,7 @@ def test_w11_operands_in_init_are_traced_to_the_driver(guest):
     guest.box.remove(waiting)
 
 
-def test_w12_refused_pods_are_found_by_a_dry_run(guest):
+def test_refused_pods_are_found_by_a_dry_run(guest):
     guest.namespace("strict", labels={"pod-security.kubernetes.io/enforce": "baseline"})
     guest.namespace("rationed")
     critical = {"scopeName": "PriorityClass", "operator": "In", "values": ["system-node-critical"]}

@@ -53,7 +53,7 @@ def test_a_passing_conflict_is_retried_and_a_successor_is_spared(box, proxy, clu
 
 @pytest.mark.parametrize("fault", ["dropped", *REFUSALS])
 def test_each_kind_of_write_succeeds_through_one_fault_and_says_so(box, proxy, cluster, fault):
-    def spoiled(write, *arguments, **options):
+    def faulted(write, *arguments, **options):
         proxy.arm(fault, 1)
         answer = write(*arguments, **options)
         assert proxy.has_struck
@@ -63,13 +63,13 @@ def test_each_kind_of_write_succeeds_through_one_fault_and_says_so(box, proxy, c
         return box.cluster.get(Ref.of(SETTINGS))
 
     held = kinds.CONFIG_MAP.new("settings", "default", metadata={"finalizers": ["example.com/held"]})
-    assert spoiled(cluster.create, held) == live()
-    assert spoiled(cluster.apply, {**SETTINGS, "data": {"a": "1"}})["data"] == {"a": "1"}
-    assert spoiled(cluster.patch, live(), {"data": {"a": None, "b": "2"}}, unchanged=True)["data"] == {"b": "2"}
-    assert spoiled(cluster.delete, live(), unchanged=True)
-    assert spoiled(cluster.patch, live(), {"metadata": {"finalizers": []}}, unchanged=True)
+    assert faulted(cluster.create, held) == live()
+    assert faulted(cluster.apply, {**SETTINGS, "data": {"a": "1"}})["data"] == {"a": "1"}
+    assert faulted(cluster.patch, live(), {"data": {"a": None, "b": "2"}}, unchanged=True)["data"] == {"b": "2"}
+    assert faulted(cluster.delete, live(), unchanged=True)
+    assert faulted(cluster.patch, live(), {"metadata": {"finalizers": []}}, unchanged=True)
     assert live() is None
-    assert spoiled(cluster.delete, box.create(SETTINGS))
+    assert faulted(cluster.delete, box.create(SETTINGS))
 
 
 def test_a_lost_answer_does_not_make_a_failed_write_succeed(box, proxy, cluster):
@@ -90,7 +90,7 @@ def test_a_lost_answer_does_not_make_a_failed_write_succeed(box, proxy, cluster)
 
 
 def test_only_a_conflict_over_a_field_is_someone_elses_edit(box, proxy, cluster):
-    session = Session(cluster, site=None)
+    session = Session(cluster, target=None)
     proxy.arm("conflict", 1)
     apply_unless_edited(session, {**SETTINGS, "data": {"a": "ours"}})
 
@@ -103,7 +103,7 @@ def test_only_a_conflict_over_a_field_is_someone_elses_edit(box, proxy, cluster)
 def test_restore_creates_its_object_despite_a_conflict(box, proxy, cluster):
     proxy.arm("conflict", 1)
 
-    assert restore(Session(cluster, site=None), [SETTINGS]) == {}
+    assert restore(Session(cluster, target=None), [SETTINGS]) == {}
 
     assert box.cluster.get(Ref.of(SETTINGS))
     box.remove(Ref.of(SETTINGS))

@@ -79,9 +79,9 @@ def test_a_dead_apiservice_holds_a_namespace_in_terminating(box):
     namespace = box.create(kinds.NAMESPACE.new("doomed"))
     box.cluster.delete(namespace)
 
-    def wedge():
+    def problem():
         return condition(box.cluster.get(Ref.of(namespace)), "NamespaceDeletionDiscoveryFailure").get("message")
 
-    assert "dead.example.com" in eventually("the wedge", wedge)
+    assert "dead.example.com" in eventually("the wedge", problem)
     box.remove(api)
     eventually("the namespace to go", lambda: not box.cluster.get(Ref.of(namespace)))

@@ -1,4 +1,4 @@
-"""Cases M1 to M4: releases that the real Helm 3 and Helm 4 installed, taken over and handed back."""
+"""Releases that the real Helm 3 and Helm 4 installed, taken over and handed back."""
 
 import shutil
 
@@ -36,7 +36,7 @@ def identities(box, *namespaces):
 
 
 @pytest.mark.parametrize("tool", [pytest.param(HELM_3, marks=pytest.mark.long), HELM], ids=lambda tool: tool.version)
-def test_m1_m2_m3_into_a_stack_and_out_again_with_no_restart(box, stack, tool):
+def test_into_a_stack_and_out_again_with_no_restart(box, stack, tool):
     values = {
         "driver": {
             "version": "570.86.15",
@@ -97,7 +97,7 @@ def test_m1_m2_m3_into_a_stack_and_out_again_with_no_restart(box, stack, tool):
 
 
 @pytest.mark.long
-def test_m4_gpustacks_separate_releases_become_one_addon(box, stack, tmp_path):
+def test_gpustacks_separate_releases_become_one_addon(box, stack, tmp_path):
     namespace, values = "gpustack-system", yaml.safe_load((SAMPLES["gpustack"] / "values.yaml").read_text())
     older = variant(
         "gpustack",

@@ -1,4 +1,4 @@
-"""Case T7: AMD's renders, with stand-ins for its operator, KMM and cert-manager."""
+"""AMD's renders, with stand-ins for its operator, KMM and cert-manager."""
 
 import pytest
 import yaml
@@ -16,7 +16,7 @@ CONFIG, MODULE = "DeviceConfig kube-amd-gpu/drivers", "Module kube-amd-gpu/drive
 
 
 @pytest.mark.long
-def test_t7_a_device_config_is_finalized_by_the_living_and_stripped_for_the_dead(box, stack):
+def test_a_device_config_is_finalized_by_the_living_and_stripped_for_the_dead(box, stack):
     box.patch(NODE, {"metadata": {"labels": {"amd.com/team": "vision"}}})
     pristine = box.inventory()
     base = {"nfd": upstream("nfd"), "cert-manager": upstream("cert-manager")}

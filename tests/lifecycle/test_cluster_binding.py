@@ -1,4 +1,4 @@
-"""Case T13: a stack writes to its own cluster and to no other."""
+"""A stack writes to its own cluster and to no other."""
 
 import shutil
 
@@ -7,7 +7,7 @@ from tests.support.sources import samples
 from tests.support.stacks import Stack
 
 
-def test_t13_the_wrong_cluster_gets_no_write_even_midway_through_a_destroy(new_box, tmp_path):
+def test_the_wrong_cluster_gets_no_write_even_midway_through_a_destroy(new_box, tmp_path):
     right, wrong, kubeconfig = new_box(), new_box(), tmp_path / "kubeconfig"
     before, addons = right.inventory(), samples("nfd")
     # The other cluster has the same objects with the same markers, so only its UID tells it apart.

@@ -1,4 +1,4 @@
-"""GPUStack's sample chart with the stand-in worker: case T6, and life beside NVIDIA and an external Kueue."""
+"""GPUStack's sample chart with the stand-in worker, alone and beside NVIDIA or an external Kueue."""
 
 import json
 
@@ -30,7 +30,7 @@ def start_instance(box):
 
 
 @pytest.mark.long
-def test_t6_the_worker_drains_its_objects_and_is_stopped_before_any_reaping(box, stack):
+def test_the_worker_drains_its_objects_and_is_stopped_before_any_reaping(box, stack):
     look_alike = box.create(
         objects.webhooks("gpustack-worker-validation-2", "gpustack-operator-worker", f"{NAMESPACE}-2")
     )

@@ -1,4 +1,4 @@
-"""Cases M5 and M6 with the real Kueue, and the two ways from GPUStack v0.5: in place, and by a reinstall."""
+"""The two ways from GPUStack v0.5, in place and by a reinstall, with the real Kueue."""
 
 import pytest
 
@@ -36,7 +36,7 @@ def old_chain(box, name, local_name):
 
 @pytest.mark.sandbox(real_kueue=True)
 @pytest.mark.long
-def test_m5_m6_only_the_orphans_go_and_admitted_work_is_refused(box, stack, tmp_path):
+def test_only_the_orphans_go_and_admitted_work_is_refused(box, stack, tmp_path):
     admin, only = Admin(box, tmp_path), ("--only", "legacy-orphans")
     stack.configure({"kueue": upstream("kueue"), "gpustack": sample("gpustack", values=WITHOUT_STORAGE)}).up().ok()
     box.create(typed(objects.flavor(CURRENT), "nodes"))

@@ -1,4 +1,4 @@
-"""Cases T1 to T4: removing Kueue, with the real controller unless a test says otherwise."""
+"""Removing Kueue, with the real controller unless a test says otherwise."""
 
 import json
 import stat
@@ -47,7 +47,7 @@ def make_unpullable(box):
 
 
 @real_kueue
-def test_t1_a_living_kueue_finalizes_its_own_objects(box, stack):
+def test_a_living_kueue_finalizes_its_own_objects(box, stack):
     before = box.inventory()
     install(box, stack)
 
@@ -60,7 +60,7 @@ def test_t1_a_living_kueue_finalizes_its_own_objects(box, stack):
 
 @real_kueue
 @pytest.mark.parametrize("fault", [scale_to_zero, crash, make_unpullable])
-def test_t2_a_dead_kueue_loses_webhooks_then_finalizers_then_crds(box, stack, fault):
+def test_a_dead_kueue_loses_webhooks_then_finalizers_then_crds(box, stack, fault):
     look_alike = box.create(objects.webhooks("kueue-validating-other", "kueue-webhook-service", "kueue-system-2"))
     before = box.inventory()
     install(box, stack)
@@ -81,7 +81,7 @@ def test_t2_a_dead_kueue_loses_webhooks_then_finalizers_then_crds(box, stack, fa
 
 
 @real_kueue
-def test_t3_tenants_work_is_refused_and_survives_a_waiver(box, stack):
+def test_tenants_work_is_refused_and_survives_a_waiver(box, stack):
     before = box.inventory()
     install(box, stack)
     box.create(objects.flavor("plain"))
@@ -119,7 +119,7 @@ def test_t3_tenants_work_is_refused_and_survives_a_waiver(box, stack):
     box.assert_as_before(before)
 
 
-def test_t4_an_unknown_finalizer_stops_the_destroy_and_is_never_stripped(box, stack):
+def test_an_unknown_finalizer_stops_the_destroy_and_is_never_stripped(box, stack):
     before, flavor = box.inventory(), CHAIN[1]
     install(box, stack, sample, timeout=15)
     box.patch(flavor, {"metadata": {"finalizers": [kueue.IN_USE, "billing.example.com/settle"]}})

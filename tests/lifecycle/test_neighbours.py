@@ -1,4 +1,4 @@
-"""Cases T8 and T10 to T12: what belongs to others comes through untouched."""
+"""What belongs to others comes through untouched."""
 
 import json
 
@@ -14,7 +14,7 @@ from tests.support.sources import SAMPLES, sample, samples, upstream, variant
 
 
 @pytest.mark.long
-def test_t8_only_the_node_labels_that_the_stack_added_go(box, stack):
+def test_only_the_node_labels_that_the_stack_added_go(box, stack):
     first, second = kinds.NODE.named("nvidia-0"), kinds.NODE.named("nvidia-1")
     users_own = {
         "nvidia.com/mig.config": "all-1g.10gb",
@@ -41,7 +41,7 @@ def test_t8_only_the_node_labels_that_the_stack_added_go(box, stack):
     box.assert_as_before(before, ["+ Node nvidia-1: label nvidia.com/mig.config=all-balanced"])
 
 
-def test_t10_volumes_block_and_others_snapshot_crds_are_never_claimed(box, stack):
+def test_volumes_block_and_others_snapshot_crds_are_never_claimed(box, stack):
     approval = {"api-approved.kubernetes.io": "unapproved, a test"}
     owner = {"meta.helm.sh/release-name": "snapshots", "meta.helm.sh/release-namespace": "storage"}
     snapshots = objects.crd("snapshot.storage.k8s.io", "VolumeSnapshot", annotations=approval)
@@ -93,7 +93,7 @@ def test_a_leftover_crd_that_would_reject_the_charts_resource_is_refused_before_
     box.remove(Ref.of(left))
 
 
-def test_t11_a_namespace_that_existed_or_holds_others_objects_stays(box, stack):
+def test_a_namespace_that_existed_or_holds_others_objects_stays(box, stack):
     level = {"pod-security.kubernetes.io/enforce": "baseline"}
     box.create(kinds.NAMESPACE.new("node-feature-discovery", metadata={"labels": level}))
     eventually("its account", lambda: box.cluster.get(kinds.SERVICE_ACCOUNT.named("default", "node-feature-discovery")))
@@ -119,7 +119,7 @@ def test_t11_a_namespace_that_existed_or_holds_others_objects_stays(box, stack):
     box.assert_as_before(before, [f"+ {name}" for name in expected])
 
 
-def test_t12_another_teams_dead_apiservice_is_named_before_the_first_delete(box, stack):
+def test_another_teams_dead_apiservice_is_named_before_the_first_delete(box, stack):
     before = box.inventory()
     stack.configure(samples("nfd")).up().ok()
     dead = Ref.of(box.create(objects.api_service("metrics.example.com", "metrics", "monitoring")))

@@ -200,5 +200,5 @@ def test_the_products_graph_passes_and_fails_without_any_needed_edge(stack, name
         assert second.urn in first.dependencies, f"{first} needs {second}"
         cut = replace(first, dependencies=first.dependencies - {second.urn})
         found = violations(Graph({**graph.nodes, first.urn: cut}.values()))
-        blocking = [tuple(node.urn for node in each.problem.nodes) for each in found if each.blocks]
+        blocking = [tuple(node.urn for node in each.hazard.nodes) for each in found if each.blocks]
         assert (first.urn, second.urn) in blocking, f"{first} before {second}"

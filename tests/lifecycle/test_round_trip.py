@@ -63,7 +63,7 @@ def test_dropping_one_addon_and_then_all(box, stack):
 
 
 @pytest.mark.long
-def test_t5_destroy_and_up_five_times_over(box, stack):
+def test_destroy_and_up_five_times_over(box, stack):
     before = box.inventory()
     stack.configure({"kueue": upstream("kueue")})
     for _ in range(5):

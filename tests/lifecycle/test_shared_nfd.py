@@ -1,4 +1,4 @@
-"""One NFD for all: the mixed cluster, cases T9, M7 and U13, and changes to NFD's settings."""
+"""One NFD for all add-ons: a mixed cluster, and changes to NFD's source or settings."""
 
 import threading
 from contextlib import contextmanager
@@ -42,7 +42,7 @@ def labels_ever_absent(box):
 
 @pytest.mark.sandbox(nodes=MIXED_NODES)
 @pytest.mark.long
-def test_t9_in_a_mixed_cluster_one_vendor_goes_and_the_other_is_untouched(box, stack):
+def test_in_a_mixed_cluster_one_vendor_goes_and_the_other_is_untouched(box, stack):
     before = box.inventory()
     addons = {name: upstream(name) for name in ("nvidia", "amd", "nfd", "cert-manager", "kueue")}
     stack.configure(addons).up().ok()
@@ -69,7 +69,7 @@ def test_t9_in_a_mixed_cluster_one_vendor_goes_and_the_other_is_untouched(box, s
 
 
 @pytest.mark.long
-def test_m7_no_label_is_absent_from_bundled_nfd_to_shared_and_back(box, stack):
+def test_no_label_is_absent_from_bundled_nfd_to_shared_and_back(box, stack):
     before, bundled = box.inventory(), {"nvidia": upstream("nvidia", "nvidia-gpu-operator/v26.3.3")}
     stack.configure(bundled).up().ok()
     eventually("GFD", lambda: "nvidia.com/gpu.product" in labels_of(box.cluster.get(kinds.NODE.named("nvidia-1"))))
@@ -106,7 +106,7 @@ def test_a_setting_that_drops_a_label_in_use_is_refused(box, stack):
     box.assert_as_before(before)
 
 
-def test_u13_an_operator_that_olm_manages_is_refused_with_the_reason(box, stack):
+def test_an_operator_that_olm_manages_is_refused_with_the_reason(box, stack):
     operator = objects.workload(kinds.DEPLOYMENT, "certified")
     operator["spec"]["template"]["spec"]["containers"][0]["command"] = ["gpu-operator"]
     operator["spec"]["template"]["spec"]["nodeSelector"] = {"never": "true"}

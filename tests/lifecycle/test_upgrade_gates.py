@@ -1,4 +1,4 @@
-"""Cases U2 to U4 and U10 to U12, and the other gates, with the sample charts."""
+"""The gates of an upgrade, with the sample charts."""
 
 import pytest
 
@@ -83,7 +83,7 @@ def test_every_gate_of_a_driver_upgrade_is_passed_before_the_first_write(box, st
 
 
 @pytest.mark.long
-def test_u10_ready_is_not_believed_while_a_node_runs_the_old_driver(box, stack):
+def test_ready_is_not_believed_while_a_node_runs_the_old_driver(box, stack):
     before = box.inventory()
 
     def with_driver(version, **settings):

@@ -1,4 +1,4 @@
-"""Cases U1, U2, U3 and U8 on upstream's renders. Kueue 0.17.0 is the real controller, and the rest stand-ins."""
+"""Upgrades of upstream's renders. Kueue 0.17.0 is the real controller, and the rest are stand-ins."""
 
 import pytest
 
@@ -30,7 +30,7 @@ def as_v1beta1(obj):
 @pytest.mark.timeout(2400)
 @pytest.mark.sandbox(real_kueue=True, nodes=MIXED_NODES)
 @pytest.mark.long
-def test_u1_each_upgrade_equals_a_fresh_install_and_keeps_every_resource(box, stack):
+def test_each_upgrade_equals_a_fresh_install_and_keeps_every_resource(box, stack):
     before = box.inventory()
     first = stack_of("v25.3.4", "v0.17.4", "v0.14.8", "v1.4.1")
     last = stack_of("v26.3.3", "v0.19.0", "v0.17.0", "v1.5.1")

@@ -1,4 +1,4 @@
-"""Cases U5 to U9: upgrades that change a CRD, a selector or a registration."""
+"""Upgrades that change a CRD, a selector or a registration."""
 
 import json
 
@@ -21,7 +21,7 @@ def widgets(versions, fields, scope="Namespaced"):
     return crd
 
 
-def test_u5_u6_u9_a_crd_change_blocks_only_where_a_stored_object_is_affected(box, stack, tmp_path):
+def test_a_crd_change_blocks_only_where_a_stored_object_is_affected(box, stack, tmp_path):
     before, count = box.inventory(), iter(range(100))
     size, colour = {"size": {"type": "integer"}}, {"colour": {"type": "string"}}
 
@@ -55,7 +55,7 @@ def test_u5_u6_u9_a_crd_change_blocks_only_where_a_stored_object_is_affected(box
     box.assert_as_before(before)
 
 
-def test_u7_u8_u9_a_new_selector_a_changed_crd_and_dropped_registrations(box, stack, tmp_path):
+def test_a_new_selector_a_changed_crd_and_dropped_registrations(box, stack, tmp_path):
     before, crd = box.inventory(), kinds.CRD.named("clusterqueues.kueue.x-k8s.io")
     stack.configure(samples("kueue")).up().ok()
     queue = box.create(objects.cluster_queue("tenant", "absent"))

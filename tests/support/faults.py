@@ -1,4 +1,4 @@
-"""A TLS proxy on loopback before a sandbox's API server. It counts writes, and spoils the chosen one."""
+"""A TLS proxy on loopback before a sandbox's API server. It counts writes, and injects a fault into the chosen one."""
 
 import http.client
 import json

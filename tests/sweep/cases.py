@@ -1,4 +1,4 @@
-"""Which write of which run is spoiled, and how."""
+"""Which write of which run is faulted, and how."""
 
 import random
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Spoil write N of a run, run plain Pulumi again in either direction, and demand the end state of a clean run.
+"""Inject a fault into write N of a run, run plain Pulumi again in either direction, and demand the end state of a clean run.
 
 GPU_LIFECYCLE_SWEEP is `all` for every N with every fault, a number of seeded cases, or FIRST-LAST of those.
 GPU_LIFECYCLE_SWEEP_FAULTS limits it to some faults. The workers share the cases out.
@@ -39,7 +39,7 @@ def new_trial(new_box, tmp_path_factory):
 @pytest.mark.parametrize("share", range(SHARES))
 def test_the_next_run_ends_right(new_trial, share, record_property):
     left, failures = None, []
-    # A failure spoils its cluster, and the other cases go on with a new one.
+    # A failure ruins its cluster, and the other cases go on with a new one.
     while left != []:
         case = None
         try:
@@ -54,7 +54,7 @@ def test_the_next_run_ends_right(new_trial, share, record_property):
                 while left:
                     # One that starts where the last one ended saves a run.
                     left.remove(case := next((each for each in left if each.start == trial.now), left[0]))
-                    outcome = trial.run_spoiled(case)
+                    outcome = trial.run_faulted(case)
                     print(case, outcome, flush=True)
                     assert outcome != "missed" or case.write > 0.8 * writes[case.operation], "The fault never struck."
                     if outcome == "absorbed" and case.twin in left:

@@ -40,7 +40,7 @@ def test_going_back_undoes_a_write_that_never_reached_state(box, tmp_path, opera
         trial = Trial(box, proxy, tmp_path)
         for write in WRITES[operation]:
             print(write, flush=True)
-            assert trial.run_spoiled(Case(operation, write, "kill", onward=False)) == "stopped"
+            assert trial.run_faulted(Case(operation, write, "kill", onward=False)) == "stopped"
 
         assert "pending_operations" in trial.stack.state()
         if trial.now:
@@ -58,7 +58,7 @@ def test_up_loosens_a_borrowed_namespace_again_after_a_killed_destroy_gave_its_l
     with faulty_proxy(box, tmp_path / "proxied") as proxy:
         trial = Trial(box, proxy, tmp_path)
 
-        assert trial.run_spoiled(Case("destroy", f"namespaces/{theirs.name}", "kill", onward=False)) == "stopped"
+        assert trial.run_faulted(Case("destroy", f"namespaces/{theirs.name}", "kill", onward=False)) == "stopped"
 
         assert labels_of(box.cluster.get(theirs))[ENFORCE_LABEL] == "privileged"
         trial.stack.assert_no_changes()

@@ -69,14 +69,14 @@ class Trial:
         self._run(goal)
         return self.proxy.writes
 
-    def run_spoiled(self, case):
-        """Returns what became of the spoiled run. The run after it must end right.
+    def run_faulted(self, case):
+        """Returns what became of the faulted run. The run after it must end right.
 
         A run that absorbs its fault must itself end right. That leaves nothing to do onward, so the next one goes back.
         """
         self.reach(case.start)
         with self._tenants_unharmed() if case.start and case.goal else nullcontext():
-            return self._spoil_and_recover(case)
+            return self._inject_and_recover(case)
 
     @contextmanager
     def _tenants_unharmed(self):
@@ -90,7 +90,7 @@ class Trial:
         assert [Ref.of(obj) for obj in (*theirs, *containers) if uid_of(obj) not in kept] == []
         self.box.remove(*refs(theirs))
 
-    def _spoil_and_recover(self, case):
+    def _inject_and_recover(self, case):
         result = self._pulumi(case.goal, case.fault, case.write)
         # The number of writes varies a little, as controllers race the run.
         outcome = "missed" if not self.proxy.has_struck else "stopped" if result.code else "absorbed"
@@ -109,10 +109,10 @@ class Trial:
         self._assert_at(state)
 
     def _pulumi(self, state, fault=None, write=0):
-        """Under the warden, which kills Pulumi and all its plugins at once: as a fault, or when the run hangs."""
+        """Under the supervisor, which kills Pulumi and all its plugins at once: as a fault, or when the run hangs."""
         self.stack.configure(self.versions[state or "old"])
         pulumi = self.stack.command("up" if state else "destroy", "--yes", "--skip-preview")
-        warden = [sys.executable, "-m", "gpu_lifecycle.automation.supervisor", *pulumi]
+        supervisor = [sys.executable, "-m", "gpu_lifecycle.automation.supervisor", *pulumi]
         variables = {**self.stack.variables, "GPU_LIFECYCLE_ALLOW": WAIVERS}
         options = {"stdin": subprocess.PIPE, "stderr": subprocess.STDOUT, "start_new_session": True, "bufsize": 0}
 
@@ -123,7 +123,7 @@ class Trial:
         self.proxy.arm(fault, write, kill)
         with (
             self.log.open("wb") as log,
-            subprocess.Popen(warden, cwd=self.stack.root, env=variables, stdout=log, **options) as run,
+            subprocess.Popen(supervisor, cwd=self.stack.root, env=variables, stdout=log, **options) as run,
         ):
             try:
                 run.wait(HANG_SECONDS)

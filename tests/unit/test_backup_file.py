@@ -5,9 +5,9 @@ import pytest
 
 from gpu_lifecycle.backup.files import read_backups, write_backup
 from gpu_lifecycle.model.errors import LifecycleError
-from gpu_lifecycle.model.target import Connection, Site
+from gpu_lifecycle.model.target import ClusterTarget, Connection
 
-SITE = Site(stack="prod", connection=Connection(context="prod"), cluster_uid="uid")
+SITE = ClusterTarget(stack="prod", connection=Connection(context="prod"), cluster_uid="uid")
 QUEUE = {"apiVersion": "example.com/v1", "kind": "Queue", "metadata": {"name": "a", "uid": "1"}}
 
 

@@ -121,7 +121,7 @@ def test_what_does_not_add_up():
     assert found(plan_of(samples("gpustack", "nvidia", "nfd", "kueue", "csi-nfs"))) == []
 
 
-def test_u13_a_newer_chart_warns_unless_it_brings_an_unknown_hook(tmp_path):
+def test_a_newer_chart_warns_unless_it_brings_an_unknown_hook(tmp_path):
     newer = variant("gpustack", tmp_path / "newer", "0.99.0")
     assert found(plan_of({"gpustack": newer})) == [("untested-version", "gpustack", "warning")]
 

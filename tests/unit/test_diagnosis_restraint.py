@@ -9,7 +9,7 @@ import pytest
 from gpu_lifecycle.catalog import nvidia
 from gpu_lifecycle.cluster.snapshot import Snapshot
 from gpu_lifecycle.doctor.checks import helm, nodes, orphans, registrations
-from gpu_lifecycle.doctor.diagnosis import Criteria, Exam
+from gpu_lifecycle.doctor.diagnosis import Criteria, Diagnosis
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Ref, namespace_of
 from gpu_lifecycle.model.redaction import redact
@@ -42,7 +42,7 @@ class Frozen:
 def actions(check, *listed):
     snapshot = Snapshot(Frozen(listed))
     snapshot.answers["kinds"] = sorted({(o["apiVersion"], o["kind"]) for o in listed if kinds.is_built_in(Kind.of(o))})
-    return [str(step.action) for wedge in check(Exam(snapshot, Criteria())) for step in wedge.remedies]
+    return [str(step.action) for problem in check(Diagnosis(snapshot, Criteria())) for step in problem.remedies]
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def test_a_missing_edge_names_both_resources_the_wedge_and_the_edge(first, secon
     (violation,) = violations(graph)
 
     assert (violation.rule.name, violation.blocks) == (RULE_OF_EDGE[first, second], True)
-    one, other = violation.problem.nodes
+    one, other = violation.hazard.nodes
     assert violation.message.startswith(f"{one} must be deleted before {other}")
     assert violation.finding.cause in violation.message
     assert violation.message.endswith(f"Add '{second}' to `depends_on` of '{first}'.")

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.secret_values import Sealed
+from gpu_lifecycle.model.secret_values import SecretValue
 from gpu_lifecycle.review import crds
 from gpu_lifecycle.review.fields import differences
 from gpu_lifecycle.review.masking import with_secrets_sealed
@@ -46,7 +46,7 @@ def test_field_differences(before, after, expected):
     "holding",
     [
         lambda value: kinds.SECRET.new("s", stringData={"anything": value}),
-        lambda value: kinds.CONFIG_MAP.new("c", data={"marked": Sealed(value)}),
+        lambda value: kinds.CONFIG_MAP.new("c", data={"marked": SecretValue(value)}),
         lambda value: kinds.CONFIG_MAP.new("c", data={"dbPassword": value}),
         lambda value: kinds.CONFIG_MAP.new("c", data={"config.yaml": f"port: 1\napi_key: {value}\n"}),
         lambda value: kinds.CONFIG_MAP.new("c", data={"proxy": f"https://user:{value}@proxy.invalid"}),

@@ -53,7 +53,7 @@ def test_routes(addon, running, wanted, kubernetes, expected):
     assert [each.severity for each in route_findings(CATALOG[addon], running, wanted, kubernetes)] == expected
 
 
-def test_u3_amd_sees_each_sign_of_an_upgrade_in_any_device_config():
+def test_amd_sees_each_sign_of_an_upgrade_in_any_device_config():
     def config(name, enable, state):
         status = {"nodeModuleStatus": {name: {"status": state}}}
         return amd.DEVICE_CONFIG.new(name, "team", spec={"driver": {"enable": enable, "version": "2"}}, status=status)
@@ -98,9 +98,7 @@ def test_what_restarts_nvidias_driver(change, restarts):
         ("notReady", 1, "8", "notReady"),
     ],
 )
-def test_u10_nvidia_needs_an_allocatable_gpu_and_does_not_wait_for_a_node_that_is_down(
-    state, ready_pods, gpus, waiting
-):
+def test_nvidia_needs_an_allocatable_gpu_and_does_not_wait_for_a_node_that_is_down(state, ready_pods, gpus, waiting):
     labels = {nvidia.PCI_LABELS[0]: "true", f"{nvidia.DEPLOY_PREFIX}device-plugin": "true"}
     policy = nvidia.CLUSTER_POLICY.new("policy", metadata={"uid": "1"}, status={"state": state})
     status = {"desiredNumberScheduled": 3, "numberReady": ready_pods}

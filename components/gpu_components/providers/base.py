@@ -11,7 +11,7 @@ from gpu_components.providers.run import RUN
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model.errors import LifecycleError
 from gpu_lifecycle.model.progress import configure_logging, record_error
-from gpu_lifecycle.model.target import Site
+from gpu_lifecycle.model.target import ClusterTarget
 from gpu_lifecycle.model.text import printable
 
 FORMAT = 1
@@ -22,7 +22,7 @@ def session_of(props: Props) -> Session:
     if props.get("format", FORMAT) > FORMAT:
         raise LifecycleError("This stack's state was written by a newer gpu-lifecycle. Upgrade the package.")
     configure_logging()
-    return RUN.session(Site.model_validate(props["site"]))
+    return RUN.session(ClusterTarget.model_validate(props["site"]))
 
 
 @contextmanager

@@ -195,7 +195,7 @@ def _unfinished(olds: Props) -> Unfinished:
     finished = Finished(keys, digests, olds.get("rotations", {}))
     update = RUN.update
     return Unfinished(
-        finished.strays(() if RUN.is_partial else update.unwanted),
+        finished.untracked(() if RUN.is_partial else update.unwanted),
         finished.altered(update.changing),
         finished.rotated_back(update.with_secrets, update.rotations),
     )

@@ -30,7 +30,7 @@ class ManifestProvider(Provider):
         try:
             live = session.cluster.get(ref, metadata_only=True)
         except ConverterDown:
-            return False  # The run that mends the converter must be able to start.
+            return False  # The run that fixes the converter must be able to start.
         return live is None or is_terminating(live) or not self.is_as_planned(session, props, live)
 
     def is_as_planned(self, session: Session, props: Props, live: Obj) -> bool:

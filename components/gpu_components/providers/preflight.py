@@ -22,7 +22,7 @@ from gpu_lifecycle.model.ownership import CONTENT_DIGEST, install_of, is_aggrega
 from gpu_lifecycle.model.packing import pack, unpack
 from gpu_lifecycle.model.progress import record_error
 from gpu_lifecycle.model.releases import Release
-from gpu_lifecycle.model.target import Site
+from gpu_lifecycle.model.target import ClusterTarget
 from gpu_lifecycle.model.text import printable
 from gpu_lifecycle.plan.installs import is_deleted_by_name
 from gpu_lifecycle.plan.stamps import changed_defaults
@@ -71,12 +71,12 @@ class PreflightProvider(Provider):
 
 
 def _check(olds: Props, news: Props, plan: Props, intent: Intent) -> None:
-    site = Site.model_validate(news["site"])
+    target = ClusterTarget.model_validate(news["site"])
     if "site" in olds:
-        require_same_cluster(site.connection, site.cluster_uid, olds["site"]["clusterUid"])
+        require_same_cluster(target.connection, target.cluster_uid, olds["site"]["clusterUid"])
     wanted = frozenset(ref.key for ref in intent.objects)
     installs = frozenset(intent.installs)
-    RUN.update = Update(site, [Waiver(*waiver) for waiver in plan["waivers"]], installs, wanted)
+    RUN.update = Update(target, [Waiver(*waiver) for waiver in plan["waivers"]], installs, wanted)
     session, had_objects = session_of(news), bool(olds.get("inventory"))
     if namesake := lease.namesake_findings(session, news["stateId"]):
         session.judge(namesake if wanted or had_objects or not olds else ())

@@ -22,7 +22,7 @@ from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model.findings import Waiver
 from gpu_lifecycle.model.objects import Obj, Ref
-from gpu_lifecycle.model.target import Connection, Site
+from gpu_lifecycle.model.target import ClusterTarget, Connection
 from gpu_lifecycle.model.waivers import environment_waivers
 
 # --target, --exclude and their variants; or -t or -x, also after other short flags that take no value.
@@ -35,7 +35,7 @@ _log = logging.getLogger("gpu_lifecycle.run")
 class Update:
     """What Preflight's check learned of this run. A destroy has no check, so none of it applies there."""
 
-    site: Site
+    target: ClusterTarget
     waivers: Sequence[Waiver]
     installs: frozenset[str]
     wanted: frozenset[str]
@@ -86,15 +86,15 @@ class Run:
     def is_leaving(self, install: str) -> bool:
         return not self.is_partial and not (self.update and install in self.update.installs)
 
-    def session(self, stored: Site) -> Session:
+    def session(self, stored: ClusterTarget) -> Session:
         # What is being deleted still has the kubeconfig and backup folder of the run before.
-        site = self.update.site if self.update and self.update.site.cluster_uid == stored.cluster_uid else stored
+        target = self.update.target if self.update and self.update.target.cluster_uid == stored.cluster_uid else stored
         with _lock:
-            if site.connection not in self._clusters:
-                self._clusters[site.connection] = Cluster.connect(site.connection)
-        cluster = verified(self._clusters[site.connection], site.connection, site.cluster_uid)
+            if target.connection not in self._clusters:
+                self._clusters[target.connection] = Cluster.connect(target.connection)
+        cluster = verified(self._clusters[target.connection], target.connection, target.cluster_uid)
         waivers = [*environment_waivers(), *(self.update.waivers if self.update else ())]
-        return Session(cluster, site, waivers, self.is_leaving)
+        return Session(cluster, target, waivers, self.is_leaving)
 
 
 _lock = threading.Lock()

@@ -11,7 +11,7 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, dig
 from gpu_lifecycle.model.ownership import CONTENT_DIGEST, SECRET_PLACES
 from gpu_lifecycle.model.packing import unpack
-from gpu_lifecycle.model.secret_values import Sealed
+from gpu_lifecycle.model.secret_values import SecretValue
 from gpu_lifecycle.ordering.graph import DYNAMIC, manifest_in, type_of
 from gpu_lifecycle.review import crds
 from gpu_lifecycle.review.fields import FieldChange, differences
@@ -90,10 +90,10 @@ def _flagging(value: Any, changed: set[str], path: str = "") -> Any:
         return {key: _flagging(child, changed, f"{path}.{key}".lstrip(".")) for key, child in value.items()}
     if isinstance(value, list):
         return [_flagging(child, changed, f"{path}[{index}]") for index, child in enumerate(value)]
-    is_changed = isinstance(value, Sealed) and any(
+    is_changed = isinstance(value, SecretValue) and any(
         f"{other}.".startswith((f"{path}.", f"{path}[")) for other in changed
     )
-    return Sealed("changed") if is_changed else value
+    return SecretValue("changed") if is_changed else value
 
 
 def _crd_notes(step: Step, before: Obj, after: Obj) -> list[str]:

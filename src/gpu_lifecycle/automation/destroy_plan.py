@@ -148,11 +148,11 @@ def clear_teardown(request: Request, stored: StoredStack, report: Report) -> Non
 
 
 def _gate_findings(stored: StoredStack, report: Report, waivers: Sequence[Waiver]) -> list[Finding]:
-    site, gate = stored.site, stored.guard(GATE)
-    if site is None:
+    target, gate = stored.target, stored.guard(GATE)
+    if target is None:
         return []
-    report.cluster = site.connection.name
-    session, preflight = Session(connect(site), site, waivers, lambda install: True), stored.guard(PREFLIGHT)
+    report.cluster = target.connection.name
+    session, preflight = Session(connect(target), target, waivers, lambda install: True), stored.guard(PREFLIGHT)
     moved = address_findings(session.cluster, gate["address"]) if gate else []
     namesake = namesake_findings(session, preflight.get("stateId"))
     if namesake or (not preflight["inventory"] and not any(node.obj for node in stored.graph.nodes.values())):

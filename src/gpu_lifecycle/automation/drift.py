@@ -14,7 +14,7 @@ from gpu_lifecycle.cluster.client import Cluster, concurrently
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Obj, Ref, is_terminating
 from gpu_lifecycle.model.ownership import FIELD_MANAGER, owned_by
-from gpu_lifecycle.model.secret_values import with_seals
+from gpu_lifecycle.model.secret_values import with_secret_values
 from gpu_lifecycle.model.text import count
 from gpu_lifecycle.ordering.graph import Node
 from gpu_lifecycle.review import crds
@@ -75,15 +75,17 @@ class Drift(Report):
 
 def find_drift(request: Request, drift: Drift) -> None:
     stored = request.engine(drift, create=False).stored()
-    if (site := stored.site) is None:
+    if (target := stored.target) is None:
         return
-    drift.cluster = site.connection.name
+    drift.cluster = target.connection.name
     inputs = {resource["urn"]: resource.get("inputs") or {} for resource in stored.resources}
     nodes = [node for node in stored.graph.nodes.values() if node.obj and node.is_ours]
     with chdir(request.project.root):
-        cluster = connect(site)
+        cluster = connect(target)
         cluster.rediscover()
-        found = concurrently(lambda node: _drifted(cluster, site.stack, node, with_seals(inputs[node.urn])), nodes)
+        found = concurrently(
+            lambda node: _drifted(cluster, target.stack, node, with_secret_values(inputs[node.urn])), nodes
+        )
     drift.checked = len(nodes)
     drift.drifted = sorted(filter(None, found), key=lambda each: (start_order(each.install), each.ref))
 

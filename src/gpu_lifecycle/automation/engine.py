@@ -23,7 +23,7 @@ from gpu_lifecycle.model.errors import ConfigError, LifecycleError, ToolError
 from gpu_lifecycle.model.findings import ALLOW_VARIABLE, Waiver
 from gpu_lifecycle.model.objects import Obj, dig
 from gpu_lifecycle.model.progress import REPORT_VARIABLE, say
-from gpu_lifecycle.model.secret_values import unsealed, with_seals
+from gpu_lifecycle.model.secret_values import revealed, with_secret_values
 from gpu_lifecycle.ordering.graph import DYNAMIC, PREFLIGHT, Node
 from gpu_lifecycle.program.project import Project
 from gpu_lifecycle.review.masking import without_logins
@@ -174,7 +174,7 @@ class _Listener:
 
 
 def _inputs(state: automation.StepEventStateMetadata | None) -> Obj:
-    inputs: Obj = with_seals(dict(state.inputs or {})) if state else {}
+    inputs: Obj = with_secret_values(dict(state.inputs or {})) if state else {}
     return inputs
 
 
@@ -183,5 +183,5 @@ def _step(metadata: automation.StepEventMetadata) -> Step | None:
     if state is None or metadata.op.value not in OPERATIONS:
         return None
     before, after = _inputs(metadata.old), _inputs(metadata.new)
-    step = Step.of(metadata.op.value, Node(metadata.urn, unsealed(after or before), state.parent))
+    step = Step.of(metadata.op.value, Node(metadata.urn, revealed(after or before), state.parent))
     return step and replace(step, before=before, after=after, changed_paths=list(metadata.detailed_diff or ()))

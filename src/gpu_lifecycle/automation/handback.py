@@ -22,7 +22,7 @@ from gpu_lifecycle.model.ownership import owned_by
 from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.model.releases import Release
 from gpu_lifecycle.model.rendered import Rendered
-from gpu_lifecycle.model.target import Site
+from gpu_lifecycle.model.target import ClusterTarget
 from gpu_lifecycle.model.text import count, some, suggest
 from gpu_lifecycle.plan.installs import Install, inventory
 from gpu_lifecycle.plan.secrets import Secrets
@@ -53,17 +53,17 @@ def hand_back(project: Project, stack: str, addon: str, confirm: Callable[[str],
     stored = next(filter(None, sites), None)
     if stored is None:
         raise ConfigError(f"Stack {stack} has installed nothing. Remove the entry from the stack file instead.")
-    site = Site.model_validate(stored)
+    target = ClusterTarget.model_validate(stored)
     with chdir(project.root):
-        prepared = prepare(settings, site.stack, project.root, Secrets(secrets))
-        connection = prepared.site.connection
-        session = Session(verified(Cluster.connect(connection), connection, site.cluster_uid), site)
+        prepared = prepare(settings, target.stack, project.root, Secrets(secrets))
+        connection = prepared.target.connection
+        session = Session(verified(Cluster.connect(connection), connection, target.cluster_uid), target)
     installs = [install for install in prepared.plan.installs if install.addon == addon]
     pairs = [
         p
-        for each in transitions(session.cluster, site.stack, installs)
+        for each in transitions(session.cluster, target.stack, installs)
         for p in each.pairs
-        if owned_by(p.live, site.stack)
+        if owned_by(p.live, target.stack)
     ]
     if pending := refs(pair.planned for pair in pairs if pair.changes):
         raise ConfigError(f"The stack file differs from the cluster in {some(pending)}. Run `up` first.")

@@ -6,8 +6,8 @@ from functools import cached_property
 from gpu_lifecycle.cluster.binding import verified
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.model.objects import Obj
-from gpu_lifecycle.model.secret_values import unsealed, with_seals
-from gpu_lifecycle.model.target import Site
+from gpu_lifecycle.model.secret_values import revealed, with_secret_values
+from gpu_lifecycle.model.target import ClusterTarget
 from gpu_lifecycle.ordering.graph import DYNAMIC, PREFLIGHT, Graph
 
 
@@ -25,18 +25,18 @@ class StoredStack:
 
     def outputs(self, resource_type: str) -> Obj:
         found: Obj = next((r.get("outputs") or {} for r in self.resources if r["type"] == resource_type), {})
-        outputs: Obj = unsealed(with_seals(found))
+        outputs: Obj = revealed(with_secret_values(found))
         return outputs
 
     def guard(self, name: str) -> Obj:
         return self.outputs(DYNAMIC + name)
 
     @cached_property
-    def site(self) -> Site | None:
+    def target(self) -> ClusterTarget | None:
         preflight = self.guard(PREFLIGHT)
-        return Site.model_validate(preflight["site"]) if preflight else None
+        return ClusterTarget.model_validate(preflight["site"]) if preflight else None
 
 
-def connect(site: Site) -> Cluster:
+def connect(target: ClusterTarget) -> Cluster:
     """A relative kubeconfig is found from the working folder, which must be the project's."""
-    return verified(Cluster.connect(site.connection), site.connection, site.cluster_uid)
+    return verified(Cluster.connect(target.connection), target.connection, target.cluster_uid)

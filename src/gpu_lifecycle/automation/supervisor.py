@@ -55,7 +55,7 @@ def _is_member(pid: int) -> bool:
 
 def main() -> None:
     if not _is_member(os.getpid()):
-        sys.exit("The warden must be started as the leader of a new session.")
+        sys.exit("The supervisor must be started as the leader of a new session.")
     command = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     streams = ((command.stdout, sys.stdout.fileno()), (command.stderr, sys.stderr.fileno()))
     copiers = [threading.Thread(target=_pass_on, args=pair, daemon=True) for pair in streams]

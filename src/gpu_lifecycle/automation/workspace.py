@@ -37,7 +37,7 @@ class Command(automation.PulumiCommand):
     ) -> automation.CommandResult:
         if args[0] not in _WITH_PLUGINS:
             return super().run(args, cwd, additional_env, on_output, on_error)
-        warden = [
+        supervisor = [
             sys.executable,
             "-P",
             "-m",
@@ -47,7 +47,7 @@ class Command(automation.PulumiCommand):
             *args,
         ]
         variables = {**os.environ, **additional_env, "PULUMI_AUTOMATION_API": "true"}
-        result, interrupted = _run_interruptibly(warden, cwd, variables)
+        result, interrupted = _run_interruptibly(supervisor, cwd, variables)
         if interrupted:
             raise Interrupted(may_have_written=args[0] != "preview")
         if result.code - _SIGNALLED in signal.valid_signals():
@@ -59,7 +59,9 @@ class Command(automation.PulumiCommand):
         return result
 
 
-def _run_interruptibly(warden: list[str], cwd: str, variables: dict[str, str]) -> tuple[automation.CommandResult, bool]:
+def _run_interruptibly(
+    supervisor: list[str], cwd: str, variables: dict[str, str]
+) -> tuple[automation.CommandResult, bool]:
     notes = list(_STOPPING)
     listening, telling = os.pipe()
     with os.fdopen(listening, "rb") as orders, os.fdopen(telling, "wb", buffering=0) as line:
@@ -72,7 +74,7 @@ def _run_interruptibly(warden: list[str], cwd: str, variables: dict[str, str]) -
 
         with on_interrupt(pass_on):
             done = subprocess.run(
-                warden,
+                supervisor,
                 stdin=orders,
                 capture_output=True,
                 start_new_session=True,

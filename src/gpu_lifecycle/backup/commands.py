@@ -18,7 +18,7 @@ from gpu_lifecycle.model.errors import ClusterError, Unreadable
 from gpu_lifecycle.model.findings import Finding, Waiver, apply_waivers
 from gpu_lifecycle.model.objects import Obj, Ref, name_of
 from gpu_lifecycle.model.progress import say
-from gpu_lifecycle.model.target import Connection, Site
+from gpu_lifecycle.model.target import ClusterTarget, Connection
 from gpu_lifecycle.model.text import count
 
 
@@ -42,13 +42,13 @@ class Outcome:
         }
 
 
-def _site(cluster: Cluster, connection: Connection) -> Site:
-    return Site(stack="", connection=connection, cluster_uid=cluster.uid())
+def _target(cluster: Cluster, connection: Connection) -> ClusterTarget:
+    return ClusterTarget(stack="", connection=connection, cluster_uid=cluster.uid())
 
 
 def back_up_all(cluster: Cluster, connection: Connection, parent: Path, outcome: Outcome) -> None:
     """Every custom resource of every add-on in the catalog, whoever installed it: one file per add-on."""
-    site, unreadable = _site(cluster, connection), []
+    target, unreadable = _target(cluster, connection), []
     by_addon: dict[str, list[Obj]] = defaultdict(list)
     for listed in cluster.each(kinds.CRD, metadata_only=True):
         if (entry := serving(group_of(listed))) and (crd := cluster.get(Ref.of(listed))):
@@ -59,10 +59,10 @@ def back_up_all(cluster: Cluster, connection: Connection, parent: Path, outcome:
     folder = run_folder_in(parent, re.sub(r"[^\w-]", "-", connection.name)[-80:])
     for name, objects in sorted(by_addon.items()):
         if objects:
-            outcome.backups.append(write_backup(site, folder, name, objects))
+            outcome.backups.append(write_backup(target, folder, name, objects))
             outcome.objects += map(Ref.of, objects)
     if unreadable:
-        raise ClusterError("\n".join(["The backup lacks these kinds. Mend the cause, then run again.", *unreadable]))
+        raise ClusterError("\n".join(["The backup lacks these kinds. Fix the cause, then run again.", *unreadable]))
     outcome.applied = True
     if not outcome.backups:
         say(f"Cluster {connection.name} has no custom resource of any add-on. Nothing was written.")
@@ -77,7 +77,7 @@ def restore_all(
     outcome: Outcome,
 ) -> None:
     backups = read_backups(source)
-    session = Session(cluster, _site(cluster, connection), waivers)
+    session = Session(cluster, _target(cluster, connection), waivers)
     planned = plan_restore(session, backups)
     outcome.backups, outcome.skipped = [backup.path for backup in backups], planned.skipped
     outcome.objects, outcome.findings = list(map(Ref.of, planned.objects)), apply_waivers(planned.findings, waivers)
@@ -93,4 +93,4 @@ def restore_all(
         outcome.rejected, outcome.applied = restore(session, planned.objects), True
         if outcome.rejected:
             reasons = (f"  {ref}: {why}" for ref, why in outcome.rejected.items())
-            raise ClusterError("\n".join(["All but these were restored. Mend the cause, then run again.", *reasons]))
+            raise ClusterError("\n".join(["All but these were restored. Fix the cause, then run again.", *reasons]))

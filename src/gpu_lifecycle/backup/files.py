@@ -12,7 +12,7 @@ from gpu_lifecycle.model.errors import ConfigError, LifecycleError
 from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.objects import Obj, dig, owners_of
 from gpu_lifecycle.model.progress import record, say
-from gpu_lifecycle.model.target import Site
+from gpu_lifecycle.model.target import ClusterTarget
 from gpu_lifecycle.model.text import count
 
 FORMAT = 1
@@ -21,22 +21,22 @@ BACKUP_DIR_VARIABLE = "GPU_LIFECYCLE_BACKUP_DIR"
 _STARTED = datetime.now(UTC)
 
 
-def _chosen(site: Site) -> str:
-    return os.environ.get(BACKUP_DIR_VARIABLE) or site.backup_dir
+def _chosen(target: ClusterTarget) -> str:
+    return os.environ.get(BACKUP_DIR_VARIABLE) or target.backup_dir
 
 
-def run_folder(site: Site) -> Path:
-    return run_folder_in(Path(_chosen(site) or "backups"), site.stack)
+def run_folder(target: ClusterTarget) -> Path:
+    return run_folder_in(Path(_chosen(target) or "backups"), target.stack)
 
 
 def run_folder_in(parent: Path, name: str) -> Path:
     return parent.expanduser().absolute() / f"{name}-{_STARTED:%Y%m%dT%H%M%SZ}"
 
 
-def backup_obstacles(site: Site) -> list[Finding]:
-    folder = run_folder(site)
+def backup_obstacles(target: ClusterTarget) -> list[Finding]:
+    folder = run_folder(target)
     existing = next(path for path in (folder, *folder.parents) if path.exists())
-    if not _chosen(site) and os.environ.get("CI", "").lower() not in ("", "0", "false"):
+    if not _chosen(target) and os.environ.get("CI", "").lower() not in ("", "0", "false"):
         cause = "CI is set and `backupDir` is not, so the backup would vanish with this runner."
     elif not existing.is_dir() or not os.access(existing, os.W_OK):
         cause = f"{existing} is not a writable folder."
@@ -46,11 +46,11 @@ def backup_obstacles(site: Site) -> list[Finding]:
     return [Finding("no-backup", "This run needs a backup and has nowhere to keep it", cause, fix)]
 
 
-def write_backup(site: Site, folder: Path, name: str, objects: Sequence[Obj]) -> Path:
+def write_backup(target: ClusterTarget, folder: Path, name: str, objects: Sequence[Obj]) -> Path:
     about = {
         "format": FORMAT,
-        "clusterUid": site.cluster_uid,
-        "stack": site.stack,
+        "clusterUid": target.cluster_uid,
+        "stack": target.stack,
         "savedAt": datetime.now(UTC).isoformat(),
     }
     document = {"apiVersion": "v1", "kind": "List", "backup": about, "items": [_portable(obj) for obj in objects]}

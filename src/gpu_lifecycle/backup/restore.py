@@ -45,16 +45,18 @@ def _why_not(obj: Obj) -> str:
     if stack := marking_stack(obj):
         return f"stack {stack} creates it"
     for name, entry in CATALOG.items():
-        if any(made.covers(obj, Footprint(install=name, namespace=namespace_of(obj))) for made in entry.made):
+        if any(
+            rule.covers(obj, Footprint(install=name, namespace=namespace_of(obj))) for rule in entry.runtime_objects
+        ):
             return f"{name} makes it again by itself"
     return "it was being deleted" if is_terminating(obj) else ""
 
 
 def _other_clusters(session: Session, backups: Sequence[Backup]) -> Iterator[Finding]:
-    if foreign := [backup for backup in backups if backup.cluster_uid != session.site.cluster_uid]:
+    if foreign := [backup for backup in backups if backup.cluster_uid != session.target.cluster_uid]:
         yield Finding(
             "other-cluster",
-            f"{count(len(foreign), 'backup')} came from another cluster than {session.site.connection.name}",
+            f"{count(len(foreign), 'backup')} came from another cluster than {session.target.connection.name}",
             cause=f"The UID of its kube-system differs from that in {some(backup.path.name for backup in foreign)}.",
             fix="Name the right context, or the right folder.",
         )
@@ -98,7 +100,7 @@ def restore(session: Session, objects: Sequence[Obj]) -> dict[Ref, str]:
     rejected = {}
     for obj in objects:
         metadata = {key: value for key, value in obj["metadata"].items() if key in _RESTORED_METADATA}
-        metadata["ownerReferences"], lost = _mended_owners(session, obj)
+        metadata["ownerReferences"], lost = _relinked_owners(session, obj)
         resource = session.cluster.resource(Kind.of(obj))
         if resource is None or resource.kind.version != Kind.of(obj).version:
             rejected[Ref.of(obj)] = f"the cluster does not serve {obj['kind']} as {obj['apiVersion']}"
@@ -113,12 +115,12 @@ def restore(session: Session, objects: Sequence[Obj]) -> dict[Ref, str]:
     return rejected
 
 
-def _mended_owners(session: Session, obj: Obj) -> tuple[list[Obj], list[Ref]]:
+def _relinked_owners(session: Session, obj: Obj) -> tuple[list[Obj], list[Ref]]:
     """With a stale UID in a reference, Kubernetes would delete the object again at once."""
-    mended, lost = [], []
+    relinked, lost = [], []
     for owner in owners_of(obj):
         if live := session.cluster.get(owner_ref(obj, owner), metadata_only=True):
-            mended.append({**owner, "uid": uid_of(live)})
+            relinked.append({**owner, "uid": uid_of(live)})
         else:
             lost.append(owner_ref(obj, owner))
-    return mended, lost
+    return relinked, lost

@@ -5,7 +5,18 @@ from collections.abc import Iterator, Sequence
 
 from gpu_lifecycle.catalog import amd_upgrades, kmm, nfd
 from gpu_lifecycle.catalog.composition import Default, DevicePlugin, NfdNeeds
-from gpu_lifecycle.catalog.entry import Bundled, Entry, Hook, Made, NodeMarks, Removal, Role, Tier, Verdict, lease
+from gpu_lifecycle.catalog.entry import (
+    Bundled,
+    Entry,
+    Hook,
+    NodeMarks,
+    Removal,
+    Role,
+    RuntimeObject,
+    Tier,
+    Verdict,
+    lease,
+)
 from gpu_lifecycle.catalog.gpu_pods import gpus_in_use, offers_none
 from gpu_lifecycle.catalog.symptoms import Gpus, Hint
 from gpu_lifecycle.model import kinds
@@ -236,10 +247,10 @@ ENTRY = Entry(
     in_use=_gpu_pods,
     drain_order=(DEVICE_CONFIG,),
     finalizers=frozenset({FINALIZER}),
-    made=(
+    runtime_objects=(
         lease(LEADER_LEASE),
-        Made(kinds.LEASE, lambda obj, _: name_of(obj).startswith("workflow-controller")),
-        Made(kinds.CONFIG_MAP, lambda obj, _: name_of(obj) == "default-dcm-config"),
+        RuntimeObject(kinds.LEASE, lambda obj, _: name_of(obj).startswith("workflow-controller")),
+        RuntimeObject(kinds.CONFIG_MAP, lambda obj, _: name_of(obj) == "default-dcm-config"),
     ),
     operand_kinds=(kinds.DAEMON_SET, kinds.POD, kinds.SERVICE, kmm.MODULE),
     node_marks=_node_marks,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpu_lifecycle.catalog.composition import Composition, Derived
-from gpu_lifecycle.catalog.entry import ByProduct, Entry, Fate, Hook, Made, Role, Tier
+from gpu_lifecycle.catalog.entry import ByProduct, CleanupPolicy, Entry, Hook, Role, RuntimeObject, Tier
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.footprint import Footprint
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, dig, name_of, namespace_of
@@ -71,6 +71,9 @@ ENTRY = Entry(
         CLUSTER_ISSUER,
     ),
     finalizers=frozenset({f"{ACME_GROUP}/finalizer", f"finalizer.{ACME_GROUP}"}),
-    made=(Made(kinds.LEASE, _is_leader_lease, Fate.ANYWHERE), Made(kinds.SECRET, _is_webhook_authority)),
+    runtime_objects=(
+        RuntimeObject(kinds.LEASE, _is_leader_lease, CleanupPolicy.ANYWHERE),
+        RuntimeObject(kinds.SECRET, _is_webhook_authority),
+    ),
     by_product=ByProduct(_issued_secret, _certificate_of),
 )

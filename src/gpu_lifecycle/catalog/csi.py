@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-from gpu_lifecycle.catalog.entry import Entry, Made
+from gpu_lifecycle.catalog.entry import Entry, RuntimeObject
 from gpu_lifecycle.catalog.upgrades import Rollout, Upgrades
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding
@@ -84,4 +84,4 @@ def _is_sidecar_lease(lease: Obj, footprint: Footprint) -> bool:
     return any(name_of(lease) in lease_names(driver) for driver in footprint.drivers)
 
 
-SIDECAR_LEASES = Made(kinds.LEASE, _is_sidecar_lease)
+SIDECAR_LEASES = RuntimeObject(kinds.LEASE, _is_sidecar_lease)

@@ -19,5 +19,5 @@ ENTRY = Entry(
     is_controller=lambda deployment: runs_image(deployment, "nfsplugin"),
     upgrades=csi.UPGRADES,
     csi_driver="nfs.csi.k8s.io",
-    made=(csi.SIDECAR_LEASES,),
+    runtime_objects=(csi.SIDECAR_LEASES,),
 )

@@ -18,5 +18,5 @@ ENTRY = Entry(
     is_controller=lambda workload: runs_image(workload, "csi-s3-driver"),
     upgrades=csi.UPGRADES,
     csi_driver="ru.yandex.s3.csi",
-    made=(csi.SIDECAR_LEASES,),
+    runtime_objects=(csi.SIDECAR_LEASES,),
 )

@@ -57,7 +57,7 @@ class Bundled:
     shared: bool = False  # It also serves the other add-ons, whose own copies are turned off.
 
 
-class Fate(StrEnum):
+class CleanupPolicy(StrEnum):
     """What becomes of an object that a controller made at run time."""
 
     LOCAL = "local"  # In the controller's namespace. It goes with the controller.
@@ -67,15 +67,15 @@ class Fate(StrEnum):
 
 
 @dataclass(frozen=True)
-class Made:
+class RuntimeObject:
     """Objects that the controller makes at run time."""
 
     kind: Kind
     matches: Callable[[Obj, Footprint], bool]
-    fate: Fate = Fate.LOCAL
+    cleanup: CleanupPolicy = CleanupPolicy.LOCAL
 
     def covers(self, obj: Obj, footprint: Footprint) -> bool:
-        is_in_place = self.fate is not Fate.LOCAL or namespace_of(obj) == footprint.namespace
+        is_in_place = self.cleanup is not CleanupPolicy.LOCAL or namespace_of(obj) == footprint.namespace
         return self.kind == Kind.of(obj) and is_in_place and self.matches(obj, footprint)
 
 
@@ -87,8 +87,8 @@ class ByProduct:
     source: Callable[[Obj], Ref | None]  # By the by-product's own account.
 
 
-def lease(name: str) -> Made:
-    return Made(kinds.LEASE, lambda obj, _: name_of(obj) == name)
+def lease(name: str) -> RuntimeObject:
+    return RuntimeObject(kinds.LEASE, lambda obj, _: name_of(obj) == name)
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ class Entry:
     pod_finalizers: frozenset[str] = frozenset()
     # Why the controller must be stopped before these objects are deleted, or "".
     stop_first: Callable[[Reader, Sequence[Obj]], str] = lambda reader, targets: ""
-    made: tuple[Made, ...] = ()
+    runtime_objects: tuple[RuntimeObject, ...] = ()
     by_product: ByProduct | None = None
     operand_kinds: tuple[Kind, ...] = ()  # Owned, through ownerReferences, by its custom resources.
     node_marks: Callable[[Obj], NodeMarks] | None = None

@@ -6,7 +6,19 @@ from dataclasses import replace
 
 from gpu_lifecycle.catalog import csi_nfs, csi_s3, gpustack_legacy, gpustack_neighbours, kueue, nfd
 from gpu_lifecycle.catalog.composition import Default, DevicePlugin
-from gpu_lifecycle.catalog.entry import Bundled, Entry, Fate, Hook, Made, NodeMarks, Removal, Role, Tier, Verdict, lease
+from gpu_lifecycle.catalog.entry import (
+    Bundled,
+    CleanupPolicy,
+    Entry,
+    Hook,
+    NodeMarks,
+    Removal,
+    Role,
+    RuntimeObject,
+    Tier,
+    Verdict,
+    lease,
+)
 from gpu_lifecycle.catalog.gpu_pods import gpus_in_use
 from gpu_lifecycle.catalog.gpustack_neighbours import is_device_manager, is_worker
 from gpu_lifecycle.catalog.upgrades import Upgrades
@@ -64,8 +76,8 @@ _PATCHED_RESOURCE = re.compile(r".+/.+\.(sliced|partitioned)\..+")
 _DEVICE = re.compile(r".+/(gpu|npu|mlu|dcu|ppu)(\..+)?|device\.gpustack\.ai/.+")
 
 
-def _labelled(kind: Kind, label: str, value: str) -> Made:
-    return Made(kind, lambda obj, _: labels_of(obj).get(label) == value, Fate.ANYWHERE)
+def _labelled(kind: Kind, label: str, value: str) -> RuntimeObject:
+    return RuntimeObject(kind, lambda obj, _: labels_of(obj).get(label) == value, CleanupPolicy.ANYWHERE)
 
 
 def _is_mirror_queue(queue: Obj, footprint: Footprint) -> bool:
@@ -162,15 +174,20 @@ ENTRY = Entry(
     in_use=_in_use,
     drain_order=tuple(Kind(GROUP, name, "") for name in _USERS_KINDS),
     finalizers=frozenset({CONTROLLED, f"{GROUP}/topology-source", *(f"{GROUP}/{n}-protection" for n in _PROTECTED)}),
-    made=(
+    runtime_objects=(
         lease(LEADER_LEASE),
         lease(INSTALL_LEASE),
-        Made(kinds.SECRET, lambda secret, _: bool(_OWN_SECRET.fullmatch(name_of(secret)))),
-        Made(nfd.NODE_FEATURE, lambda feature, _: labels_of(feature).get(PART_OF, "").startswith("gpustack-operator")),
+        RuntimeObject(kinds.SECRET, lambda secret, _: bool(_OWN_SECRET.fullmatch(name_of(secret)))),
+        RuntimeObject(
+            nfd.NODE_FEATURE, lambda feature, _: labels_of(feature).get(PART_OF, "").startswith("gpustack-operator")
+        ),
         _labelled(nfd.RULE, PART_OF, "gpustack-operator"),
         _labelled(INSTANCE_TYPE, DERIVED, "true"),
-        *(Made(Kind(GROUP, name, ""), lambda obj, _: True, Fate.ANYWHERE) for name in ("Devices", "NodeModelStore")),
-        Made(kueue.LOCAL_QUEUE, _is_mirror_queue, Fate.ANYWHERE),
+        *(
+            RuntimeObject(Kind(GROUP, name, ""), lambda obj, _: True, CleanupPolicy.ANYWHERE)
+            for name in ("Devices", "NodeModelStore")
+        ),
+        RuntimeObject(kueue.LOCAL_QUEUE, _is_mirror_queue, CleanupPolicy.ANYWHERE),
         _labelled(kueue.CLUSTER_QUEUE, RESOURCE_TYPE, "instancetypes"),
         _labelled(kueue.ADMISSION_CHECK, PART_OF, "gpustack-operator"),
         _labelled(kueue.FLAVOR, RESOURCE_TYPE, "nodes"),

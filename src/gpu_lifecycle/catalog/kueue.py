@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from gpu_lifecycle.catalog.entry import Entry, Fate, Made, Removal, Role, Tier, lease
+from gpu_lifecycle.catalog.entry import CleanupPolicy, Entry, Removal, Role, RuntimeObject, Tier, lease
 from gpu_lifecycle.catalog.upgrades import Series, Upgrades
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
@@ -108,7 +108,10 @@ ENTRY = Entry(
     finalizers=frozenset({IN_USE}),
     pod_finalizers=frozenset({MANAGED}),
     stop_first=_stop_first,
-    made=(lease(LEADER_LEASE), Made(WORKLOAD, lambda workload, _: bool(owners_of(workload)), Fate.BACKED_UP)),
+    runtime_objects=(
+        lease(LEADER_LEASE),
+        RuntimeObject(WORKLOAD, lambda workload, _: bool(owners_of(workload)), CleanupPolicy.BACKED_UP),
+    ),
     aftermath=_stranded_work,
     aggregated_roles=("-batch-admin-role", "-batch-user-role"),
     active_kinds=(CLUSTER_QUEUE, LOCAL_QUEUE),

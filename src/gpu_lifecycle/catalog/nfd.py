@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from gpu_lifecycle.catalog import nfd_settings
-from gpu_lifecycle.catalog.entry import Entry, Hook, Made, NodeMarks, Removal, Role, Tier, Verdict, lease
+from gpu_lifecycle.catalog.entry import Entry, Hook, NodeMarks, Removal, Role, RuntimeObject, Tier, Verdict, lease
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import (
     Kind,
@@ -121,9 +121,9 @@ ENTRY = Entry(
     is_controller=lambda deployment: runs(deployment, "nfd-master"),
     readiness=_readiness,
     dropped_labels=_labels_of_going_rules,
-    made=(
+    runtime_objects=(
         lease("nfd-master.nfd.kubernetes.io"),
-        Made(NODE_FEATURE, lambda feature, _: _is_workers(feature)),
+        RuntimeObject(NODE_FEATURE, lambda feature, _: _is_workers(feature)),
     ),
     node_marks=node_marks,
 )

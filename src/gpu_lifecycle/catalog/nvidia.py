@@ -5,7 +5,18 @@ from collections.abc import Sequence
 
 from gpu_lifecycle.catalog import nfd, nvidia_images, nvidia_upgrades
 from gpu_lifecycle.catalog.composition import DevicePlugin, NfdNeeds
-from gpu_lifecycle.catalog.entry import Bundled, Entry, Hook, Made, NodeMarks, Removal, Role, Tier, Verdict, lease
+from gpu_lifecycle.catalog.entry import (
+    Bundled,
+    Entry,
+    Hook,
+    NodeMarks,
+    Removal,
+    Role,
+    RuntimeObject,
+    Tier,
+    Verdict,
+    lease,
+)
 from gpu_lifecycle.catalog.gpu_pods import gpus_in_use, offers_none
 from gpu_lifecycle.catalog.symptoms import Gpus, Hint
 from gpu_lifecycle.model import kinds
@@ -222,7 +233,10 @@ ENTRY = Entry(
     in_use=_gpu_pods,
     drain_order=(Kind(GROUP, "GPUCluster", ""), DRIVER, CLUSTER_POLICY),
     finalizers=frozenset({f"gpucluster.{GROUP}/dra-resourceclaim"}),
-    made=(lease(LEADER_LEASE), Made(nfd.NODE_FEATURE, lambda feature, _: name_of(feature).startswith(FEATURES_PREFIX))),
+    runtime_objects=(
+        lease(LEADER_LEASE),
+        RuntimeObject(nfd.NODE_FEATURE, lambda feature, _: name_of(feature).startswith(FEATURES_PREFIX)),
+    ),
     operand_kinds=(kinds.DAEMON_SET, kinds.POD, kinds.SERVICE, kinds.CONFIG_MAP, kinds.RUNTIME_CLASS, *kinds.RBAC),
     node_marks=_node_marks,
     aftermath=_host_state,

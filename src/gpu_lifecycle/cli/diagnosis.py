@@ -15,7 +15,7 @@ from gpu_lifecycle.cli.target import Duration, Target, namespace_name, target_op
 
 if TYPE_CHECKING:
     from gpu_lifecycle.cluster.session import Session
-    from gpu_lifecycle.doctor.problems import Remedy, Wedge
+    from gpu_lifecycle.doctor.problems import Problem, Remedy
     from gpu_lifecycle.doctor.repair import Repair
 
 _MOST_STEPS_SHOWN = 100
@@ -48,8 +48,8 @@ _backup_option = click.option(
 _timeout_option = click.option("--timeout", type=Duration(), default="5m", show_default=True, help="For each wait.")
 
 
-def _findings_text(wedges: Sequence["Wedge"]) -> str:
-    return "".join(f"{wedge.text()}\n\n" for wedge in wedges)
+def _findings_text(problems: Sequence["Problem"]) -> str:
+    return "".join(f"{problem.text()}\n\n" for problem in problems)
 
 
 def _steps_text(steps: Sequence["Remedy"], context: str) -> str:
@@ -58,16 +58,16 @@ def _steps_text(steps: Sequence["Remedy"], context: str) -> str:
     return "\n".join([*lines, *([f"     and {more} more; --output json has all"] if more > 0 else [])])
 
 
-def tally(wedges: Sequence["Wedge"]) -> str:
+def tally(problems: Sequence["Problem"]) -> str:
     from gpu_lifecycle.doctor.problems import UNCHECKED
     from gpu_lifecycle.model.text import count
 
-    blockers = sum(wedge.finding.blocks for wedge in wedges)
-    partial = ", among what could be checked" if any(wedge.finding.id == UNCHECKED for wedge in wedges) else ""
-    return f"{count(blockers, 'blocker')}, {count(len(wedges) - blockers, 'warning')}{partial}."
+    blockers = sum(problem.finding.blocks for problem in problems)
+    partial = ", among what could be checked" if any(problem.finding.id == UNCHECKED for problem in problems) else ""
+    return f"{count(blockers, 'blocker')}, {count(len(problems) - blockers, 'warning')}{partial}."
 
 
-def _outcome_text(run: "Repair", left: Sequence["Wedge"]) -> str:
+def _outcome_text(run: "Repair", left: Sequence["Problem"]) -> str:
     from gpu_lifecycle.model.text import count
 
     idle = "Took no step." if run.left else "Nothing to repair."
@@ -78,18 +78,18 @@ def _outcome_text(run: "Repair", left: Sequence["Wedge"]) -> str:
 def _session(target: Target, name: str, allow: Sequence[str], backup_dir: Path | None) -> "Session":
     from gpu_lifecycle.backup.files import BACKUP_DIR_VARIABLE
     from gpu_lifecycle.cluster.session import Session
-    from gpu_lifecycle.model.target import Site
+    from gpu_lifecycle.model.target import ClusterTarget
     from gpu_lifecycle.model.waivers import environment_waivers, parse_waivers
 
     waivers = [*parse_waivers(allow, "--allow"), *environment_waivers()]
     if backup_dir:
         os.environ[BACKUP_DIR_VARIABLE] = str(backup_dir)
     cluster, connection = target.connect()
-    return Session(cluster, Site(stack=name, connection=connection, cluster_uid=cluster.uid()), waivers)
+    return Session(cluster, ClusterTarget(stack=name, connection=connection, cluster_uid=cluster.uid()), waivers)
 
 
 def _place(session: "Session") -> str:
-    return f"'{session.site.connection.name}' ({session.cluster.endpoint.server})"
+    return f"'{session.target.connection.name}' ({session.cluster.endpoint.server})"
 
 
 @click.command()
@@ -109,7 +109,7 @@ def doctor(
     named: tuple[str, ...],
     output: str,
 ) -> None:
-    """Find why a cluster is wedged, and the steps that mend it. Changes nothing."""
+    """Find why a cluster is wedged, and the steps that repair it. Changes nothing."""
     from gpu_lifecycle.cluster.archive import read_bundle, trusting
     from gpu_lifecycle.cluster.snapshot import Snapshot
     from gpu_lifecycle.doctor.diagnose import diagnose
@@ -129,17 +129,19 @@ def doctor(
         selection = Selection(namespace, targets=named)
         gc.set_threshold(200_000)  # Parsed lists hold no cycles, and searching them for some is slow.
         with trusting(bundle) if bundle else nullcontext():
-            wedges = list(filter(selection.covers, diagnose(snapshot, Criteria(stuck_after, abandon))))
-        steps = selection.steps(wedges)
-        result.update(findings=[wedge.to_json() for wedge in wedges], steps=[step.to_json(context) for step in steps])
-        result.update(context=context, complete=all(wedge.finding.id != UNCHECKED for wedge in wedges))
+            problems = list(filter(selection.covers, diagnose(snapshot, Criteria(stuck_after, abandon))))
+        steps = selection.steps(problems)
+        result.update(
+            findings=[problem.to_json() for problem in problems], steps=[step.to_json(context) for step in steps]
+        )
+        result.update(context=context, complete=all(problem.finding.id != UNCHECKED for problem in problems))
         if output == "text":
             fix = f"`gpu-lifecycle repair` takes these steps:\n{_steps_text(steps, context)}\n\n"
             when = f" as of {snapshot.taken_at:%Y-%m-%d %H:%M} UTC" if bundle else ""
             common.tell(
-                f"{_findings_text(wedges)}{fix if steps else ''}{context or 'in-cluster'}{when}: {tally(wedges)}"
+                f"{_findings_text(problems)}{fix if steps else ''}{context or 'in-cluster'}{when}: {tally(problems)}"
             )
-    if any(wedge.finding.blocks for wedge in wedges):
+    if any(problem.finding.blocks for problem in problems):
         sys.exit(Refused.exit_code)
 
 
@@ -172,9 +174,9 @@ def repair(
     dry_run: bool,
     output: str,
 ) -> None:
-    """Mend what `doctor` finds: show the steps, ask, save each object, act, and diagnose again."""
+    """Repair what `doctor` finds: show the steps, ask, save each object, act, and diagnose again."""
     from gpu_lifecycle.doctor.diagnosis import Criteria
-    from gpu_lifecycle.doctor.problems import REPAIRABLE, Selection, Wedge
+    from gpu_lifecycle.doctor.problems import REPAIRABLE, Problem, Selection
     from gpu_lifecycle.doctor.repair import Repair
     from gpu_lifecycle.model.errors import ConfigError, LifecycleError, Refused
     from gpu_lifecycle.model.progress import say
@@ -183,8 +185,8 @@ def repair(
     run: Repair | None = None
     show, confirm = common.tell if output == "text" else say, common.confirmer(yes=yes, dry_run=dry_run)
 
-    def approve(wedges: Sequence["Wedge"], steps: Sequence["Remedy"]) -> bool:
-        show(f"{_findings_text(wedges)}Steps on {_place(session)}:\n{_steps_text(steps, context)}")
+    def approve(problems: Sequence["Problem"], steps: Sequence["Remedy"]) -> bool:
+        show(f"{_findings_text(problems)}Steps on {_place(session)}:\n{_steps_text(steps, context)}")
         try:
             return confirm(f"Take {count(len(steps), 'step')} on {_place(session)}?")
         except LifecycleError:
@@ -198,7 +200,7 @@ def repair(
         outcomes = {**{step.key: "done" for step in run.done}, **{step.key: "failed" for step, _ in run.failed}}
         steps = [{**step.to_json(context), "outcome": outcomes.get(step.key, "not-taken")} for step in run.planned]
         return {
-            "findings": [wedge.to_json() for wedge in (*run.left, *map(Wedge, run.notes))],
+            "findings": [problem.to_json() for problem in (*run.left, *map(Problem, run.notes))],
             "steps": steps,
             "context": context,
         }
@@ -206,16 +208,16 @@ def repair(
     with common.reporting(output, result):
         ids = [name.strip() for name in ",".join(only).split(",")] if only else []
         for unknown in sorted(set(ids) - set(REPAIRABLE)):
-            raise ConfigError(f"--only: '{unknown}' is nothing that repair mends. {suggest(unknown, REPAIRABLE)}")
+            raise ConfigError(f"--only: '{unknown}' is nothing that repair fixes. {suggest(unknown, REPAIRABLE)}")
         session = _session(target, "repair", allow, backup_dir)
-        context = session.site.connection.context
+        context = session.target.connection.context
         criteria = Criteria(stuck_after, abandon, session.waivers)
         run = Repair(session, criteria, Selection(namespace, ids, named), timeout, approve)
         run.run()
-        left = [*run.left, *map(Wedge, run.notes)]
+        left = [*run.left, *map(Problem, run.notes)]
         show("Dry run: nothing was changed." if dry_run and run.planned else _outcome_text(run, left))
         run.require_complete()
-    if run and any(wedge.finding.blocks for wedge in run.left):
+    if run and any(problem.finding.blocks for problem in run.left):
         sys.exit(Refused.exit_code)
 
 
@@ -246,11 +248,11 @@ def reset(
     dry_run: bool,
     output: str,
 ) -> None:
-    """Wipe an install that no stack owns, in the safe order, with a destroy's refusals and backups."""
+    """Remove an install that no stack owns, in the safe order, with a destroy's refusals and backups."""
     from gpu_lifecycle.cluster.snapshot import Snapshot
-    from gpu_lifecycle.doctor.diagnosis import Criteria, Exam
-    from gpu_lifecycle.doctor.reset import obstacles, outline, wipe
-    from gpu_lifecycle.doctor.unmanaged import KEPT, Estate, estate_of_namespace
+    from gpu_lifecycle.doctor.diagnosis import Criteria, Diagnosis
+    from gpu_lifecycle.doctor.reset import obstacles, outline, reset_install
+    from gpu_lifecycle.doctor.unmanaged import KEPT, UnmanagedInstall, install_in_namespace
     from gpu_lifecycle.model.errors import LifecycleError
     from gpu_lifecycle.model.objects import refs
     from gpu_lifecycle.model.progress import say
@@ -259,9 +261,9 @@ def reset(
     result: dict[str, Any] = {}
     show = common.tell if output == "text" else say
 
-    def examine() -> Estate:
-        exam = Exam(Snapshot(session.cluster), Criteria())
-        found = estate_of_namespace(exam, namespace, release, keep_crds=keep_crds)
+    def examine() -> UnmanagedInstall:
+        diagnosis = Diagnosis(Snapshot(session.cluster), Criteria())
+        found = install_in_namespace(diagnosis, namespace, release, keep_crds=keep_crds)
         findings = obstacles(session, found) if found.objects or found.records else found.findings
         result.update(findings=[finding.to_json() for finding in findings])
         session.judge(findings)
@@ -269,21 +271,21 @@ def reset(
 
     with common.reporting(output, lambda: result):
         session = _session(target, "reset", allow, backup_dir)
-        estate = examine()
-        going = refs([*estate.objects, *estate.records])
-        result.update(objects=[ref.to_json() for ref in going], steps=outline(estate) if going else [], done=False)
+        unmanaged = examine()
+        going = refs([*unmanaged.objects, *unmanaged.records])
+        result.update(objects=[ref.to_json() for ref in going], steps=outline(unmanaged) if going else [], done=False)
         if not going:
             show(f"Nothing to reset: no install in {namespace} is left on {_place(session)}.")
             return
-        steps = (f"{number:>3}. {step}" for number, step in enumerate(outline(estate), 1))
+        steps = (f"{number:>3}. {step}" for number, step in enumerate(outline(unmanaged), 1))
         show("\n".join([f"Steps on {_place(session)}:", *steps, "Objects:", *(f"  - {ref}" for ref in going)]))
         question = f"Delete {count(len(going), 'object')} of {namespace} from {_place(session)}?"
         if not common.confirmer(yes=yes, dry_run=dry_run)(question):
             show("Dry run: nothing was changed.")
             return
-        if not yes and examine().owners.keys() != estate.owners.keys():
+        if not yes and examine().owners.keys() != unmanaged.owners.keys():
             raise LifecycleError("The install changed while you were asked. Nothing was deleted. Run again.")
-        wipe(session, estate, timeout)
+        reset_install(session, unmanaged, timeout)
         result.update(done=True)
-        kept = [ref for finding in estate.findings if finding.id == KEPT for ref in finding.objects]
+        kept = [ref for finding in unmanaged.findings if finding.id == KEPT for ref in finding.objects]
         show(f"The install in {namespace} is gone" + (f", but for {some(kept)}." if kept else "."))

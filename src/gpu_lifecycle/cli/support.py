@@ -50,14 +50,14 @@ def bundle(
         cluster, connection = target.connect()
         path = path or Path(f"gpu-bundle-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.zip")
         with new_bundle(path, syntax) as archive:
-            wedges = collect(
+            problems = collect(
                 cluster, Order(connection.context, nodes, namespaces, log_lines, Criteria(stuck_after)), archive
             )
-        result.update(path=str(path), findings=[wedge.to_json() for wedge in wedges])
+        result.update(path=str(path), findings=[problem.to_json() for problem in problems])
         if output == "text":
-            for wedge in wedges:
-                common.tell(wedge.text().partition("\n")[0])
-            common.tell(f"Wrote {path}: {tally(wedges)} Look through it before you share it.")
+            for problem in problems:
+                common.tell(problem.text().partition("\n")[0])
+            common.tell(f"Wrote {path}: {tally(problems)} Look through it before you share it.")
 
 
 @click.command()
@@ -137,14 +137,14 @@ def _on_this_machine(target: Target, node_name: str) -> list["Result"]:
 def _on_the_cluster(
     target: Target, confirm: "Callable[[str], bool] | None", namespace: str, image: str, timeout: int
 ) -> list["Result"]:
-    from gpu_lifecycle.doctor import verify as verification
     from gpu_lifecycle.cluster.snapshot import Snapshot
-    from gpu_lifecycle.doctor.diagnosis import Criteria, Exam
+    from gpu_lifecycle.doctor import verify as verification
+    from gpu_lifecycle.doctor.diagnosis import Criteria, Diagnosis
     from gpu_lifecycle.doctor.smoke import run_smoke, smoke_jobs
 
     cluster, connection = target.connect()
     snapshot = Snapshot(cluster)
-    results = verification.verify(cluster, Exam(snapshot, Criteria()))
+    results = verification.verify(cluster, Diagnosis(snapshot, Criteria()))
     jobs = smoke_jobs(snapshot, namespace, image, timeout) if confirm else {}
     if (
         jobs

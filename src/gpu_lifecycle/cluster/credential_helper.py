@@ -15,7 +15,7 @@ from gpu_lifecycle.cluster.credentials import Credentials, Endpoint
 from gpu_lifecycle.model.errors import ConfigError, LifecycleError
 from gpu_lifecycle.model.objects import Obj
 from gpu_lifecycle.model.progress import say
-from gpu_lifecycle.model.target import Connection, Site
+from gpu_lifecycle.model.target import ClusterTarget, Connection
 
 _API_VERSION = "client.authentication.k8s.io/v1"
 # Finds Python as Pulumi does, so that state names no path of one runner. $0 is the project's virtualenv.
@@ -25,7 +25,7 @@ _LAUNCHER = (
 )
 
 
-def provider_kubeconfig(site: Site, endpoint: Endpoint, virtualenv: str) -> str:
+def provider_kubeconfig(target: ClusterTarget, endpoint: Endpoint, virtualenv: str) -> str:
     cluster = {
         "server": endpoint.server,
         "certificate-authority-data": "" if endpoint.insecure else endpoint.authority_data(),
@@ -33,7 +33,7 @@ def provider_kubeconfig(site: Site, endpoint: Endpoint, virtualenv: str) -> str:
         "tls-server-name": endpoint.server_name,
         "proxy-url": endpoint.proxy,
     }
-    arguments = [site.cluster_uid, site.connection.context, site.connection.kubeconfig]
+    arguments = [target.cluster_uid, target.connection.context, target.connection.kubeconfig]
     plugin = {
         "apiVersion": _API_VERSION,
         "command": "sh",

@@ -8,7 +8,7 @@ from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.model.errors import Refused
 from gpu_lifecycle.model.findings import Finding, Waiver, apply_waivers
 from gpu_lifecycle.model.progress import record, say
-from gpu_lifecycle.model.target import Site
+from gpu_lifecycle.model.target import ClusterTarget
 from gpu_lifecycle.model.text import some
 
 # Several steps recheck the same thing. Its finding is shown once.
@@ -21,14 +21,14 @@ class Session:
     """One run's access to its cluster, with the waivers that are in force."""
 
     cluster: Cluster
-    site: Site
+    target: ClusterTarget
     waivers: Sequence[Waiver] = ()
     # Whether this run provably removes an install as a whole. Only then may its controller be stopped.
     is_leaving: Callable[[str], bool] = lambda install: False
 
     @property
     def stack(self) -> str:
-        return self.site.stack
+        return self.target.stack
 
     def judge(self, findings: Iterable[Finding]) -> None:
         """Show warnings and waived findings. Raise if any blocks."""

@@ -14,8 +14,8 @@ from gpu_lifecycle.cluster.client import Cluster, concurrently
 from gpu_lifecycle.cluster.snapshot import Snapshot
 from gpu_lifecycle.doctor.checks.pods import addon_pods
 from gpu_lifecycle.doctor.diagnose import diagnose
-from gpu_lifecycle.doctor.diagnosis import Criteria, Exam, log_question
-from gpu_lifecycle.doctor.problems import Wedge
+from gpu_lifecycle.doctor.diagnosis import Criteria, Diagnosis, log_question
+from gpu_lifecycle.doctor.problems import Problem
 from gpu_lifecycle.doctor.releases import summary_of
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import group_of, stored_kind
@@ -52,20 +52,20 @@ class Order:
     criteria: Criteria
 
 
-def collect(cluster: Cluster, order: Order, archive: Archive) -> list[Wedge]:
+def collect(cluster: Cluster, order: Order, archive: Archive) -> list[Problem]:
     for kind, wanted in ((kinds.NODE, order.nodes), (kinds.NAMESPACE, order.namespaces)):
         known = set(map(name_of, cluster.each(kind, metadata_only=True))) if wanted else set()
         for name in sorted(set(wanted) - known):
             raise ConfigError(f"There is no {kind.name} '{name}'. {suggest(name, known)[:300]}")
     snapshot = Snapshot(cluster, nodes=order.nodes, whole_pods=True)
-    wedges, exam = diagnose(snapshot, order.criteria), Exam(snapshot, order.criteria)
+    problems, diagnosis = diagnose(snapshot, order.criteria), Diagnosis(snapshot, order.criteria)
     # What only the bundle could not read is no gap in the diagnosis.
     diagnosed = dict(snapshot.failures)
-    namespaces = _namespaces(exam, order)
-    concurrently(lambda place: _if_readable(exam, *place), _places(exam, namespaces))
-    pods = _pods(exam, namespaces)
+    namespaces = _namespaces(diagnosis, order)
+    concurrently(lambda place: _if_readable(diagnosis, *place), _places(diagnosis, namespaces))
+    pods = _pods(diagnosis, namespaces)
     with suppress(Unreadable):
-        for records in exam.histories().values():
+        for records in diagnosis.histories().values():
             with suppress(Unreadable):
                 summary_of(snapshot, records[-1])
     missing = {question: why for question, why in snapshot.failures.items() if question not in diagnosed}
@@ -76,48 +76,50 @@ def collect(cluster: Cluster, order: Order, archive: Archive) -> list[Wedge]:
         if question not in archive.members:
             items = [_redacted(item, secrets, own) for item in answer] if isinstance(answer, list) else None
             archive.add(question, redact(answer, secrets) if items is None else items)
-    wedges += map(Wedge, _gaps(missing))
-    archive.add("versions", redact(_versions(cluster, exam), secrets))
-    archive.add("findings", redact([wedge.to_json() for wedge in wedges], secrets))
+    problems += map(Problem, _gaps(missing))
+    archive.add("versions", redact(_versions(cluster, diagnosis), secrets))
+    archive.add("findings", redact([problem.to_json() for problem in problems], secrets))
     failures, absent = ({key: scrub(why, secrets) for key, why in each.items()} for each in (diagnosed, missing))
     archive.seal(snapshot, failures, context=order.context, nodes=sorted(order.nodes), notCollected=absent)
-    return wedges
+    return problems
 
 
-def _if_readable(exam: Exam, kind: Kind, namespace: str = "") -> list[Obj]:
+def _if_readable(diagnosis: Diagnosis, kind: Kind, namespace: str = "") -> list[Obj]:
     try:
-        return list(exam.snapshot.each(kind, namespace))
+        return list(diagnosis.snapshot.each(kind, namespace))
     except Unreadable:
         return []
 
 
-def _namespaces(exam: Exam, order: Order) -> list[str]:
+def _namespaces(diagnosis: Diagnosis, order: Order) -> list[str]:
     """Where an add-on runs, and where one would by default: its controller may be what is missing."""
     usual = {entry.namespace for entry in CATALOG.values()} - set(SYSTEM_NAMESPACES)
-    found = usual.intersection(map(name_of, _if_readable(exam, kinds.NAMESPACE)))
+    found = usual.intersection(map(name_of, _if_readable(diagnosis, kinds.NAMESPACE)))
     with suppress(Unreadable):
-        found |= {namespace for _, namespace in exam.installs()}
+        found |= {namespace for _, namespace in diagnosis.installs()}
     return sorted({*found, *order.namespaces})
 
 
-def _places(exam: Exam, namespaces: Sequence[str]) -> Iterator[tuple[Kind, str]]:
-    custom = [stored_kind(crd) for crd in _if_readable(exam, kinds.CRD) if serving(group_of(crd))]
+def _places(diagnosis: Diagnosis, namespaces: Sequence[str]) -> Iterator[tuple[Kind, str]]:
+    custom = [stored_kind(crd) for crd in _if_readable(diagnosis, kinds.CRD) if serving(group_of(crd))]
     related = [kind for entry in CATALOG.values() for kind in entry.related_kinds]
     yield from ((kind, "") for kind in (*_EVERYWHERE, *custom, *related))
     yield from ((kind, name) for name in namespaces if name not in SYSTEM_NAMESPACES for kind in _IN_NAMESPACE)
 
 
-def _pods(exam: Exam, namespaces: Sequence[str]) -> list[Obj]:
+def _pods(diagnosis: Diagnosis, namespaces: Sequence[str]) -> list[Obj]:
     images = [image for entry in CATALOG.values() for image in entry.related_images]
     pods: list[Obj] = []
     for namespace in namespaces:
         with suppress(Unreadable):
             is_shared = namespace in SYSTEM_NAMESPACES
-            pods += addon_pods(exam, namespace) if is_shared else exam.snapshot.each(kinds.POD, namespace)
-    for daemons in _if_readable(exam, kinds.DAEMON_SET):
+            pods += addon_pods(diagnosis, namespace) if is_shared else diagnosis.snapshot.each(kinds.POD, namespace)
+    for daemons in _if_readable(diagnosis, kinds.DAEMON_SET):
         if any(runs_image(daemons, image) for image in images):
             with suppress(Unreadable):
-                pods += exam.snapshot.each(kinds.POD, namespace_of(daemons), labels=as_selector(selector_of(daemons)))
+                pods += diagnosis.snapshot.each(
+                    kinds.POD, namespace_of(daemons), labels=as_selector(selector_of(daemons))
+                )
     return list({Ref.of(pod): pod for pod in pods}.values())
 
 
@@ -191,15 +193,15 @@ def _redacted(item: Any, secrets: Sequence[str], namespaces: Collection[str]) ->
     return redact(item, secrets, keep_commands=is_addons)
 
 
-def _versions(cluster: Cluster, exam: Exam) -> Obj:
+def _versions(cluster: Cluster, diagnosis: Diagnosis) -> Obj:
     addons = []
     with suppress(Unreadable):
         addons = [
             {"addon": entry.name, "controller": str(Ref.of(obj)), "images": [c.get("image") for c in containers(obj)]}
             for entry in CATALOG.values()
-            for obj in exam.controllers(entry)
+            for obj in diagnosis.controllers(entry)
         ]
-    nodes = {name_of(node): dig(node, "status", "nodeInfo", default={}) for node in _if_readable(exam, kinds.NODE)}
+    nodes = {name_of(node): dig(node, "status", "nodeInfo", default={}) for node in _if_readable(diagnosis, kinds.NODE)}
     return {"gpuLifecycle": version("gpu-lifecycle"), "kubernetes": cluster.version(), "addons": addons, "nodes": nodes}
 
 

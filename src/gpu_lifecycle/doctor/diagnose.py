@@ -7,8 +7,8 @@ from contextlib import suppress
 from gpu_lifecycle.cluster.client import concurrently
 from gpu_lifecycle.cluster.snapshot import Snapshot
 from gpu_lifecycle.doctor.checks import deletions, helm, legacy, nodes, orphans, pods, registrations, rollouts
-from gpu_lifecycle.doctor.diagnosis import Criteria, Exam
-from gpu_lifecycle.doctor.problems import UNCHECKED, Wedge
+from gpu_lifecycle.doctor.diagnosis import Criteria, Diagnosis
+from gpu_lifecycle.doctor.problems import UNCHECKED, Problem
 from gpu_lifecycle.model.errors import Unreadable
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.text import count, some
@@ -31,32 +31,32 @@ _CHECKS = (
 )
 
 
-def diagnose(snapshot: Snapshot, criteria: Criteria) -> list[Wedge]:
+def diagnose(snapshot: Snapshot, criteria: Criteria) -> list[Problem]:
     """Blockers first."""
-    exam = Exam(snapshot, criteria)
+    diagnosis = Diagnosis(snapshot, criteria)
 
-    def run(check: Callable[[Exam], Iterator[Wedge]]) -> list[Wedge]:
-        found: list[Wedge] = []
+    def run(check: Callable[[Diagnosis], Iterator[Problem]]) -> list[Problem]:
+        found: list[Problem] = []
         with suppress(Unreadable):
-            for wedge in check(exam):
-                found.append(wedge)  # One by one, to keep what came before a read that failed.
+            for problem in check(diagnosis):
+                found.append(problem)  # One by one, to keep what came before a read that failed.
         return found
 
-    wedges = [wedge for found in concurrently(run, _CHECKS) for wedge in found]
-    wedges = [wedge for wedge in wedges if not _is_symptom(wedge, wedges)]
+    problems = [problem for found in concurrently(run, _CHECKS) for problem in found]
+    problems = [problem for problem in problems if not _is_symptom(problem, problems)]
     with suppress(Unreadable):
-        wedges += list(deletions.unexplained(exam, wedges))
-    wedges += map(Wedge, unchecked(snapshot))
-    return sorted(wedges, key=lambda wedge: list(Severity).index(wedge.finding.severity))
+        problems += list(deletions.unexplained(diagnosis, problems))
+    problems += map(Problem, unchecked(snapshot))
+    return sorted(problems, key=lambda problem: list(Severity).index(problem.finding.severity))
 
 
-def _is_symptom(wedge: Wedge, wedges: list[Wedge]) -> bool:
-    finding = wedge.finding
-    causes = (other for other in wedges if other.finding.blocks and other.finding.id != finding.id)
+def _is_symptom(problem: Problem, problems: list[Problem]) -> bool:
+    finding = problem.finding
+    causes = (other for other in problems if other.finding.blocks and other.finding.id != finding.id)
     if finding.id == "unhealthy-pod":
         return any(set(finding.objects) <= set(other.finding.objects) for other in causes)
     is_vague = finding.id == "vendor-not-ready" and not finding.objects
-    return is_vague and any(other.concerns(name) for other in causes for name in wedge.namespaces)
+    return is_vague and any(other.concerns(name) for other in causes for name in problem.namespaces)
 
 
 def unchecked(snapshot: Snapshot) -> Iterator[Finding]:
@@ -73,6 +73,6 @@ def unchecked(snapshot: Snapshot) -> Iterator[Finding]:
             cause=f"For example: {snapshot.failures[questions[0]]}",
             fix="Run as a user who may list them. No check that needs them was made."
             if is_forbidden
-            else "Mend the other findings, then run again. No check that needs them was made.",
+            else "Fix the other findings, then run again. No check that needs them was made.",
             severity=Severity.WARNING,
         )

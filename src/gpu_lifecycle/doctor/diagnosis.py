@@ -29,7 +29,7 @@ class Criteria:
     waivers: Collection[Waiver] = ()  # One can turn a dead converter off even where nothing is being deleted.
 
 
-class Exam(Liveness):
+class Diagnosis(Liveness):
     """One look at a cluster: its snapshot, the liveness of its controllers, and what several checks need to know."""
 
     def __init__(self, snapshot: Snapshot, criteria: Criteria) -> None:

@@ -1,4 +1,4 @@
-"""A root cause that `doctor` found: what waits on it, and the steps that mend it."""
+"""A root cause that `doctor` found: what waits on it, and the steps that repair it."""
 
 import json
 import shlex
@@ -116,19 +116,19 @@ class Remedy:
 
 
 @dataclass(frozen=True)
-class Wedge:
+class Problem:
     finding: Finding
     chain: tuple[str, ...] = ()  # From what the user sees to the root cause.
     remedies: tuple[Remedy, ...] = ()
     holds: tuple[Ref, ...] = ()  # Terminating namespaces and CRDs that wait on it.
     namespaces: frozenset[str] = frozenset()
     evidence: tuple[str, ...] = ()  # Lines of logs and events.
-    on_request: bool = False  # `repair` mends it only when `--only` names it.
+    on_request: bool = False  # `repair` acts on it only when `--only` names it.
     may_be_waived: bool = False
     risks: tuple[Finding, ...] = ()  # Of its remedies. Each must be waived before they are taken.
-    target: str = ""  # `repair` mends it only when `--target` gives this name.
+    target: str = ""  # `repair` acts on it only when `--target` gives this name.
 
-    def if_named(self, target: str, doubt: str) -> "Wedge":
+    def if_named(self, target: str, doubt: str) -> "Problem":
         """The same, with steps that need the user's word: they delete what may be someone's working software."""
         fix = f"{self.finding.fix} {doubt}, so `repair` does this only with `--target {shlex.quote(target)}`."
         return replace(self, finding=replace(self.finding, fix=fix), target=target)
@@ -167,16 +167,20 @@ class Selection:
     only: Sequence[str] = ()
     targets: Sequence[str] = ()
 
-    def covers(self, wedge: Wedge) -> bool:
-        is_named = not self.only or wedge.finding.id == UNCHECKED or not wedge.ids.isdisjoint(self.only)
-        return is_named and (not self.namespace or wedge.concerns(self.namespace))
+    def covers(self, problem: Problem) -> bool:
+        is_named = not self.only or problem.finding.id == UNCHECKED or not problem.ids.isdisjoint(self.only)
+        return is_named and (not self.namespace or problem.concerns(self.namespace))
 
-    def steps_of(self, wedge: Wedge) -> list[Remedy]:
-        if not self.covers(wedge) or (wedge.on_request and not self.only) or wedge.target not in ("", *self.targets):
+    def steps_of(self, problem: Problem) -> list[Remedy]:
+        if (
+            not self.covers(problem)
+            or (problem.on_request and not self.only)
+            or problem.target not in ("", *self.targets)
+        ):
             return []
-        return [step for step in wedge.remedies if self.namespace in ("", *step.namespaces)]
+        return [step for step in problem.remedies if self.namespace in ("", *step.namespaces)]
 
-    def steps(self, wedges: Iterable[Wedge]) -> list[Remedy]:
+    def steps(self, problems: Iterable[Problem]) -> list[Remedy]:
         """Within one action, in the order in which the checks gave them."""
-        steps = {step.key: step for wedge in wedges for step in self.steps_of(wedge)}
+        steps = {step.key: step for problem in problems for step in self.steps_of(problem)}
         return sorted(steps.values(), key=lambda step: step.action)

@@ -1,4 +1,4 @@
-"""`repair`: diagnose, ask, mend, and again, since one cause can hide another."""
+"""`repair`: diagnose, ask, act, and again, since one cause can hide another."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -10,11 +10,11 @@ from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.cluster.snapshot import Snapshot
 from gpu_lifecycle.doctor.diagnose import diagnose
-from gpu_lifecycle.doctor.diagnosis import Criteria, Exam
-from gpu_lifecycle.doctor.problems import UNCHECKED, Action, Remedy, Selection, Wedge
-from gpu_lifecycle.doctor.reset import obstacles, stackless, wipe
+from gpu_lifecycle.doctor.diagnosis import Criteria, Diagnosis
+from gpu_lifecycle.doctor.problems import UNCHECKED, Action, Problem, Remedy, Selection
+from gpu_lifecycle.doctor.reset import obstacles, reset_install, stackless
 from gpu_lifecycle.doctor.steps import Outcome, take
-from gpu_lifecycle.doctor.unmanaged import Estate, estate_of_release
+from gpu_lifecycle.doctor.unmanaged import UnmanagedInstall, install_of_release
 from gpu_lifecycle.model.errors import DeadlineError, LifecycleError, Refused
 from gpu_lifecycle.model.findings import Finding, Severity, apply_waivers
 from gpu_lifecycle.model.objects import Ref, refs, uid_of
@@ -26,8 +26,8 @@ _MOST_RETURNS = 3
 _LOOK_AGAIN_SECONDS = 3
 
 
-def _refused(wedge: Wedge, blockers: Sequence[Finding]) -> list[Wedge]:
-    return [replace(wedge, remedies=()), *(Wedge(finding, may_be_waived=True) for finding in blockers)]
+def _refused(problem: Problem, blockers: Sequence[Finding]) -> list[Problem]:
+    return [replace(problem, remedies=()), *(Problem(finding, may_be_waived=True) for finding in blockers)]
 
 
 @dataclass
@@ -36,13 +36,13 @@ class Repair:
     criteria: Criteria
     selection: Selection
     timeout: float
-    approve: Callable[[Sequence[Wedge], Sequence[Remedy]], bool]
-    left: list[Wedge] = field(default_factory=list)
+    approve: Callable[[Sequence[Problem], Sequence[Remedy]], bool]
+    left: list[Problem] = field(default_factory=list)
     planned: list[Remedy] = field(default_factory=list)
     done: list[Remedy] = field(default_factory=list)
     failed: list[tuple[Remedy, str]] = field(default_factory=list)
     _aftermath: list[Finding] = field(default_factory=list)
-    _estates: dict[str, Estate] = field(default_factory=dict)
+    _unmanaged: dict[str, UnmanagedInstall] = field(default_factory=dict)
     _held: set[Ref] = field(default_factory=set)
 
     @property
@@ -69,7 +69,7 @@ class Repair:
             approved = {step.key for step in self.planned}
             if new := [step for step in steps if step.key not in approved]:
                 self.planned += new
-                if blockers := stackless(backup_obstacles(self.session.site)):
+                if blockers := stackless(backup_obstacles(self.session.target)):
                     raise Refused(blockers)
                 if not self.approve(self.left, new):
                     return
@@ -78,7 +78,7 @@ class Repair:
                 steps = [step for step in self._diagnose() if step.key in approved]
             elif not steps:
                 return
-            self._held.update(ref for wedge in self.left if self.selection.steps_of(wedge) for ref in wedge.holds)
+            self._held.update(ref for problem in self.left if self.selection.steps_of(problem) for ref in problem.holds)
             self._take(steps)
             steps = self._settle()
 
@@ -87,14 +87,14 @@ class Repair:
         for step, reason in self.failed[:1]:
             failed = count(len(self.failed), "step")
             raise LifecycleError(f"{failed} failed, such as `{step.action} {step.ref}`: {reason}")
-        findings = [wedge.finding for wedge in self.left]
+        findings = [problem.finding for problem in self.left]
         if any(finding.id == UNCHECKED for finding in findings) and not any(finding.blocks for finding in findings):
-            raise LifecycleError("Some reads failed, so there may be more to repair. Mend their cause, and run again.")
+            raise LifecycleError("Some reads failed, so there may be more to repair. Fix their cause, and run again.")
 
     def _diagnose(self) -> list[Remedy]:
         snapshot = Snapshot(self.session.cluster)
-        wedges = filter(self.selection.covers, diagnose(snapshot, self.criteria))
-        self.left = [checked for wedge in wedges for checked in self._with_refusals(snapshot, wedge)]
+        problems = filter(self.selection.covers, diagnose(snapshot, self.criteria))
+        self.left = [checked for problem in problems for checked in self._with_refusals(snapshot, problem)]
         failed = {step.key for step, _ in self.failed}
         return [step for step in self.selection.steps(self.left) if step.key not in failed and not self._returns(step)]
 
@@ -102,19 +102,21 @@ class Repair:
         """Something that cannot be seen makes it again, so deleting it once more is no use."""
         return sum(each.action is step.action and each.ref == step.ref for each in self.done) >= _MOST_RETURNS
 
-    def _with_refusals(self, snapshot: Snapshot, wedge: Wedge) -> list[Wedge]:
+    def _with_refusals(self, snapshot: Snapshot, problem: Problem) -> list[Problem]:
         """Finishing an uninstall is a teardown, and is refused like one."""
-        risks = apply_waivers(wedge.risks if self.selection.steps_of(wedge) else (), self.session.waivers)
+        risks = apply_waivers(problem.risks if self.selection.steps_of(problem) else (), self.session.waivers)
         if blockers := [finding for finding in risks if finding.blocks]:
-            return _refused(wedge, blockers)
-        step = next((step for step in self.selection.steps_of(wedge) if step.action is Action.UNINSTALL), None)
+            return _refused(problem, blockers)
+        step = next((step for step in self.selection.steps_of(problem) if step.action is Action.UNINSTALL), None)
         if step is None:
-            return [wedge]
-        estate = self._estates[uid_of(step.target)] = estate_of_release(Exam(snapshot, self.criteria), step.target)
-        if blockers := [finding for finding in obstacles(self.session, estate) if finding.blocks]:
-            return _refused(wedge, blockers)
-        listed = replace(step, why=f"{step.why}: {some(refs(estate.objects), 25) or 'only its records'}")
-        return [replace(wedge, remedies=tuple(listed if each is step else each for each in wedge.remedies))]
+            return [problem]
+        unmanaged = self._unmanaged[uid_of(step.target)] = install_of_release(
+            Diagnosis(snapshot, self.criteria), step.target
+        )
+        if blockers := [finding for finding in obstacles(self.session, unmanaged) if finding.blocks]:
+            return _refused(problem, blockers)
+        listed = replace(step, why=f"{step.why}: {some(refs(unmanaged.objects), 25) or 'only its records'}")
+        return [replace(problem, remedies=tuple(listed if each is step else each for each in problem.remedies))]
 
     def _take(self, steps: Sequence[Remedy]) -> None:
         # Before the node labels go, as they tell which nodes are affected.
@@ -135,7 +137,7 @@ class Repair:
                 return
 
     def _uninstall(self, step: Remedy) -> tuple[Outcome, str]:
-        wipe(self.session, self._estates[uid_of(step.target)], self.timeout)
+        reset_install(self.session, self._unmanaged[uid_of(step.target)], self.timeout)
         return Outcome.DONE, ""
 
     def _settle(self) -> list[Remedy]:
@@ -151,7 +153,7 @@ class Repair:
             there = self._held & self.session.cluster.lookup(self._held).keys()
             if not there or time.monotonic() - looked >= _LOOK_AGAIN_SECONDS:
                 steps, looked = self._diagnose(), time.monotonic()
-            hopeless = {ref for wedge in self.left if wedge.finding.blocks for ref in wedge.holds}
+            hopeless = {ref for problem in self.left if problem.finding.blocks for ref in problem.holds}
             return None if steps else some(sorted(there - hopeless)) or None
 
         try:
@@ -167,5 +169,5 @@ class Repair:
                 fix,
                 tuple(sorted(late)),
             )
-            self.left.insert(0, Wedge(finding))
+            self.left.insert(0, Problem(finding))
         return steps

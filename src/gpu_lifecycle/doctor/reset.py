@@ -8,7 +8,7 @@ from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.cluster.claims import ClaimingCluster
 from gpu_lifecycle.cluster.client import concurrently
 from gpu_lifecycle.cluster.session import Session
-from gpu_lifecycle.doctor.unmanaged import Estate
+from gpu_lifecycle.doctor.unmanaged import UnmanagedInstall
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, apply_waivers
 from gpu_lifecycle.model.footprint import Footprint
@@ -42,80 +42,85 @@ def stackless(findings: Sequence[Finding]) -> list[Finding]:
     ]
 
 
-def _claiming(session: Session, estate: Estate) -> Session:
+def _claiming(session: Session, unmanaged: UnmanagedInstall) -> Session:
     return replace(
-        session, cluster=ClaimingCluster(session.cluster, session.stack, estate.owners), is_leaving=lambda install: True
+        session,
+        cluster=ClaimingCluster(session.cluster, session.stack, unmanaged.owners),
+        is_leaving=lambda install: True,
     )
 
 
-def obstacles(session: Session, estate: Estate) -> list[Finding]:
+def obstacles(session: Session, unmanaged: UnmanagedInstall) -> list[Finding]:
     """Reads only."""
-    found = removal_findings(assess(_claiming(session, estate), Scope.of_stack(estate.kind_keys)))
-    return apply_waivers(stackless([*estate.findings, *found, *backup_obstacles(session.site)]), session.waivers)
+    found = removal_findings(assess(_claiming(session, unmanaged), Scope.of_stack(unmanaged.kind_keys)))
+    return apply_waivers(stackless([*unmanaged.findings, *found, *backup_obstacles(session.target)]), session.waivers)
 
 
-def outline(estate: Estate) -> list[str]:
+def outline(unmanaged: UnmanagedInstall) -> list[str]:
     steps = ["save every object below"]
-    for install in estate.installs:
-        workloads = [name_of(obj) for obj in estate.of(install) if Kind.of(obj) in kinds.WORKLOADS]
-        after = ", and what it made in the cluster and on the nodes" if estate.is_total else ""
+    for install in unmanaged.installs:
+        workloads = [name_of(obj) for obj in unmanaged.of(install) if Kind.of(obj) in kinds.WORKLOADS]
+        after = ", and what it made in the cluster and on the nodes" if unmanaged.is_total else ""
         stop = f"stop {some(workloads)}; " if workloads else ""
         steps.append(f"{install}: drain its custom resources; {stop}remove its registrations{after}")
-    if crds := kinds.CRD.among(estate.objects):
+    if crds := kinds.CRD.among(unmanaged.objects):
         steps.append(f"delete {count(len(crds), 'CRD')}: {some(map(name_of, crds))}")
-    namespaces = kinds.NAMESPACE.among(estate.objects)
-    steps.append(f"delete the other objects, and {count(len(estate.records), 'Helm record')}")
+    namespaces = kinds.NAMESPACE.among(unmanaged.objects)
+    steps.append(f"delete the other objects, and {count(len(unmanaged.records), 'Helm record')}")
     return steps + [f"delete {Ref.of(obj)}, unless it holds anything else" for obj in namespaces]
 
 
-def wipe(session: Session, estate: Estate, timeout: float) -> None:
-    session = _claiming(session, estate)
+def reset_install(session: Session, unmanaged: UnmanagedInstall, timeout: float) -> None:
+    session = _claiming(session, unmanaged)
     cluster = session.cluster
-    hidden = take_inventory(cluster, session.stack, estate.kind_keys).hidden
-    wanted = [Ref.of(obj) for obj in (*estate.objects, *estate.records) if Kind.of(obj) not in hidden]
+    hidden = take_inventory(cluster, session.stack, unmanaged.kind_keys).hidden
+    wanted = [Ref.of(obj) for obj in (*unmanaged.objects, *unmanaged.records) if Kind.of(obj) not in hidden]
     write_backup(
-        session.site, run_folder(session.site), estate.namespace, list(filter(None, concurrently(cluster.get, wanted)))
+        session.target,
+        run_folder(session.target),
+        unmanaged.namespace,
+        list(filter(None, concurrently(cluster.get, wanted))),
     )
 
     def remove(is_due: Callable[[Kind], bool]) -> None:
-        sweep(session, estate.kind_keys, lambda obj: is_due(Kind.of(obj)), timeout, _WHY)
+        sweep(session, unmanaged.kind_keys, lambda obj: is_due(Kind.of(obj)), timeout, _WHY)
 
-    open_gate(session, Scope.of_stack(estate.kind_keys), timeout)
+    open_gate(session, Scope.of_stack(unmanaged.kind_keys), timeout)
     drain_install(
-        session, "", Scope(estate.kind_keys, lambda obj: Kind.of(obj) == kinds.CRD and not install_of(obj)), timeout
+        session, "", Scope(unmanaged.kind_keys, lambda obj: Kind.of(obj) == kinds.CRD and not install_of(obj)), timeout
     )
-    for install in estate.installs:
-        _stop_install(session, estate, install, timeout)
+    for install in unmanaged.installs:
+        _stop_install(session, unmanaged, install, timeout)
     remove(lambda kind: stage_of(kind).rank < Stage.WORKLOADS.rank)
-    reap_by_products(session, _by_products(session, estate))
-    _stop_workloads(session, estate.of(""), timeout)
+    reap_by_products(session, _by_products(session, unmanaged))
+    _stop_workloads(session, unmanaged.of(""), timeout)
     # The stopped controllers and the records are held back, as they tell a second run whose the rest is.
     remove(lambda kind: kind not in (*kinds.CONTROLLERS, kinds.NAMESPACE))
     remove(lambda kind: kind != kinds.NAMESPACE)
-    reap_ghosts(session, map(Ref.of, kinds.CLUSTER_ROLE.among(estate.objects)))
-    for record in estate.records:
+    reap_ghosts(session, map(Ref.of, kinds.CLUSTER_ROLE.among(unmanaged.objects)))
+    for record in unmanaged.records:
         reap(cluster, permit_leftover(record, "its release is gone"))
     remove(lambda kind: True)
 
 
-def _by_products(session: Session, estate: Estate) -> list[str]:
-    own = set(map(Ref.of, estate.objects))
+def _by_products(session: Session, unmanaged: UnmanagedInstall) -> list[str]:
+    own = set(map(Ref.of, unmanaged.objects))
     sources = [entry.by_product.source for entry in CATALOG.values() if entry.by_product]
-    secrets = session.cluster.each(kinds.SECRET, estate.namespace, metadata_only=True)
+    secrets = session.cluster.each(kinds.SECRET, unmanaged.namespace, metadata_only=True)
     return [Ref.of(secret).key for secret in secrets if any(source(secret) in own for source in sources)]
 
 
-def _stop_install(session: Session, estate: Estate, install: str, timeout: float) -> None:
-    own = estate.of(install)
-    footprint = Footprint.of(install, estate.namespace, own)
+def _stop_install(session: Session, unmanaged: UnmanagedInstall, install: str, timeout: float) -> None:
+    own = unmanaged.of(install)
+    footprint = Footprint.of(install, unmanaged.namespace, own)
     # A controller can register a Service that is gone.
     called = {service.key for obj in own if Kind.of(obj) in kinds.REGISTRATIONS for service in backends(obj) if service}
     footprint = footprint.model_copy(update={"services": sorted({*footprint.services, *called})})
-    drain_install(session, install, Scope.of_install(install, estate.kind_keys), timeout)
+    drain_install(session, install, Scope.of_install(install, unmanaged.kind_keys), timeout)
     if not CATALOG[install].reregistered:
         reap_registrations(session, footprint, _WHY)
     _stop_workloads(session, own, timeout)
-    if estate.is_total:
+    if unmanaged.is_total:
         reap_install(session, footprint, {}, timeout)
     else:
         await_pods_gone(session, footprint.selectors, timeout)

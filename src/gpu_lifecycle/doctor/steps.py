@@ -37,7 +37,7 @@ def take(session: Session, steps: Sequence[Remedy], timeout: float) -> list[tupl
     current = concurrently(lambda step: _read(session, step), steps)
     saved = [live for live in current if isinstance(live, dict)]
     if saved:
-        write_backup(session.site, run_folder(session.site), f"{steps[0].action}-{steps[0].ref.kind.name}", saved)
+        write_backup(session.target, run_folder(session.target), f"{steps[0].action}-{steps[0].ref.kind.name}", saved)
 
     def one(pair: tuple[Remedy, Obj | tuple[Outcome, str]]) -> tuple[Outcome, str]:
         step, live = pair

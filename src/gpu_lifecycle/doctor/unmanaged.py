@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpu_lifecycle.catalog import CATALOG, csi, defining, releasing, serving
 from gpu_lifecycle.catalog.entry import Entry
-from gpu_lifecycle.doctor.diagnosis import Exam
+from gpu_lifecycle.doctor.diagnosis import Diagnosis
 from gpu_lifecycle.doctor.problems import UNCHECKED
 from gpu_lifecycle.doctor.releases import manifest_of, summary_of
 from gpu_lifecycle.model import kinds
@@ -36,7 +36,7 @@ _READ_WHOLE = (*kinds.CONTROLLERS, kinds.DAEMON_SET, kinds.SERVICE, *kinds.REGIS
 
 
 @dataclass(frozen=True)
-class Estate:
+class UnmanagedInstall:
     namespace: str
     objects: list[Obj]
     owners: dict[str, str]  # By UID, the add-on that each object goes with, or "".
@@ -53,53 +53,59 @@ class Estate:
         return sorted({Kind.of(obj).key for obj in self.objects})
 
 
-def estate_of_release(exam: Exam, record: Obj) -> Estate:
+def install_of_release(diagnosis: Diagnosis, record: Obj) -> UnmanagedInstall:
     """What `helm uninstall` would delete, less claims and volumes."""
-    summary = summary_of(exam.snapshot, record)
+    summary = summary_of(diagnosis.snapshot, record)
     release = Release(summary["namespace"], summary["name"])
-    records = exam.histories()[Release(namespace_of(record), release.name)]
-    objects = [obj for obj in _marked(exam, release, records) if not survives_uninstall(obj)]
+    records = diagnosis.histories()[Release(namespace_of(record), release.name)]
+    objects = [obj for obj in _marked(diagnosis, release, records) if not survives_uninstall(obj)]
     entries = _entries(objects, [])
     owners = _assign(objects, entries)
-    findings = [*_unread(exam), *_managed(objects), *_claims_at_risk(objects)]
-    return Estate(release.namespace, objects, owners, _in_order(owners.values()), records, findings, is_total=False)
+    findings = [*_unread(diagnosis), *_managed(objects), *_claims_at_risk(objects)]
+    return UnmanagedInstall(
+        release.namespace, objects, owners, _in_order(owners.values()), records, findings, is_total=False
+    )
 
 
-def estate_of_namespace(exam: Exam, namespace: str, named: Sequence[str], *, keep_crds: bool) -> Estate:
-    if unread := list(_unread(exam)):
-        return Estate(namespace, [], {}, [], [], unread, is_total=True)
-    objects, records, hosts, spared = _releases(exam, namespace, named)
-    workloads = [obj for obj in exam.workloads(namespace) if not named and _entries([obj], [])]
-    objects += _plain_install(exam, [obj for obj in workloads if not describe_owner(obj)])
+def install_in_namespace(
+    diagnosis: Diagnosis, namespace: str, named: Sequence[str], *, keep_crds: bool
+) -> UnmanagedInstall:
+    if unread := list(_unread(diagnosis)):
+        return UnmanagedInstall(namespace, [], {}, [], [], unread, is_total=True)
+    objects, records, hosts, spared = _releases(diagnosis, namespace, named)
+    workloads = [obj for obj in diagnosis.workloads(namespace) if not named and _entries([obj], [])]
+    objects += _plain_install(diagnosis, [obj for obj in workloads if not describe_owner(obj)])
     entries = _entries(objects, hosts)
-    objects += _registrations(exam, namespace, objects) if entries else []
+    objects += _registrations(diagnosis, namespace, objects) if entries else []
     findings = [*spared, *_managed(objects), *_claims_at_risk(objects)]
     findings += _managed([obj for obj in workloads if describe_owner(obj) and not release_of(obj)], is_helms=False)
     uids = set(map(uid_of, objects))
-    last = [entry for entry in entries if all(uid_of(obj) in uids for obj in exam.controllers(entry))]
-    findings += [*_out_of_reach(exam, last, objects), *_installers(exam, namespace, entries, uids)]
+    last = [entry for entry in entries if all(uid_of(obj) in uids for obj in diagnosis.controllers(entry))]
+    findings += [*_out_of_reach(diagnosis, last, objects), *_installers(diagnosis, namespace, entries, uids)]
     # A CRD goes only with the last controller of its API. Helm does not mark those of `crds/`.
     groups = set() if keep_crds else {group for entry in last for group in entry.crd_groups}
     objects = [obj for obj in objects if Kind.of(obj) != kinds.CRD or group_of(obj) in groups]
-    unowned = [crd for crd in exam.snapshot.each(kinds.CRD) if group_of(crd) in groups and not describe_owner(crd)]
+    unowned = [crd for crd in diagnosis.snapshot.each(kinds.CRD) if group_of(crd) in groups and not describe_owner(crd)]
     objects += [crd for crd in unowned if defining(stored_kind(crd))]
-    findings += _kept([*(crd for crd in unowned if not defining(stored_kind(crd))), *_roles_of(exam, objects)])
-    home = exam.snapshot.get(kinds.NAMESPACE.named(namespace))
+    findings += _kept([*(crd for crd in unowned if not defining(stored_kind(crd))), *_roles_of(diagnosis, objects)])
+    home = diagnosis.snapshot.get(kinds.NAMESPACE.named(namespace))
     if home and (objects or records) and namespace not in SYSTEM_NAMESPACES and not describe_owner(home):
         objects.append(home)
     owners = _assign(objects, entries)
     installs = _in_order([*owners.values(), *(entry.name for entry in entries)])
-    return Estate(namespace, list({uid_of(o): o for o in objects}.values()), owners, installs, records, findings, True)
+    return UnmanagedInstall(
+        namespace, list({uid_of(o): o for o in objects}.values()), owners, installs, records, findings, True
+    )
 
 
 def _releases(
-    exam: Exam, namespace: str, named: Sequence[str]
+    diagnosis: Diagnosis, namespace: str, named: Sequence[str]
 ) -> tuple[list[Obj], list[Obj], list[Entry], list[Finding]]:
     """The chosen releases' objects and records, the add-ons that they are, and a note on each release that stays."""
-    histories = exam.histories()
+    histories = diagnosis.histories()
     found = {
         release
-        for release in (*histories, *map(release_of, exam.notable))
+        for release in (*histories, *map(release_of, diagnosis.notable))
         if release and release.namespace == namespace
     }
     names = {release.name for release in found}
@@ -113,8 +119,8 @@ def _releases(
     spared = []
     for release in sorted(found):
         history = histories.get(release, [])
-        marked = _marked(exam, release, history)
-        chart = dig(summary_of(exam.snapshot, history[-1]), "chart", "name", default="") if history else None
+        marked = _marked(diagnosis, release, history)
+        chart = dig(summary_of(diagnosis.snapshot, history[-1]), "chart", "name", default="") if history else None
         own = releasing(release.name, chart) or ([] if history else _entries(marked, []))
         if release.name in named or (own and not named):
             objects, records, hosts = [*objects, *marked], [*records, *history], [*hosts, *own[:1]]
@@ -125,12 +131,14 @@ def _releases(
     return objects, records, hosts, spared
 
 
-def _marked(exam: Exam, release: Release, records: Sequence[Obj]) -> list[Obj]:
+def _marked(diagnosis: Diagnosis, release: Release, records: Sequence[Obj]) -> list[Obj]:
     """Annotations get copied along with an object, so where there is a record, it must name the object too."""
-    listed = {ref for record in records for ref in manifest_of(exam.snapshot, record)}
+    listed = {ref for record in records for ref in manifest_of(diagnosis.snapshot, record)}
     anywhere = {(ref.kind, ref.name) for ref in listed}
-    hooks = {(hook["kind"], hook["name"]) for record in records for hook in summary_of(exam.snapshot, record)["hooks"]}
-    has_namesake = sum(other.name == release.name for other in exam.histories()) > 1
+    hooks = {
+        (hook["kind"], hook["name"]) for record in records for hook in summary_of(diagnosis.snapshot, record)["hooks"]
+    }
+    has_namesake = sum(other.name == release.name for other in diagnosis.histories()) > 1
 
     def belongs(obj: Obj) -> bool:
         ref = Ref.of(obj)
@@ -139,17 +147,17 @@ def _marked(exam: Exam, release: Release, records: Sequence[Obj]) -> list[Obj]:
         is_listed = ref in listed or (ref.namespace in ("", release.namespace) and (ref.kind, ref.name) in anywhere)
         return release_of(obj) == release and (is_listed or not records)
 
-    own = [obj for obj in exam.notable if Kind.of(obj) not in kinds.STORAGE and belongs(obj)]
-    return [(exam.snapshot.get(Ref.of(obj)) if Kind.of(obj) in _READ_WHOLE else None) or obj for obj in own]
+    own = [obj for obj in diagnosis.notable if Kind.of(obj) not in kinds.STORAGE and belongs(obj)]
+    return [(diagnosis.snapshot.get(Ref.of(obj)) if Kind.of(obj) in _READ_WHOLE else None) or obj for obj in own]
 
 
-def _plain_install(exam: Exam, workloads: Sequence[Obj]) -> list[Obj]:
+def _plain_install(diagnosis: Diagnosis, workloads: Sequence[Obj]) -> list[Obj]:
     """Controllers applied from manifests, with the Services, accounts and bindings that serve nothing else."""
     if not workloads:
         return []
     namespace, images = namespace_of(workloads[0]), {c["image"] for obj in workloads for c in containers(obj)}
     entries = _entries(workloads, [])
-    agents = (obj for obj in exam.workloads(namespace) if obj not in workloads and not describe_owner(obj))
+    agents = (obj for obj in diagnosis.workloads(namespace) if obj not in workloads and not describe_owner(obj))
 
     def is_agent(obj: Obj) -> bool:
         """A node agent runs the controller's images, or the add-on's own beside sidecars."""
@@ -157,33 +165,35 @@ def _plain_install(exam: Exam, workloads: Sequence[Obj]) -> list[Obj]:
 
     workloads = [*workloads, *filter(is_agent, agents)]
     served = {name for entry in entries for name in csi.drivers_of(entry, workloads)}
-    drivers = [obj for obj in exam.snapshot.each(kinds.CSI_DRIVER) if name_of(obj) in served] if served else []
+    drivers = [obj for obj in diagnosis.snapshot.each(kinds.CSI_DRIVER) if name_of(obj) in served] if served else []
     uids = set(map(uid_of, workloads))
-    others = [obj for obj in exam.workloads(namespace) if uid_of(obj) not in uids]
+    others = [obj for obj in diagnosis.workloads(namespace) if uid_of(obj) not in uids]
     services = [
         service
-        for service in exam.snapshot.each(kinds.SERVICE, namespace)
+        for service in diagnosis.snapshot.each(kinds.SERVICE, namespace)
         if any(selects(service, obj) for obj in workloads) and not any(selects(service, obj) for obj in others)
     ]
     own, shared = ({pod_spec(obj).get("serviceAccountName") for obj in group} for group in (workloads, others))
     names = own - shared - {"default"}
-    accounts = [obj for obj in exam.snapshot.each(kinds.SERVICE_ACCOUNT, namespace) if name_of(obj) in names]
+    accounts = [obj for obj in diagnosis.snapshot.each(kinds.SERVICE_ACCOUNT, namespace) if name_of(obj) in names]
 
     def is_for_them(binding: Obj) -> bool:
         subjects = {(s["kind"], s.get("namespace"), s["name"]) for s in binding.get("subjects") or []}
         return bool(subjects) and subjects <= {("ServiceAccount", namespace, name) for name in names}
 
-    bindings = (obj for kind in (kinds.ROLE_BINDING, kinds.CLUSTER_ROLE_BINDING) for obj in exam.snapshot.each(kind))
+    bindings = (
+        obj for kind in (kinds.ROLE_BINDING, kinds.CLUSTER_ROLE_BINDING) for obj in diagnosis.snapshot.each(kind)
+    )
     return [
         *workloads,
         *(obj for obj in (*drivers, *services, *accounts, *filter(is_for_them, bindings)) if not describe_owner(obj)),
     ]
 
 
-def _roles_of(exam: Exam, objects: Sequence[Obj]) -> list[Obj]:
+def _roles_of(diagnosis: Diagnosis, objects: Sequence[Obj]) -> list[Obj]:
     """The ClusterRoles that a controller applied from manifests was granted. Nothing proves that they are its alone."""
     names = {obj["roleRef"]["name"] for obj in kinds.CLUSTER_ROLE_BINDING.among(objects) if "roleRef" in obj}
-    granted = filter(None, (exam.snapshot.get(kinds.CLUSTER_ROLE.named(name)) for name in sorted(names)))
+    granted = filter(None, (diagnosis.snapshot.get(kinds.CLUSTER_ROLE.named(name)) for name in sorted(names)))
     return [
         role for role in granted if "kubernetes.io/bootstrapping" not in labels_of(role) and not describe_owner(role)
     ]
@@ -198,7 +208,7 @@ def _kept(objects: Sequence[Obj]) -> Iterator[Finding]:
         )
 
 
-def _registrations(exam: Exam, namespace: str, objects: Sequence[Obj]) -> list[Obj]:
+def _registrations(diagnosis: Diagnosis, namespace: str, objects: Sequence[Obj]) -> list[Obj]:
     """Those without an owner that call only the install's Services, or Services of its namespace that are gone."""
     own = set(map(Ref.of, objects))
 
@@ -206,10 +216,10 @@ def _registrations(exam: Exam, namespace: str, objects: Sequence[Obj]) -> list[O
         return (
             service is not None
             and service.namespace == namespace
-            and (service in own or not exam.snapshot.get(service))
+            and (service in own or not diagnosis.snapshot.get(service))
         )
 
-    listed = (obj for kind in kinds.REGISTRATIONS for obj in exam.snapshot.each(kind) if not describe_owner(obj))
+    listed = (obj for kind in kinds.REGISTRATIONS for obj in diagnosis.snapshot.each(kind) if not describe_owner(obj))
     return [obj for obj in listed if backends(obj) and all(map(is_its, backends(obj)))]
 
 
@@ -256,9 +266,9 @@ def _in_order(names: Iterable[str]) -> list[str]:
     return sorted(set(names) - {""}, key=lambda name: (-CATALOG[name].tier, name))
 
 
-def _unread(exam: Exam) -> Iterator[Finding]:
+def _unread(diagnosis: Diagnosis) -> Iterator[Finding]:
     """A kind that a dead converter hides is left to the removal check, which has a waiver for it."""
-    failures = {q: why for q, why in exam.snapshot.failures.items() if q not in exam.snapshot.unconverted}
+    failures = {q: why for q, why in diagnosis.snapshot.failures.items() if q not in diagnosis.snapshot.unconverted}
     if unread := sorted(question for question in failures if question.startswith(("objects/", "metadata/"))):
         summary = f"Could not check what belongs to the install: {some(q.rpartition('/')[2] for q in unread)}"
         yield Finding(UNCHECKED, summary, failures[unread[0]], "Run again, as a user who may list everything.")
@@ -296,10 +306,12 @@ def _claims_at_risk(objects: Sequence[Obj]) -> Iterator[Finding]:
         )
 
 
-def _installers(exam: Exam, namespace: str, entries: Sequence[Entry], going: Collection[str]) -> Iterator[Finding]:
+def _installers(
+    diagnosis: Diagnosis, namespace: str, entries: Sequence[Entry], going: Collection[str]
+) -> Iterator[Finding]:
     for entry in (entry for entry in entries if entry.runtime_releases):
         staying = [
-            obj for obj in exam.controllers(entry) if namespace_of(obj) == namespace and uid_of(obj) not in going
+            obj for obj in diagnosis.controllers(entry) if namespace_of(obj) == namespace and uid_of(obj) not in going
         ]
         if staying:
             summary = f"{entry.name}'s controller would stay, and install its releases again"
@@ -308,13 +320,13 @@ def _installers(exam: Exam, namespace: str, entries: Sequence[Entry], going: Col
             yield Finding("foreign-owner", summary, cause, fix, refs(staying), entry.name)
 
 
-def _out_of_reach(exam: Exam, entries: Collection[Entry], going: Sequence[Obj]) -> Iterator[Finding]:
+def _out_of_reach(diagnosis: Diagnosis, entries: Collection[Entry], going: Sequence[Obj]) -> Iterator[Finding]:
     """The CRDs are about to go with the last controller that can be recognised, so there must be no other."""
     uids = set(map(uid_of, going))
     for entry in (entry for entry in entries if entry.crd_groups):
         own = [obj for obj in going if Kind.of(obj) in kinds.CONTROLLERS]
         footprint = Footprint.of(entry.name, namespace_of(own[0]) if own else "", own)
-        if (health := exam.of_others(entry, lambda obj: uid_of(obj) in uids, footprint)).state:
+        if (health := diagnosis.of_others(entry, lambda obj: uid_of(obj) in uids, footprint)).state:
             summary = f"{entry.name}'s controller runs where it cannot be stopped"
             cause = f"It is not recognised as part of this install, but {health.reason}."
             yield Finding("foreign-owner", summary, cause, "Remove it, wait a minute, and run again.", addon=entry.name)

@@ -9,7 +9,7 @@ from gpu_lifecycle.catalog.entry import Entry, Role
 from gpu_lifecycle.catalog.symptoms import Gpus
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.doctor.checks.pods import addon_pods, vendor_status
-from gpu_lifecycle.doctor.diagnosis import Exam
+from gpu_lifecycle.doctor.diagnosis import Diagnosis
 from gpu_lifecycle.install.admission import lacks_pods
 from gpu_lifecycle.install.registrations import silence
 from gpu_lifecycle.model import kinds
@@ -25,8 +25,8 @@ from gpu_lifecycle.teardown.liveness import State
 _ASK_DOCTOR = "Run `gpu-lifecycle doctor` for the cause."
 
 
-def verify(cluster: Cluster, exam: Exam) -> list[Result]:
-    checks: dict[str, Callable[[Exam], Iterator[Result]]] = {
+def verify(cluster: Cluster, diagnosis: Diagnosis) -> list[Result]:
+    checks: dict[str, Callable[[Diagnosis], Iterator[Result]]] = {
         "pods": _pods,
         "status": _statuses,
         "gpus": _nodes,
@@ -37,7 +37,7 @@ def verify(cluster: Cluster, exam: Exam) -> list[Result]:
     results = []
     for name, check in checks.items():
         try:
-            results += list(check(exam))
+            results += list(check(diagnosis))
         except Unreadable as error:
             results.append(Result(name, "the cluster", Status.FAILED, str(error), "Run as a user who may read that."))
     return results
@@ -47,15 +47,19 @@ def _verdict(is_fine: bool) -> Status:
     return Status.OK if is_fine else Status.FAILED
 
 
-def _pods(exam: Exam) -> Iterator[Result]:
-    installs = exam.installs()
+def _pods(diagnosis: Diagnosis) -> Iterator[Result]:
+    installs = diagnosis.installs()
     for namespace in sorted({namespace for _, namespace in installs}):
         entries = [entry for entry, place in installs if place == namespace]
-        controllers = [obj for entry in entries for obj in exam.controllers(entry) if namespace_of(obj) == namespace]
-        pods = [pod for pod in addon_pods(exam, namespace) if not has_ended(pod)]
+        controllers = [
+            obj for entry in entries for obj in diagnosis.controllers(entry) if namespace_of(obj) == namespace
+        ]
+        pods = [pod for pod in addon_pods(diagnosis, namespace) if not has_ended(pod)]
         unready = refs(pod for pod in pods if not holds(pod, "Ready"))
-        short = refs(filter(lacks_pods, controllers if namespace in SYSTEM_NAMESPACES else exam.workloads(namespace)))
-        troubles = [each.reason for each in map(exam.of_workload, controllers) if each.state is not State.SERVING]
+        short = refs(
+            filter(lacks_pods, controllers if namespace in SYSTEM_NAMESPACES else diagnosis.workloads(namespace))
+        )
+        troubles = [each.reason for each in map(diagnosis.of_workload, controllers) if each.state is not State.SERVING]
         troubles += [f"not ready: {some((ref.name for ref in unready), 3)}"] if unready else []
         troubles += [f"{some(short, 3)} lacks pods"] if short else []
         detail = "; ".join([f"{len(pods) - len(unready)} of {len(pods)} ready", *troubles])
@@ -63,9 +67,9 @@ def _pods(exam: Exam) -> Iterator[Result]:
         yield Result("pods", subject, _verdict(not troubles), detail, _ASK_DOCTOR, (*unready, *short))
 
 
-def _statuses(exam: Exam) -> Iterator[Result]:
-    for entry in {entry.name: entry for entry, _ in exam.installs() if entry.role is Role.OPERATOR}.values():
-        resources, verdict = vendor_status(exam, entry)
+def _statuses(diagnosis: Diagnosis) -> Iterator[Result]:
+    for entry in {entry.name: entry for entry, _ in diagnosis.installs() if entry.role is Role.OPERATOR}.values():
+        resources, verdict = vendor_status(diagnosis, entry)
         if not resources and entry.gpus:
             yield Result(
                 "status", entry.name, Status.WARNING, f"there is no {entry.status_kinds[0].name}", "Create one."
@@ -105,9 +109,9 @@ def offers(reader: Reader) -> Iterator[tuple[Entry, Gpus, list[Obj]]]:
             )
 
 
-def _nodes(exam: Exam) -> Iterator[Result]:
+def _nodes(diagnosis: Diagnosis) -> Iterator[Result]:
     usable = 0
-    for entry, gpus, nodes in offers(exam.snapshot):
+    for entry, gpus, nodes in offers(diagnosis.snapshot):
         yield from (_node(entry, gpus, node) for node in nodes)
         usable += sum(bool(takes_work(node) and allocatable(node, gpus)) for node in nodes)
         versions = Counter(filter(None, map(gpus.driver_version, nodes)))
@@ -136,37 +140,37 @@ def _node(entry: Entry, gpus: Gpus, node: Obj) -> Result:
     return Result("gpus", f"{name_of(node)} ({entry.name})", status, ", ".join(facts), fix, (Ref.of(node),))
 
 
-def _registrations(cluster: Cluster, exam: Exam) -> Iterator[Result]:
-    namespaces = {namespace for _, namespace in exam.installs()} - set(SYSTEM_NAMESPACES)
+def _registrations(cluster: Cluster, diagnosis: Diagnosis) -> Iterator[Result]:
+    namespaces = {namespace for _, namespace in diagnosis.installs()} - set(SYSTEM_NAMESPACES)
 
     def serves(entry: Entry, ref: Ref) -> bool:
-        service = exam.snapshot.get(ref)
-        return service is not None and any(selects(service, obj) for obj in exam.controllers(entry))
+        service = diagnosis.snapshot.get(ref)
+        return service is not None and any(selects(service, obj) for obj in diagnosis.controllers(entry))
 
-    for registration in (obj for kind in kinds.REGISTRATIONS for obj in exam.snapshot.each(kind)):
+    for registration in (obj for kind in kinds.REGISTRATIONS for obj in diagnosis.snapshot.each(kind)):
         called = sorted(ref for ref in backends(registration) if ref and ref.namespace in namespaces)
         if called:
             entry = next((entry for entry in CATALOG.values() if serves(entry, called[0])), None)
-            yield _answer(cluster, exam, registration, called, entry.webhook_probe if entry else None)
+            yield _answer(cluster, diagnosis, registration, called, entry.webhook_probe if entry else None)
 
 
-def _answer(cluster: Cluster, exam: Exam, registration: Obj, called: list[Ref], probe: Obj | None) -> Result:
+def _answer(cluster: Cluster, diagnosis: Diagnosis, registration: Obj, called: list[Ref], probe: Obj | None) -> Result:
     ref, is_api = Ref.of(registration), Kind.of(registration) == kinds.API_SERVICE
-    health = min((exam.of_service(service) for service in called), key=lambda each: each.state)
+    health = min((diagnosis.of_service(service) for service in called), key=lambda each: each.state)
     trouble = health.reason if health.state is not State.SERVING else silence(cluster, ref, probe)
     is_probed = is_api or (probe is not None and cluster.may("create", Ref.of(probe)))
     detail = trouble or ("it answered a request" if is_probed else "its backend is ready; no request was sent")
     return Result("apiservice" if is_api else "webhook", ref.name, _verdict(not trouble), detail, _ASK_DOCTOR, (ref,))
 
 
-def _confirmations(exam: Exam) -> Iterator[Result]:
-    for entry in {entry.name: entry for entry, _ in exam.installs()}.values():
-        yield from entry.upgrades.confirmations(exam.snapshot)
+def _confirmations(diagnosis: Diagnosis) -> Iterator[Result]:
+    for entry in {entry.name: entry for entry, _ in diagnosis.installs()}.values():
+        yield from entry.upgrades.confirmations(diagnosis.snapshot)
 
 
-def _queues(exam: Exam) -> Iterator[Result]:
+def _queues(diagnosis: Diagnosis) -> Iterator[Result]:
     for kind in (kind for entry in CATALOG.values() for kind in entry.active_kinds):
-        if queues := list(exam.snapshot.each(kind)):
+        if queues := list(diagnosis.snapshot.each(kind)):
             idle = [queue for queue in queues if not holds(queue, "Active")]
             reasons = (f"{name_of(queue)} ({condition(queue, 'Active').get('reason', 'no status')})" for queue in idle)
             detail = f"{len(queues) - len(idle)} of {len(queues)} active" + (

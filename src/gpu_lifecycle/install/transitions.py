@@ -48,7 +48,7 @@ def transitions(cluster: Cluster, stack: str, installs: Sequence[Install]) -> li
         try:
             return cluster.lookup(refs)
         except ConverterDown:
-            return {}  # The run that mends the converter must be able to start.
+            return {}  # The run that fixes the converter must be able to start.
 
     batches = [list(refs) for kind, refs in groupby(wanted, lambda ref: ref.kind) if kind in served]
     live = {ref: obj for found in concurrently(existing, batches) for ref, obj in found.items()}

@@ -37,7 +37,7 @@ class Finished:
     digests: Mapping[str, str]
     rotations: Mapping[str, float]
 
-    def strays(self, unwanted: Iterable[Ref]) -> frozenset[Ref]:
+    def untracked(self, unwanted: Iterable[Ref]) -> frozenset[Ref]:
         return frozenset(ref for ref in unwanted if ref.key not in self.keys)
 
     def altered(self, changing: Iterable[Obj]) -> list[Obj]:
@@ -51,18 +51,18 @@ class Finished:
 
 @dataclass(frozen=True)
 class Unfinished:
-    strays: frozenset[Ref] = frozenset()
+    untracked: frozenset[Ref] = frozenset()
     altered: Sequence[Obj] = ()  # As planned.
     rotated: Sequence[Obj] = ()  # As planned. Their secrets may be an unfinished run's.
 
     def warnings(self) -> Iterator[Finding]:
-        if self.strays:
+        if self.untracked:
             yield Finding(
                 "strays",
-                f"This run deletes {count(len(self.strays), 'object')} that an unfinished run left",
+                f"This run deletes {count(len(self.untracked), 'object')} that an unfinished run left",
                 cause="They bear the stack's markers, and neither the stack file nor the last finished run has them.",
                 fix="To keep one, remove its label gpu-lifecycle/stack.",
-                objects=tuple(sorted(self.strays)),
+                objects=tuple(sorted(self.untracked)),
                 severity=Severity.WARNING,
             )
         if changed := sorted({*refs(self.altered), *refs(self.rotated)}):
@@ -90,8 +90,8 @@ class Unfinished:
                 announce("restore", obj, "an unfinished run had changed its secrets")
 
     def sweep(self, session: Session, timeout: float) -> None:
-        if self.strays:
-            sweep(session, [ref.kind.key for ref in self.strays], lambda obj: Ref.of(obj) in self.strays, timeout)
+        if self.untracked:
+            sweep(session, [ref.kind.key for ref in self.untracked], lambda obj: Ref.of(obj) in self.untracked, timeout)
 
 
 def skipped_updates(session: Session, digests: Mapping[str, str]) -> list[str]:

@@ -51,7 +51,7 @@ def health_findings(reader: Reader, transitions: Sequence[Transition]) -> Iterat
             "unhealthy-before-upgrade",
             "The cluster is not healthy before this change",
             cause=some((f"{ref.name} is {trouble}" for ref, trouble in troubles.items()), 10) + ".",
-            fix="Mend them first, or they will look like the change's doing. A cordon is never lifted.",
+            fix="Fix them first, or they will look like the change's doing. A cordon is never lifted.",
             objects=tuple(troubles),
             severity=Severity.WARNING,
         )

@@ -8,23 +8,23 @@ _SIGNATURE = ("4dabf18193072939515e22adb298388d", "1b47061264138c4ac30d75fd1eb44
 
 
 @dataclass(frozen=True)
-class Sealed:
+class SecretValue:
     """A secret. Events leave its value out, and it is then None."""
 
     value: Any = field(default=None, repr=False)
 
 
-def with_seals(value: Any) -> Any:
+def with_secret_values(value: Any) -> Any:
     if isinstance(value, dict):
         if _SIGNATURE in value.items():
-            return Sealed(unsealed(with_seals(json.loads(value.get("plaintext", "null")))))
-        return {key: with_seals(child) for key, child in value.items()}
-    return [with_seals(child) for child in value] if isinstance(value, list) else value
+            return SecretValue(revealed(with_secret_values(json.loads(value.get("plaintext", "null")))))
+        return {key: with_secret_values(child) for key, child in value.items()}
+    return [with_secret_values(child) for child in value] if isinstance(value, list) else value
 
 
-def unsealed(value: Any) -> Any:
+def revealed(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: unsealed(child) for key, child in value.items()}
+        return {key: revealed(child) for key, child in value.items()}
     if isinstance(value, list):
-        return [unsealed(child) for child in value]
-    return value.value if isinstance(value, Sealed) else value
+        return [revealed(child) for child in value]
+    return value.value if isinstance(value, SecretValue) else value

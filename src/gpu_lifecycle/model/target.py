@@ -26,7 +26,7 @@ class Connection(Stored):
         return self.context or "in-cluster"
 
 
-class Site(Stored):
+class ClusterTarget(Stored):
     stack: str
     connection: Connection
     cluster_uid: str

@@ -8,7 +8,7 @@ from graphlib import TopologicalSorter
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig
-from gpu_lifecycle.model.secret_values import unsealed, with_seals
+from gpu_lifecycle.model.secret_values import revealed, with_secret_values
 from gpu_lifecycle.teardown.order import Stage
 
 DYNAMIC = "pulumi-python:dynamic/gpu:"
@@ -200,7 +200,7 @@ def defined_kind(crd: Node) -> Kind:
 def _stored_node(resource: Obj) -> Node:
     return Node(
         resource["urn"],
-        unsealed(with_seals(resource.get("inputs") or {})),
+        revealed(with_secret_values(resource.get("inputs") or {})),
         parent=resource.get("parent", ""),
         provider=resource.get("provider", "").rpartition("::")[0],
         dependencies=frozenset(resource.get("dependencies") or ()),

@@ -12,11 +12,11 @@ from gpu_lifecycle.teardown.order import Stage, stage_of
 
 @dataclass(frozen=True)
 class Need:
-    """`first` must be deleted before `second`, and `wedge` says what happens otherwise."""
+    """`first` must be deleted before `second`, and `consequence` says what happens otherwise."""
 
     first: Node
     second: Node
-    wedge: str
+    consequence: str
 
 
 def _by_order(one: Node, others: Iterable[Node | None], because: Stage) -> Iterator[Need]:
@@ -53,17 +53,17 @@ def permissions(graph: Graph, objects: Objects) -> Iterator[Need]:
 def dependencies(graph: Graph, objects: Objects) -> Iterator[Need]:
     for entry in CATALOG.values():
         for needed in entry.requires:
-            wedge = f"{entry.name} cannot clean up without {needed}, and what it made would stay behind."
+            consequence = f"{entry.name} cannot clean up without {needed}, and what it made would stay behind."
             for provider in references.running(objects, CATALOG[needed]):
-                yield from (Need(consumer, provider, wedge) for consumer in references.running(objects, entry))
+                yield from (Need(consumer, provider, consequence) for consumer in references.running(objects, entry))
     for node in objects.of(*kinds.LONG_RUNNING):
         read = (other for other in references.configuration(objects, node) if _same_install(node, other))
         yield from _by_order(node, read, Stage.CONFIGURATION)
     for node in objects.all:
-        wedge = (
+        consequence = (
             "The first names the second: their controller would hold the second, or fail to clean up after the first."
         )
-        yield from (Need(node, other, wedge) for other in references.held_by(objects, node))
+        yield from (Need(node, other, consequence) for other in references.held_by(objects, node))
 
 
 def namespaces(graph: Graph, objects: Objects) -> Iterator[Need]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.ordering import hazards, needs
 from gpu_lifecycle.ordering.graph import Graph, Objects, name_in
-from gpu_lifecycle.ordering.hazards import Problem
+from gpu_lifecycle.ordering.hazards import Hazard
 from gpu_lifecycle.ordering.needs import Need
 
 VIOLATION, ADVISORY = "policy-violation", "policy-advisory"
@@ -16,21 +16,21 @@ POLICY_WAIVERS = "policyWaivers"  # The gate's input that lists the installs who
 @dataclass(frozen=True)
 class Violation:
     rule: "Rule"
-    problem: Problem
+    hazard: Hazard
     blocks: bool
 
     @property
     def message(self) -> str:
-        return f"{self.problem.summary}. {self.problem.wedge} {self.problem.fix}"
+        return f"{self.hazard.summary}. {self.hazard.consequence} {self.hazard.fix}"
 
     @property
     def finding(self) -> Finding:
-        nodes = self.problem.nodes
+        nodes = self.hazard.nodes
         return Finding(
             VIOLATION if self.blocks else ADVISORY,
-            f"{self.rule.name}: {self.problem.summary}",
-            cause=self.problem.wedge,
-            fix=self.problem.fix,
+            f"{self.rule.name}: {self.hazard.summary}",
+            cause=self.hazard.consequence,
+            fix=self.hazard.fix,
             objects=tuple(node.ref for node in nodes if node.obj),
             addon=nodes[0].install,
             severity=Severity.BLOCKER if self.blocks else Severity.WARNING,
@@ -42,7 +42,7 @@ class Rule:
     name: str
     description: str
     edges: Callable[[Graph, Objects], Iterable[Need]] = lambda graph, objects: ()
-    hazards: Callable[[Graph], Iterable[Problem]] = lambda graph: ()
+    hazards: Callable[[Graph], Iterable[Hazard]] = lambda graph: ()
     mandatory: bool = True
     # False where a destroy comes to no harm by it. Refusing one would only keep the fault on the cluster.
     stops_destroy: bool = True
@@ -58,16 +58,16 @@ class Rule:
                 # A failed update leaves stale edges. A whole destroy is safe if its layers keep the order anyway.
                 holds_anyway = graph.stored and graph.depths[need.first] > graph.depths[need.second]
                 yield Violation(self, _missing_edge(need, graph), blocks and not holds_anyway)
-        yield from (Violation(self, problem, blocks) for problem in self.hazards(graph))
+        yield from (Violation(self, hazard, blocks) for hazard in self.hazards(graph))
 
 
-def _missing_edge(need: Need, graph: Graph) -> Problem:
+def _missing_edge(need: Need, graph: Graph) -> Hazard:
     first, second = need.first, need.second
     fix = f"Add '{name_in(second.urn)}' to `depends_on` of '{name_in(first.urn)}'"
-    return Problem(
+    return Hazard(
         (first, second),
         f"{first} must be deleted before {second}, and no edge says so",
-        need.wedge,
+        need.consequence,
         fix + (" if the program lacks that edge, and run `pulumi up` to store it." if graph.stored else "."),
     )
 

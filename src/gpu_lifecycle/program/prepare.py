@@ -18,7 +18,7 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.objects import Kind, Ref, uid_of
 from gpu_lifecycle.model.settings import StackSettings
-from gpu_lifecycle.model.target import Connection, Site
+from gpu_lifecycle.model.target import ClusterTarget, Connection
 from gpu_lifecycle.plan.installs import StackPlan
 from gpu_lifecycle.plan.secrets import Secrets
 from gpu_lifecycle.plan.stamps import stamp
@@ -28,7 +28,7 @@ from gpu_lifecycle.program.planning import plan_stack
 @dataclass(frozen=True)
 class Prepared:
     plan: StackPlan
-    site: Site
+    target: ClusterTarget
     endpoint: Endpoint
     served_versions: Mapping[Kind, Sequence[str]]
     changing: frozenset[Ref] = frozenset()  # They exist, with other content than is planned.
@@ -55,12 +55,12 @@ def prepare(settings: StackSettings, stack: str, root: Path, secrets: Secrets) -
     except ConfigError as error:
         # Helm and the schema check can quote values.
         raise ConfigError(secrets.redact(str(error))) from None
-    site = Site(stack=stack, connection=connection, cluster_uid=uid, backup_dir=settings.backup_dir or "")
+    target = ClusterTarget(stack=stack, connection=connection, cluster_uid=uid, backup_dir=settings.backup_dir or "")
     versions = {
         kind: [each.kind.version for each in found] for kind, found in served.items() if kinds.is_built_in(kind)
     }
     outgrown = {Ref.of(pair.planned): uid_of(pair.live) for pair in changing if pair.is_outgrown}
-    return Prepared(plan, site, cluster.endpoint, versions, frozenset(Ref.of(p.planned) for p in changing), outgrown)
+    return Prepared(plan, target, cluster.endpoint, versions, frozenset(Ref.of(p.planned) for p in changing), outgrown)
 
 
 def _judge_against(cluster: Cluster, stack: str, plan: StackPlan, secrets: Secrets, kubernetes: str) -> list[Pair]:

@@ -15,7 +15,7 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.managed import PLATFORM_MANAGERS, holds_all_of
 from gpu_lifecycle.model.objects import Kind, Obj
 from gpu_lifecycle.model.ownership import FIELD_MANAGER
-from gpu_lifecycle.model.secret_values import Sealed, unsealed
+from gpu_lifecycle.model.secret_values import SecretValue, revealed
 from gpu_lifecycle.model.values import merge
 from gpu_lifecycle.review.fields import FieldChange, field_path
 from gpu_lifecycle.review.masking import LAST_APPLIED, masked, with_secrets_sealed
@@ -54,19 +54,19 @@ def edits(applied: Obj, live: Obj) -> list[Edit]:
 
 def _sealed_by_leaf(value: Any, is_secret: bool = False) -> Any:
     """The provider seals a whole list for one secret in it. Its items must still be found by name."""
-    if isinstance(value, Sealed):
+    if isinstance(value, SecretValue):
         return _sealed_by_leaf(value.value, True)
     if isinstance(value, dict):
         return {key: _sealed_by_leaf(child, is_secret and key != "name") for key, child in value.items()}
     if isinstance(value, list):
         return [_sealed_by_leaf(child, is_secret) for child in value]
-    return Sealed(value) if is_secret else value
+    return SecretValue(value) if is_secret else value
 
 
 def _comparable(obj: Obj) -> Obj:
     if Kind.of(obj) == kinds.SECRET and "stringData" in obj:
-        encoded = {key: base64.b64encode(text.encode()).decode() for key, text in unsealed(obj["stringData"]).items()}
-        obj = {**obj, "data": {**unsealed(obj.get("data", {})), **encoded}}
+        encoded = {key: base64.b64encode(text.encode()).decode() for key, text in revealed(obj["stringData"]).items()}
+        obj = {**obj, "data": {**revealed(obj.get("data", {})), **encoded}}
     body = {key: value for key, value in with_secrets_sealed(obj).items() if key not in ("status", "stringData")}
     return {**body, "metadata": {key: body["metadata"].get(key) or {} for key in ("labels", "annotations")}}
 
@@ -105,7 +105,7 @@ def _item_edits(applied: list[Any], live: list[Any], owners: Owners, keys: list[
 
     for item in live:
         # The server fills in parts of a key, such as a port's protocol.
-        twin = next((a for a in unmatched if all(unsealed(a[n]) == item.get(n) for n in names if n in a)), None)
+        twin = next((a for a in unmatched if all(revealed(a[n]) == item.get(n) for n in names if n in a)), None)
         if twin is not None:
             unmatched.remove(twin)
         key = next((key for key, identity in identities.items() if identity.items() <= item.items()), "")
@@ -117,18 +117,18 @@ def _item_edits(applied: list[Any], live: list[Any], owners: Owners, keys: list[
 
 def _is_blank(value: Any) -> bool:
     """The server stores no zero values."""
-    value = unsealed(value)
+    value = revealed(value)
     return all(map(_is_blank, value.values())) if isinstance(value, dict) else not value
 
 
 def _edit_of(applied: Any, live: Any, owners: Owners, path: str) -> Iterator[Edit]:
-    if FIELD_MANAGER in owners or unsealed(applied) == unsealed(live) or (live is None and _is_blank(applied)):
+    if FIELD_MANAGER in owners or revealed(applied) == revealed(live) or (live is None and _is_blank(applied)):
         return
-    if not owners and holds_all_of(unsealed(live), unsealed(applied)):
+    if not owners and holds_all_of(revealed(live), revealed(applied)):
         return
     managers = [name for name in sorted(owners) if not PLATFORM_MANAGERS.search(name)]
     # An empty Secret value is a place that the chart leaves for its controller to fill.
-    is_addition = applied is None or (isinstance(applied, Sealed) and _is_blank(applied))
+    is_addition = applied is None or (isinstance(applied, SecretValue) and _is_blank(applied))
     if is_addition:
         # All manner of controllers label and annotate, under names that cannot be known.
         only_tools = path.startswith("metadata.")

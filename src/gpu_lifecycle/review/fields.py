@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
-from gpu_lifecycle.model.secret_values import Sealed
+from gpu_lifecycle.model.secret_values import SecretValue
 from gpu_lifecycle.review.masking import MASK, has_secret, masked
 
 
@@ -86,4 +86,4 @@ def _item_differences(before: list[Any], after: list[Any], path: str) -> Iterato
 
 
 def _identity(item: Any) -> str:
-    return json.dumps(item, sort_keys=True, default=lambda sealed: MASK if isinstance(sealed, Sealed) else None)
+    return json.dumps(item, sort_keys=True, default=lambda sealed: MASK if isinstance(sealed, SecretValue) else None)

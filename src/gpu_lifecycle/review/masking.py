@@ -6,7 +6,7 @@ from typing import Any
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj
 from gpu_lifecycle.model.redaction import without_credentials
-from gpu_lifecycle.model.secret_values import Sealed, unsealed
+from gpu_lifecycle.model.secret_values import SecretValue, revealed
 from gpu_lifecycle.model.values import leaves
 
 MASK = "[secret]"
@@ -19,12 +19,12 @@ LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def with_secrets_sealed(obj: Obj) -> Obj:
-    """Sealed values still compare, so a diff can tell that one changed."""
+    """Secret values still compare, so a diff can tell that one changed."""
     sealed: Obj = _sealed(obj)
     if Kind.of(obj) == kinds.SECRET:
         for section in ("data", "stringData"):
-            if isinstance(values := unsealed(obj.get(section)), dict):
-                sealed[section] = {key: Sealed(value) for key, value in values.items()}
+            if isinstance(values := revealed(obj.get(section)), dict):
+                sealed[section] = {key: SecretValue(value) for key, value in values.items()}
     return sealed
 
 
@@ -37,11 +37,11 @@ def _sealed(value: Any, name: str = "") -> Any:
         flags = ["", *(child if isinstance(child, str) and child.startswith("-") else "" for child in value)]
         return [_sealed(child, flag) for child, flag in zip(value, flags, strict=False)]
     is_telling = name == LAST_APPLIED or _TELLING_NAME.search(name)
-    return Sealed(value) if value and isinstance(value, str) and is_telling else value
+    return SecretValue(value) if value and isinstance(value, str) and is_telling else value
 
 
 def has_secret(value: Any) -> bool:
-    return any(isinstance(leaf, Sealed) for _, leaf in leaves(value))
+    return any(isinstance(leaf, SecretValue) for _, leaf in leaves(value))
 
 
 def without_logins(text: str) -> str:
@@ -56,4 +56,4 @@ def masked(value: Any) -> Any:
         return [masked(child) for child in value]
     if isinstance(value, str):
         return _ASSIGNED.sub(lambda match: match[1] + MASK, without_credentials(without_logins(value), MASK))
-    return MASK if isinstance(value, Sealed) else value
+    return MASK if isinstance(value, SecretValue) else value

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from gpu_lifecycle.catalog import CATALOG, serving
-from gpu_lifecycle.catalog.entry import Fate
+from gpu_lifecycle.catalog.entry import CleanupPolicy
 from gpu_lifecycle.cluster.client import concurrently
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model import kinds
@@ -153,8 +153,10 @@ def drain_install(session: Session, install: str, scope: Scope, timeout: float) 
         return
     footprint = assessment.inventory.footprint(install)
     # A living controller would make these again. They go once it has stopped.
-    rebuilt = [made for made in entry.made if made.fate in (Fate.ANYWHERE, Fate.WITH_CRD)]
-    contents = [obj for obj in assessment.contents if not any(made.covers(obj, footprint) for made in rebuilt)]
+    rebuilt = [
+        rule for rule in entry.runtime_objects if rule.cleanup in (CleanupPolicy.ANYWHERE, CleanupPolicy.WITH_CRD)
+    ]
+    contents = [obj for obj in assessment.contents if not any(rule.covers(obj, footprint) for rule in rebuilt)]
     own = [obj for obj in assessment.going if Kind.of(obj).group in entry.crd_groups]
     targets = list({uid_of(obj): obj for obj in (*own, *contents)}.values())
     drain = Drain(session, install, assessment.inventory, timeout, crds_of(assessment))

@@ -21,7 +21,7 @@ def gate_findings(session: Session, assessment: Assessment, others: Sequence[Fin
     """All that stands in the way of a removal. This writes nothing, so a preview can call it."""
     findings = [*others, *removal_findings(assessment)]
     proceeds = not any(finding.blocks for finding in apply_waivers(findings, session.waivers))
-    return findings + (backup_obstacles(session.site) if proceeds and assessment.needs_backup else [])
+    return findings + (backup_obstacles(session.target) if proceeds and assessment.needs_backup else [])
 
 
 def pass_gate(session: Session, scope: Scope) -> Assessment:
@@ -42,7 +42,7 @@ def authorize(session: Session, scope: Scope) -> tuple[Assessment, Permit]:
     if assessment.needs_backup:
         held = [each.crd for each in assessment.crds if each.contents or each.unconverted]
         whole = [obj for crd in held for obj in session.cluster.contents(crd)]
-        write_backup(session.site, run_folder(session.site), install_of(held[0]) or "objects", whole)
+        write_backup(session.target, run_folder(session.target), install_of(held[0]) or "objects", whole)
     return assessment, permit_removal(assessment, session.waivers)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gpu_lifecycle.catalog import CATALOG, defining
-from gpu_lifecycle.catalog.entry import Fate
+from gpu_lifecycle.catalog.entry import CleanupPolicy
 from gpu_lifecycle.cluster.client import Cluster, concurrently
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import group_of, stored_kind, without_schemas
@@ -130,16 +130,18 @@ class Origins:
         self._judged = {*map(uid_of, inventory.objects), *map(uid_of, contents)}
         self._gone: dict[str, bool] = {}
         footprints = map(inventory.footprint, inventory.installs)
-        self._rules = [(made, footprint) for footprint in footprints for made in CATALOG[footprint.install].made]
+        self._rules = [
+            (rule, footprint) for footprint in footprints for rule in CATALOG[footprint.install].runtime_objects
+        ]
 
     def is_users(self, obj: Obj) -> bool:
-        return not (owned_by(obj, self._stack) or is_terminating(obj) or self._fate(obj) or self._is_derived(obj))
+        return not (owned_by(obj, self._stack) or is_terminating(obj) or self._cleanup(obj) or self._is_derived(obj))
 
     def describes_users_work(self, obj: Obj) -> bool:
-        return self._fate(obj) is Fate.BACKED_UP or self.is_users(obj)
+        return self._cleanup(obj) is CleanupPolicy.BACKED_UP or self.is_users(obj)
 
-    def _fate(self, obj: Obj) -> Fate | None:
-        return next((made.fate for made, footprint in self._rules if made.covers(obj, footprint)), None)
+    def _cleanup(self, obj: Obj) -> CleanupPolicy | None:
+        return next((rule.cleanup for rule, footprint in self._rules if rule.covers(obj, footprint)), None)
 
     def _is_derived(self, obj: Obj) -> bool:
         owners = owners_of(obj)

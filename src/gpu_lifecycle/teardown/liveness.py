@@ -228,7 +228,7 @@ class Liveness:
 
 def _is_lease_of(entry: Entry, lease: Obj) -> bool:
     there = Footprint(install=entry.name, namespace=namespace_of(lease))
-    return any(made.covers(lease, there) for made in entry.made)
+    return any(rule.covers(lease, there) for rule in entry.runtime_objects)
 
 
 def _holder(lease: Obj) -> str:

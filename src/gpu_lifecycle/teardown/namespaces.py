@@ -3,7 +3,7 @@
 import json
 
 from gpu_lifecycle.catalog import CATALOG
-from gpu_lifecycle.catalog.entry import Fate
+from gpu_lifecycle.catalog.entry import CleanupPolicy
 from gpu_lifecycle.cluster.client import Cluster, concurrently
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model import kinds
@@ -92,9 +92,9 @@ def _is_incidental(obj: Obj) -> bool:
     if kind == kinds.ENDPOINTS:
         return not labels_of(obj).keys().isdisjoint((STACK_LABEL, "endpoints.kubernetes.io/managed-by"))
     return (kind, name_of(obj)) in _DEFAULTS or any(
-        made.fate is Fate.LOCAL and made.covers(obj, Footprint(install=name, namespace=namespace_of(obj)))
+        rule.cleanup is CleanupPolicy.LOCAL and rule.covers(obj, Footprint(install=name, namespace=namespace_of(obj)))
         for name, entry in CATALOG.items()
-        for made in entry.made
+        for rule in entry.runtime_objects
     )
 
 

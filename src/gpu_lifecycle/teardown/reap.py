@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 
 from gpu_lifecycle.catalog import CATALOG
-from gpu_lifecycle.catalog.entry import Entry, Fate
+from gpu_lifecycle.catalog.entry import CleanupPolicy, Entry
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import DeadlineError
@@ -23,7 +23,7 @@ from gpu_lifecycle.teardown.inventory import is_owner_gone, take_inventory
 from gpu_lifecycle.teardown.liveness import Health, Liveness, State
 from gpu_lifecycle.teardown.nodes import Baseline, clear_nodes
 from gpu_lifecycle.teardown.resources import remove_crds
-from gpu_lifecycle.teardown.safety import permit_leftover, permit_made, permit_strip
+from gpu_lifecycle.teardown.safety import permit_leftover, permit_runtime_objects, permit_strip
 
 # Another add-on's controller releases in a moment what it is willing to release at all.
 _RELEASE_SECONDS = 20
@@ -42,7 +42,9 @@ def reap_install(
     )
     heirs = others.workloads if others.state else _reap_operands(session, entry, footprint.namespace, timeout)
     for namespace in sorted({footprint.namespace, *former_namespaces} - set(map(namespace_of, heirs))):
-        _reap_made(session, footprint.model_copy(update={"namespace": namespace}), Fate.LOCAL, timeout)
+        _reap_runtime_objects(
+            session, footprint.model_copy(update={"namespace": namespace}), CleanupPolicy.LOCAL, timeout
+        )
     if heirs or others.state:
         cause = f"What is not the stack's relies on them: {others.reason if others.state else 'its operands stay'}."
         _warn(
@@ -54,7 +56,7 @@ def reap_install(
             heirs,
         )
         return
-    _reap_made(session, footprint, Fate.ANYWHERE, timeout)
+    _reap_runtime_objects(session, footprint, CleanupPolicy.ANYWHERE, timeout)
     if entry.registers_crds:
         for crd in remove_crds(session, entry.name, Scope((), lambda obj: False, entry.name.__eq__), timeout):
             announce("reap", crd, f"{entry.name} registered it")
@@ -86,13 +88,13 @@ def _warn(session: Session, entry: Entry, summary: str, cause: str, fix: str, ob
     session.judge([Finding("left-to-others", summary, cause, fix, refs(objects), entry.name, Severity.WARNING)])
 
 
-def _reap_made(session: Session, footprint: Footprint, fate: Fate, timeout: float) -> None:
+def _reap_runtime_objects(session: Session, footprint: Footprint, cleanup: CleanupPolicy, timeout: float) -> None:
     entry, cluster = CATALOG[footprint.install], session.cluster
-    namespace = footprint.namespace if fate is Fate.LOCAL else ""
-    made_kinds = dict.fromkeys(made.kind for made in entry.made if made.fate is fate)
-    listed = [obj for kind in made_kinds for obj in cluster.each(kind, namespace, metadata_only=True)]
+    namespace = footprint.namespace if cleanup is CleanupPolicy.LOCAL else ""
+    runtime_kinds = dict.fromkeys(rule.kind for rule in entry.runtime_objects if rule.cleanup is cleanup)
+    listed = [obj for kind in runtime_kinds for obj in cluster.each(kind, namespace, metadata_only=True)]
     for is_own_kind, batch in groupby(listed, lambda obj: Kind.of(obj).group in entry.crd_groups):
-        permit = permit_made(footprint, fate, batch)
+        permit = permit_runtime_objects(footprint, cleanup, batch)
         if permit.objects and is_own_kind:
             Drain(session, entry.name, take_inventory(cluster, session.stack, ()), timeout).delete(
                 permit, permit.objects

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpu_lifecycle.catalog import CATALOG
-from gpu_lifecycle.catalog.entry import Fate
+from gpu_lifecycle.catalog.entry import CleanupPolicy
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import converter_of, stored_kind
 from gpu_lifecycle.model.errors import LifecycleError, Refused
@@ -75,14 +75,14 @@ def permit_registrations(stack: str, footprint: Footprint, registrations: Iterab
     return _permit(filter(is_its, registrations), why)
 
 
-def permit_made(footprint: Footprint, fate: Fate, objects: Iterable[Obj]) -> Permit:
+def permit_runtime_objects(footprint: Footprint, cleanup: CleanupPolicy, objects: Iterable[Obj]) -> Permit:
     """What the catalog says the install's controller makes, and nobody else claims."""
 
     def is_made(obj: Obj) -> bool:
         # An owner reference is no rival claim here: controllers hang what they make on nodes and on each other.
         is_claimed = describe_owner({**obj, "metadata": {**obj["metadata"], "ownerReferences": []}})
-        rules = (made for made in CATALOG[footprint.install].made if made.fate is fate)
-        return not is_claimed and any(made.covers(obj, footprint) for made in rules)
+        rules = (rule for rule in CATALOG[footprint.install].runtime_objects if rule.cleanup is cleanup)
+        return not is_claimed and any(rule.covers(obj, footprint) for rule in rules)
 
     return _permit(filter(is_made, objects), f"{footprint.install} made it")
 

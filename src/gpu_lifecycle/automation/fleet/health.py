@@ -50,12 +50,12 @@ class Installed:
     def look(self) -> Outcome:
         if self.error:
             return Outcome(State.UNKNOWN, self.error)
-        if (site := self.stored.site) is None:
+        if (target := self.stored.target) is None:
             return Outcome(State.ABSENT, "The stack holds nothing. Run `up`.")
         versions = self.stored.outputs(COMPONENT + "Platform").get("addons", {})
-        result = {"cluster": site.connection.name, "addons": versions, "lastRun": self.last_run or None}
+        result = {"cluster": target.connection.name, "addons": versions, "lastRun": self.last_run or None}
         try:
-            faults, doubts = _examine(connect(site), self.stored.guard(READINESS))
+            faults, doubts = _examine(connect(target), self.stored.guard(READINESS))
         except Refused as refusal:
             findings = [finding.to_json() for finding in refusal.findings]
             return Outcome(State.UNKNOWN, refusal.findings[0].summary, {**result, "findings": findings})

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.doctor.checks.nodes import clearing_steps
-from gpu_lifecycle.doctor.diagnosis import Exam, stays_terminating, stops, way_back
-from gpu_lifecycle.doctor.problems import Action, Remedy, Wedge
+from gpu_lifecycle.doctor.diagnosis import Diagnosis, stays_terminating, stops, way_back
+from gpu_lifecycle.doctor.problems import Action, Problem, Remedy
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import converter_of, stored_kind
 from gpu_lifecycle.model.findings import Finding, Severity
@@ -37,26 +37,26 @@ _KUBERNETES_FINALIZERS = {
 }
 
 
-def finalizers(exam: Exam) -> Iterator[Wedge]:
+def finalizers(diagnosis: Diagnosis) -> Iterator[Problem]:
     known = {name: entry.name for entry in CATALOG.values() for name in entry.finalizers | entry.pod_finalizers}
     by_addon: dict[str, dict[Ref, Obj]] = defaultdict(dict)
     by_name: dict[str, list[Obj]] = defaultdict(list)
-    for obj in exam.terminating:
+    for obj in diagnosis.terminating:
         for name in finalizers_of(obj):
             if name in known:
                 by_addon[known[name]][Ref.of(obj)] = obj
             elif name != _CRD_CLEANUP:
                 by_name[name].append(obj)
     for name, objects in sorted(by_name.items()):
-        yield from _unknown(exam, name, objects)
+        yield from _unknown(diagnosis, name, objects)
     for addon, held in sorted(by_addon.items()):
-        yield from _known(exam, CATALOG[addon], list(held.values()))
+        yield from _known(diagnosis, CATALOG[addon], list(held.values()))
 
 
-def _known(exam: Exam, entry: Entry, objects: list[Obj]) -> Iterator[Wedge]:
-    health = exam.of_controller(entry)
+def _known(diagnosis: Diagnosis, entry: Entry, objects: list[Obj]) -> Iterator[Problem]:
+    health = diagnosis.of_controller(entry)
     if health.state >= State.RESTARTING:
-        objects = [obj for obj in objects if exam.is_overdue(obj["metadata"]["deletionTimestamp"])]
+        objects = [obj for obj in objects if diagnosis.is_overdue(obj["metadata"]["deletionTimestamp"])]
     if not objects:
         return
     names = sorted((entry.finalizers | entry.pod_finalizers) & {n for obj in objects for n in finalizers_of(obj)})
@@ -65,7 +65,7 @@ def _known(exam: Exam, entry: Entry, objects: list[Obj]) -> Iterator[Wedge]:
         "outside the cluster stays.",
         State.STOPPED: way_back(health),
     }
-    held = exam.held_by(objects)
+    held = diagnosis.held_by(objects)
     finding = Finding(
         "stuck-crd" if any(ref.kind == kinds.CRD for ref in held) else "stuck-finalizer",
         f"{count(len(objects), 'object')} cannot be deleted until {entry.name} lets go",
@@ -76,30 +76,30 @@ def _known(exam: Exam, entry: Entry, objects: list[Obj]) -> Iterator[Wedge]:
         severity=Severity.BLOCKER if health.state in fixes else Severity.WARNING,
     )
     chain = (*stays_terminating(held), f"{', '.join(names)} holds {some(refs(objects), 3)}", health.reason)
-    steps = _stripping_steps(exam, entry, health, objects) if health.state is State.ABSENT else []
-    yield Wedge(finding, chain, tuple(steps), held, frozenset(map(namespace_of, objects)))
+    steps = _stripping_steps(diagnosis, entry, health, objects) if health.state is State.ABSENT else []
+    yield Problem(finding, chain, tuple(steps), held, frozenset(map(namespace_of, objects)))
 
 
-def _stripping_steps(exam: Exam, entry: Entry, health: Health, objects: Sequence[Obj]) -> list[Remedy]:
-    homes = {stored_kind(crd): _home_of(crd) for crd in exam.snapshot.each(kinds.CRD)}
+def _stripping_steps(diagnosis: Diagnosis, entry: Entry, health: Health, objects: Sequence[Obj]) -> list[Remedy]:
+    homes = {stored_kind(crd): _home_of(crd) for crd in diagnosis.snapshot.each(kinds.CRD)}
     strips = []
     for obj in sorted(objects, key=lambda obj: (entry.drain_stage(Kind.of(obj)), Ref.of(obj))):
         names = tuple(sorted((entry.finalizers | entry.pod_finalizers).intersection(finalizers_of(obj))))
         scope = health.namespaces | ({namespace_of(obj), homes.get(Kind.of(obj), "")} - {""})
         strips.append(Remedy(Action.STRIP, obj, f"{', '.join(names)}, as {health.reason}", scope, names, entry.name))
     scope = frozenset(name for step in strips for name in step.namespaces)
-    steps = [*stops(health, scope), *_operand_removals(exam, entry, strips), *strips]
+    steps = [*stops(health, scope), *_operand_removals(diagnosis, entry, strips), *strips]
     # The operator clears the nodes when its last resource goes. Stripping skips that.
-    resources = [obj for kind in entry.status_kinds for obj in exam.snapshot.each(kind)]
+    resources = [obj for kind in entry.status_kinds for obj in diagnosis.snapshot.each(kind)]
     if resources and all(map(is_terminating, resources)):
-        steps += clearing_steps(exam, entry, scope)
+        steps += clearing_steps(diagnosis, entry, scope)
     return steps
 
 
-def _operand_removals(exam: Exam, entry: Entry, strips: Sequence[Remedy]) -> Iterator[Remedy]:
+def _operand_removals(diagnosis: Diagnosis, entry: Entry, strips: Sequence[Remedy]) -> Iterator[Remedy]:
     owners = {uid_of(step.target): step for step in strips if step.ref.kind.group in entry.crd_groups}
     for namespace in sorted({step.ref.namespace for step in owners.values()} - {""}):
-        for obj in (obj for kind in entry.operand_kinds for obj in exam.snapshot.each(kind, namespace)):
+        for obj in (obj for kind in entry.operand_kinds for obj in diagnosis.snapshot.each(kind, namespace)):
             uids = [owner["uid"] for owner in owners_of(obj)]
             if uids and owners.keys() >= set(uids) and not is_terminating(obj):
                 owner = owners[uids[0]]
@@ -112,12 +112,12 @@ def _home_of(crd: Obj) -> str:
     return origin.namespace if origin else ""
 
 
-def _unknown(exam: Exam, name: str, objects: list[Obj]) -> Iterator[Wedge]:
-    overdue = [obj for obj in objects if exam.is_overdue(obj["metadata"]["deletionTimestamp"])]
-    stuck = overdue or [obj for obj in objects if exam.held_by([obj])]
+def _unknown(diagnosis: Diagnosis, name: str, objects: list[Obj]) -> Iterator[Problem]:
+    overdue = [obj for obj in objects if diagnosis.is_overdue(obj["metadata"]["deletionTimestamp"])]
+    stuck = overdue or [obj for obj in objects if diagnosis.held_by([obj])]
     if not stuck:
         return
-    held = exam.held_by(stuck)
+    held = diagnosis.held_by(stuck)
     finding = Finding(
         "stuck-finalizer",
         f"The finalizer {name} holds {count(len(stuck), 'object')}",
@@ -130,26 +130,29 @@ def _unknown(exam: Exam, name: str, objects: list[Obj]) -> Iterator[Wedge]:
         severity=Severity.BLOCKER if overdue else Severity.WARNING,
     )
     chain = (*stays_terminating(held), f"{name} holds {some(refs(stuck), 3)}")
-    yield Wedge(finding, chain, holds=held, namespaces=frozenset(map(namespace_of, stuck)))
+    yield Problem(finding, chain, holds=held, namespaces=frozenset(map(namespace_of, stuck)))
 
 
-def unexplained(exam: Exam, found: Sequence[Wedge]) -> Iterator[Wedge]:
+def unexplained(diagnosis: Diagnosis, found: Sequence[Problem]) -> Iterator[Problem]:
     """A terminating namespace or CRD is a symptom. It is a finding only where no root cause accounts for it."""
-    explained = {ref for wedge in found for ref in (*wedge.holds, *wedge.finding.objects)}
+    explained = {ref for problem in found for ref in (*problem.holds, *problem.finding.objects)}
     contents: dict[Ref, list[Obj]] = defaultdict(list)
-    for each in exam.terminating:
-        for holder in exam.held_by([each]):
+    for each in diagnosis.terminating:
+        for holder in diagnosis.held_by([each]):
             contents[holder].append(each)
-    for obj in (*exam.dying_namespaces.values(), *exam.dying_crds.values()):
+    for obj in (*diagnosis.dying_namespaces.values(), *diagnosis.dying_crds.values()):
         ref = Ref.of(obj)
         if ref in explained:
             continue
-        is_namespace, is_overdue = ref.kind == kinds.NAMESPACE, exam.is_overdue(obj["metadata"]["deletionTimestamp"])
+        is_namespace, is_overdue = (
+            ref.kind == kinds.NAMESPACE,
+            diagnosis.is_overdue(obj["metadata"]["deletionTimestamp"]),
+        )
         conditions = dig(obj, "status", "conditions", default=[])
         told = [c.get("message", "") for c in conditions if c["status"] == "True" and c["type"] not in _SETTLED]
         finding = Finding(
             "stuck-namespace" if is_namespace else "stuck-crd",
-            f"{ref} has been Terminating for {exam.age(obj['metadata']['deletionTimestamp']):.0f} s",
+            f"{ref} has been Terminating for {diagnosis.age(obj['metadata']['deletionTimestamp']):.0f} s",
             cause="; ".join(told) or "Kubernetes has reported no obstacle yet.",
             fix="Free what is left in it. A pod stays while its node is unreachable. Never force-finalize."
             if is_overdue
@@ -157,4 +160,4 @@ def unexplained(exam: Exam, found: Sequence[Wedge]) -> Iterator[Wedge]:
             objects=(ref, *refs(contents[ref])),
             severity=Severity.BLOCKER if is_overdue else Severity.WARNING,
         )
-        yield Wedge(finding, namespaces=frozenset({name_of(obj) if is_namespace else _home_of(obj)}))
+        yield Problem(finding, namespaces=frozenset({name_of(obj) if is_namespace else _home_of(obj)}))

@@ -3,21 +3,23 @@
 from collections.abc import Iterator
 
 from gpu_lifecycle.catalog import CATALOG, kueue
-from gpu_lifecycle.doctor.diagnosis import Exam
-from gpu_lifecycle.doctor.problems import Action, Remedy, Wedge
+from gpu_lifecycle.doctor.diagnosis import Diagnosis
+from gpu_lifecycle.doctor.problems import Action, Problem, Remedy
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import is_terminating, name_of, namespace_of, refs
 from gpu_lifecycle.model.text import count, some
 
 
-def orphans(exam: Exam) -> Iterator[Wedge]:
+def orphans(diagnosis: Diagnosis) -> Iterator[Problem]:
     for entry in CATALOG.values():
-        namespaces = frozenset(map(namespace_of, exam.controllers(entry)))
-        found = [obj for obj in entry.upgrades.orphans(exam.snapshot) if not is_terminating(obj)] if namespaces else []
+        namespaces = frozenset(map(namespace_of, diagnosis.controllers(entry)))
+        found = (
+            [obj for obj in entry.upgrades.orphans(diagnosis.snapshot) if not is_terminating(obj)] if namespaces else []
+        )
         if not found:
             continue
         queues = kueue.CLUSTER_QUEUE.among(found)
-        workloads = list(exam.snapshot.each(kueue.WORKLOAD)) if queues else []
+        workloads = list(diagnosis.snapshot.each(kueue.WORKLOAD)) if queues else []
         drains = [
             Remedy(Action.DRAIN, queue, f"this evicts {some(admitted, 100)}", namespaces)
             for queue in queues
@@ -33,8 +35,12 @@ def orphans(exam: Exam) -> Iterator[Wedge]:
             addon=entry.name,
             severity=Severity.WARNING,
         )
-        risks = kueue.admitted_work(exam.snapshot, entry.name, set(map(name_of, queues)).__contains__) if drains else []
+        risks = (
+            kueue.admitted_work(diagnosis.snapshot, entry.name, set(map(name_of, queues)).__contains__)
+            if drains
+            else []
+        )
         # Nothing is deleted until every queue is empty, so that a drain which fails leaves them all whole.
-        yield Wedge(
+        yield Problem(
             finding, remedies=tuple(drains or deletions), namespaces=namespaces, on_request=True, risks=tuple(risks)
         )

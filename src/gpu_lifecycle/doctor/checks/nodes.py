@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry
-from gpu_lifecycle.doctor.diagnosis import Exam
-from gpu_lifecycle.doctor.problems import Action, Remedy, Wedge
+from gpu_lifecycle.doctor.diagnosis import Diagnosis
+from gpu_lifecycle.doctor.problems import Action, Problem, Remedy
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Obj, refs
@@ -14,14 +14,14 @@ from gpu_lifecycle.teardown.liveness import State
 from gpu_lifecycle.teardown.nodes import label_consumers, marked_labels
 
 
-def residue(exam: Exam) -> Iterator[Wedge]:
+def residue(diagnosis: Diagnosis) -> Iterator[Problem]:
     for entry in CATALOG.values():
-        marked = _marked(exam, entry) if not exam.controllers(entry) else []
-        if not marked or exam.of_controller(entry).state is not State.ABSENT:
+        marked = _marked(diagnosis, entry) if not diagnosis.controllers(entry) else []
+        if not marked or diagnosis.of_controller(entry).state is not State.ABSENT:
             continue
-        if any(next(exam.snapshot.each(kind), None) for kind in entry.status_kinds):
+        if any(next(diagnosis.snapshot.each(kind), None) for kind in entry.status_kinds):
             continue  # Its operands still run, and are placed by these labels.
-        consumers = _consumers(exam, entry, marked)
+        consumers = _consumers(diagnosis, entry, marked)
         finding = Finding(
             "node-residue",
             f"{entry.name} is gone, and its labels are still on {count(len(marked), 'node')}",
@@ -33,22 +33,24 @@ def residue(exam: Exam) -> Iterator[Wedge]:
             addon=entry.name,
             severity=Severity.WARNING,
         )
-        yield Wedge(finding, remedies=tuple(clearing_steps(exam, entry, frozenset())), on_request=True)
+        yield Problem(finding, remedies=tuple(clearing_steps(diagnosis, entry, frozenset())), on_request=True)
 
 
-def clearing_steps(exam: Exam, entry: Entry, namespaces: frozenset[str]) -> list[Remedy]:
+def clearing_steps(diagnosis: Diagnosis, entry: Entry, namespaces: frozenset[str]) -> list[Remedy]:
     """None while someone else's workload is placed by the labels: without them it would lose its pods."""
-    marked = _marked(exam, entry)
-    if _consumers(exam, entry, marked):
+    marked = _marked(diagnosis, entry)
+    if _consumers(diagnosis, entry, marked):
         return []
     why = f"the labels, annotations and taints that {entry.name} left"
     return [Remedy(Action.CLEAR, node, why, namespaces, labels, entry.name) for node, labels in marked]
 
 
-def _marked(exam: Exam, entry: Entry) -> list[tuple[Obj, tuple[str, ...]]]:
-    found = ((node, marked_labels(entry, node)) for node in exam.snapshot.each(kinds.NODE)) if entry.node_marks else ()
+def _marked(diagnosis: Diagnosis, entry: Entry) -> list[tuple[Obj, tuple[str, ...]]]:
+    found = (
+        ((node, marked_labels(entry, node)) for node in diagnosis.snapshot.each(kinds.NODE)) if entry.node_marks else ()
+    )
     return [(node, tuple(sorted(labels))) for node, labels in found if labels]
 
 
-def _consumers(exam: Exam, entry: Entry, marked: list[tuple[Obj, tuple[str, ...]]]) -> list[Obj]:
-    return label_consumers(exam.workloads(), entry, {label for _, own in marked for label in own})
+def _consumers(diagnosis: Diagnosis, entry: Entry, marked: list[tuple[Obj, tuple[str, ...]]]) -> list[Obj]:
+    return label_consumers(diagnosis.workloads(), entry, {label for _, own in marked for label in own})

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from gpu_lifecycle.catalog import CATALOG, csi, releasing
-from gpu_lifecycle.doctor.diagnosis import Exam
-from gpu_lifecycle.doctor.problems import UNKNOWN_SOFTWARE, Action, Remedy, Wedge
+from gpu_lifecycle.doctor.diagnosis import Diagnosis
+from gpu_lifecycle.doctor.problems import UNKNOWN_SOFTWARE, Action, Problem, Remedy
 from gpu_lifecycle.doctor.releases import summary_of
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import Unreadable
@@ -22,15 +22,15 @@ _ROLES = (kinds.ROLE, kinds.CLUSTER_ROLE)
 _REMOVABLE = (*_BINDINGS, *_ROLES, kinds.CSI_DRIVER)
 
 
-def stale_ownership(exam: Exam) -> Iterator[Wedge]:
-    histories = exam.histories()
+def stale_ownership(diagnosis: Diagnosis) -> Iterator[Problem]:
+    histories = diagnosis.histories()
     marked: dict[Release, list[Obj]] = defaultdict(list)
-    for obj in exam.notable:
+    for obj in diagnosis.notable:
         release = release_of(obj)
         if (
             release
             and release not in histories
-            and not exam.is_leaving(obj)
+            and not diagnosis.is_leaving(obj)
             and not survives_uninstall(obj)
             and not deployer_of(obj)
         ):
@@ -39,17 +39,17 @@ def stale_ownership(exam: Exam) -> Iterator[Wedge]:
         try:
             # Flux can store a record outside its release's namespace.
             namesakes = (records[-1] for other, records in histories.items() if other.name == release.name)
-            if all(summary_of(exam.snapshot, record)["namespace"] != release.namespace for record in namesakes):
-                yield from _orphans(exam, release, objects)
+            if all(summary_of(diagnosis.snapshot, record)["namespace"] != release.namespace for record in namesakes):
+                yield from _orphans(diagnosis, release, objects)
         except Unreadable:
             continue
 
 
-def ghosts(exam: Exam) -> Iterator[Wedge]:
+def ghosts(diagnosis: Diagnosis) -> Iterator[Problem]:
     suffixes = tuple(suffix for entry in CATALOG.values() for suffix in entry.aggregated_roles)
-    for role in filter(is_aggregation_ghost, exam.notable_of(kinds.CLUSTER_ROLE)):
+    for role in filter(is_aggregation_ghost, diagnosis.notable_of(kinds.CLUSTER_ROLE)):
         # An empty role could also be somebody's placeholder, so the catalog must know it too.
-        whole = name_of(role).endswith(suffixes) and exam.snapshot.get(Ref.of(role))
+        whole = name_of(role).endswith(suffixes) and diagnosis.snapshot.get(Ref.of(role))
         if _is_aggregating(role) or (whole and is_aggregation_ghost(whole)):
             finding = Finding(
                 "stale-helm-ownership",
@@ -58,15 +58,17 @@ def ghosts(exam: Exam) -> Iterator[Wedge]:
                 fix="Delete it.",
                 objects=refs([role]),
             )
-            wedge = Wedge(finding, remedies=(Remedy(Action.DELETE, role, "Kubernetes wrote it again", frozenset()),))
-            yield wedge if whole else wedge.if_named(f"clusterrole/{name_of(role)}", UNKNOWN_SOFTWARE)
+            problem = Problem(
+                finding, remedies=(Remedy(Action.DELETE, role, "Kubernetes wrote it again", frozenset()),)
+            )
+            yield problem if whole else problem.if_named(f"clusterrole/{name_of(role)}", UNKNOWN_SOFTWARE)
 
 
-def _orphans(exam: Exam, release: Release, objects: list[Obj]) -> Iterator[Wedge]:
+def _orphans(diagnosis: Diagnosis, release: Release, objects: list[Obj]) -> Iterator[Problem]:
     here = frozenset({release.namespace})
-    running = [obj for kind in kinds.WORKLOADS for obj in exam.notable_of(kind) if obj in objects]
+    running = [obj for kind in kinds.WORKLOADS for obj in diagnosis.notable_of(kind) if obj in objects]
     chain = ("an install under another name fails with `invalid ownership metadata`", f"{release} has no record")
-    going = [] if running else _unused(exam, release, [obj for obj in objects if Kind.of(obj) in _REMOVABLE])
+    going = [] if running else _unused(diagnosis, release, [obj for obj in objects if Kind.of(obj) in _REMOVABLE])
     if going:
         finding = Finding(
             "stale-helm-ownership",
@@ -76,10 +78,10 @@ def _orphans(exam: Exam, release: Release, objects: list[Obj]) -> Iterator[Wedge
             objects=refs(going),
         )
         steps = (Remedy(Action.DELETE, obj, f"{release} is gone", here) for obj in going)
-        wedge = Wedge(finding, chain, tuple(steps), namespaces=here)
+        problem = Problem(finding, chain, tuple(steps), namespaces=here)
         charts = {labels_of(obj).get("helm.sh/chart", "").rpartition("-")[0] for obj in objects} - {""}
         is_known = any(releasing(release.name, chart) for chart in charts or [None])
-        yield wedge if is_known else wedge.if_named(f"release/{release.namespace}/{release.name}", UNKNOWN_SOFTWARE)
+        yield problem if is_known else problem.if_named(f"release/{release.namespace}/{release.name}", UNKNOWN_SOFTWARE)
     # Its registrations are judged by their backends.
     if staying := [obj for obj in objects if obj not in going and Kind.of(obj) not in kinds.REGISTRATIONS]:
         finding = Finding(
@@ -91,28 +93,30 @@ def _orphans(exam: Exam, release: Release, objects: list[Obj]) -> Iterator[Wedge
             objects=refs(staying),
             severity=Severity.WARNING,
         )
-        yield Wedge(finding, chain, namespaces=here)
+        yield Problem(finding, chain, namespaces=here)
 
 
-def _unused(exam: Exam, release: Release, objects: Sequence[Obj]) -> list[Obj]:
+def _unused(diagnosis: Diagnosis, release: Release, objects: Sequence[Obj]) -> list[Obj]:
     """Bindings first, then the roles that no remaining binding grants, then the drivers without volumes."""
     own = set(map(Ref.of, objects))
     needs_rbac = any(ref.kind != kinds.CSI_DRIVER for ref in own)
-    bindings = [obj for kind in _BINDINGS for obj in exam.snapshot.each(kind)] if needs_rbac else []
+    bindings = [obj for kind in _BINDINGS for obj in diagnosis.snapshot.each(kind)] if needs_rbac else []
     accounts = {
         (namespace_of(obj), pod_spec(obj).get("serviceAccountName") or "default")
-        for obj in exam.workloads()
-        if replicas(obj) and not exam.is_leaving(obj)
+        for obj in diagnosis.workloads()
+        if replicas(obj) and not diagnosis.is_leaving(obj)
     }
 
     def is_someones(namespace: str, name: str) -> bool:
         """An account that is not the release's may be used from outside the cluster."""
-        account = exam.snapshot.get(kinds.SERVICE_ACCOUNT.named(name, namespace))
-        is_others = account is not None and not exam.is_leaving(account) and release_of(account) != release
+        account = diagnosis.snapshot.get(kinds.SERVICE_ACCOUNT.named(name, namespace))
+        is_others = account is not None and not diagnosis.is_leaving(account) and release_of(account) != release
         if is_others or (namespace, name) in accounts:
             return True
-        others = (*exam.running_pods(namespace), *exam.snapshot.each(kinds.CRON_JOB, namespace)) if account else ()
-        return any(pod_spec(obj).get("serviceAccountName") == name and not exam.is_leaving(obj) for obj in others)
+        others = (
+            (*diagnosis.running_pods(namespace), *diagnosis.snapshot.each(kinds.CRON_JOB, namespace)) if account else ()
+        )
+        return any(pod_spec(obj).get("serviceAccountName") == name and not diagnosis.is_leaving(obj) for obj in others)
 
     def serves_someone(binding: Obj) -> bool:
         subjects = binding.get("subjects") or []
@@ -120,22 +124,22 @@ def _unused(exam: Exam, release: Release, objects: Sequence[Obj]) -> list[Obj]:
         return any(kind != "ServiceAccount" or is_someones(namespace, name) for kind, namespace, name in places)
 
     staying = [binding for binding in bindings if Ref.of(binding) not in own or serves_someone(binding)]
-    needed = _with_members(exam, {*map(Ref.of, staying), *map(_granted, staying)})
-    needed |= {Ref.of(driver) for driver in kinds.CSI_DRIVER.among(objects) if _has_volumes(exam, driver)}
+    needed = _with_members(diagnosis, {*map(Ref.of, staying), *map(_granted, staying)})
+    needed |= {Ref.of(driver) for driver in kinds.CSI_DRIVER.among(objects) if _has_volumes(diagnosis, driver)}
     unused = [obj for obj in objects if Ref.of(obj) not in needed]
     # A role that others aggregate goes last, or Kubernetes writes the aggregating one again.
     return sorted(unused, key=lambda obj: (Kind.of(obj) not in _BINDINGS, not _is_aggregating(obj), Ref.of(obj)))
 
 
-def _with_members(exam: Exam, granted: set[Ref]) -> set[Ref]:
+def _with_members(diagnosis: Diagnosis, granted: set[Ref]) -> set[Ref]:
     """Add the ClusterRoles whose rules reach somebody by aggregation, as `aggregate-to-edit` ones do through `edit`."""
-    roles = list(exam.snapshot.each(kinds.CLUSTER_ROLE)) if granted else []
+    roles = list(diagnosis.snapshot.each(kinds.CLUSTER_ROLE)) if granted else []
     rules = (
         dig(role, "aggregationRule", "clusterRoleSelectors", default=[]) for role in roles if Ref.of(role) in granted
     )
     selectors = [selector for rule in rules for selector in rule]
     members = {Ref.of(role) for role in roles if any(matches(selector, labels_of(role)) for selector in selectors)}
-    return granted if members <= granted else _with_members(exam, granted | members)
+    return granted if members <= granted else _with_members(diagnosis, granted | members)
 
 
 def _is_aggregating(role: Obj) -> bool:
@@ -148,7 +152,7 @@ def _granted(binding: Obj) -> Ref:
     return kinds.ROLE.named(role["name"], namespace_of(binding)) if is_local else kinds.CLUSTER_ROLE.named(role["name"])
 
 
-def _has_volumes(exam: Exam, driver: Obj) -> bool:
-    return exam.snapshot.ask(
+def _has_volumes(diagnosis: Diagnosis, driver: Obj) -> bool:
+    return diagnosis.snapshot.ask(
         f"volumes/{name_of(driver)}", lambda cluster: bool(csi.volumes_in_use(cluster, [name_of(driver)]))
     )

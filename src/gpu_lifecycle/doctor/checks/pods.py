@@ -10,8 +10,8 @@ from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry, Verdict
 from gpu_lifecycle.catalog.symptoms import Hint
 from gpu_lifecycle.cluster.client import concurrently
-from gpu_lifecycle.doctor.diagnosis import Exam
-from gpu_lifecycle.doctor.problems import Wedge
+from gpu_lifecycle.doctor.diagnosis import Diagnosis
+from gpu_lifecycle.doctor.problems import Problem
 from gpu_lifecycle.install.admission import lacks_pods, pods_refused, refusal_of
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import Unreadable
@@ -49,31 +49,33 @@ _PLAIN_HINTS = (
 _NO_HINT = Hint("", "The catalog does not know this failure.", "Go by its log and events.")
 
 
-def refused_pods(exam: Exam) -> Iterator[Wedge]:
-    addons = {namespace for _, namespace in exam.installs()}
+def refused_pods(diagnosis: Diagnosis) -> Iterator[Problem]:
+    addons = {namespace for _, namespace in diagnosis.installs()}
     suspects = [
         workload
-        for workload in exam.workloads()
+        for workload in diagnosis.workloads()
         if (Kind.of(workload) == kinds.DAEMON_SET or namespace_of(workload) in addons)
         and lacks_pods(workload)
-        and not exam.is_leaving(workload)
+        and not diagnosis.is_leaving(workload)
     ]
     suspects = sorted(suspects, key=lambda workload: namespace_of(workload) not in addons)
 
     def refusal(workload: Obj) -> str:
         with suppress(Unreadable):
-            return exam.snapshot.ask(f"dry-runs/{Ref.of(workload).key}", lambda cluster: refusal_of(cluster, workload))
+            return diagnosis.snapshot.ask(
+                f"dry-runs/{Ref.of(workload).key}", lambda cluster: refusal_of(cluster, workload)
+            )
         return ""
 
     for skipped in suspects[_MOST_DRY_RUNS:]:
-        exam.snapshot.failures[f"dry-runs/{Ref.of(skipped).key}"] = f"only {_MOST_DRY_RUNS} are tried in one run"
+        diagnosis.snapshot.failures[f"dry-runs/{Ref.of(skipped).key}"] = f"only {_MOST_DRY_RUNS} are tried in one run"
     grouped: dict[tuple[str, str], list[Obj]] = defaultdict(list)
     for workload, why in zip(suspects, concurrently(refusal, suspects[:_MOST_DRY_RUNS]), strict=False):
         if why:
             grouped[namespace_of(workload), why].append(workload)
     for (namespace, why), workloads in sorted(grouped.items()):
         chain = (f"{some(refs(workloads), 3)} lacks pods", "a dry run of its pod is refused")
-        yield Wedge(pods_refused(workloads, why), chain, namespaces=frozenset({namespace}))
+        yield Problem(pods_refused(workloads, why), chain, namespaces=frozenset({namespace}))
 
 
 @dataclass(frozen=True)
@@ -90,33 +92,35 @@ class Ailment:
         return f"{some(refs(self.pods), 2)} is {self.state}"
 
 
-def addon_health(exam: Exam) -> Iterator[Wedge]:
+def addon_health(diagnosis: Diagnosis) -> Iterator[Problem]:
     by_namespace: dict[str, list[Entry]] = defaultdict(list)
-    for entry, namespace in exam.installs():
+    for entry, namespace in diagnosis.installs():
         by_namespace[namespace].append(entry)
     for namespace, entries in by_namespace.items():
         with suppress(Unreadable):
-            yield from _namespace_health(exam, namespace, entries)
+            yield from _namespace_health(diagnosis, namespace, entries)
 
 
-def addon_pods(exam: Exam, namespace: str) -> list[Obj]:
+def addon_pods(diagnosis: Diagnosis, namespace: str) -> list[Obj]:
     """All in an add-on's namespace. In one that the whole cluster shares, those that run a controller's image."""
-    pods = [pod for pod in exam.snapshot.each(kinds.POD, namespace) if not exam.is_leaving(pod)]
+    pods = [pod for pod in diagnosis.snapshot.each(kinds.POD, namespace) if not diagnosis.is_leaving(pod)]
     if namespace not in SYSTEM_NAMESPACES:
         return pods
     return [pod for pod in pods if any(entry.is_controller(pod) for entry in CATALOG.values())]
 
 
-def vendor_status(exam: Exam, entry: Entry) -> tuple[list[Obj], Verdict]:
-    resources = [obj for kind in entry.status_kinds for obj in exam.snapshot.each(kind) if not exam.is_leaving(obj)]
-    return resources, entry.readiness(exam.snapshot, refs(resources))
+def vendor_status(diagnosis: Diagnosis, entry: Entry) -> tuple[list[Obj], Verdict]:
+    resources = [
+        obj for kind in entry.status_kinds for obj in diagnosis.snapshot.each(kind) if not diagnosis.is_leaving(obj)
+    ]
+    return resources, entry.readiness(diagnosis.snapshot, refs(resources))
 
 
-def _namespace_health(exam: Exam, namespace: str, entries: Sequence[Entry]) -> Iterator[Wedge]:
+def _namespace_health(diagnosis: Diagnosis, namespace: str, entries: Sequence[Entry]) -> Iterator[Problem]:
     hints = [*(hint for entry in entries for hint in entry.hints), *_PLAIN_HINTS]
-    ailments = _ailments(exam, namespace, hints)
+    ailments = _ailments(diagnosis, namespace, hints)
     roots = [ailment for ailment in ailments if not ailment.hint.follows]
-    statuses = [(entry, *vendor_status(exam, entry)) for entry in entries]
+    statuses = [(entry, *vendor_status(diagnosis, entry)) for entry in entries]
     unready = [(entry, resources, verdict.waiting) for entry, resources, verdict in statuses if verdict.waiting]
     # With no GPU node, a vendor can say "not ready" on a cluster that is as it should be.
     idle = [
@@ -136,12 +140,12 @@ def _namespace_health(exam: Exam, namespace: str, entries: Sequence[Entry]) -> I
             severity=Severity.BLOCKER if ailment.is_lasting else Severity.WARNING,
         )
         chain = (*(waiting for _, _, waiting in unready), *followers, str(ailment))
-        yield Wedge(finding, chain, namespaces=here, evidence=ailment.evidence)
+        yield Problem(finding, chain, namespaces=here, evidence=ailment.evidence)
     for entry, resources, waiting in (*unready, *idle):
         hint = next((hint for hint in entry.hints if not hint.follows and re.search(hint.pattern, waiting)), None)
         if hint or not ailments:
             since = [condition(obj, "Ready").get("lastTransitionTime") for obj in resources if not holds(obj, "Ready")]
-            is_lasting = any(holds(obj, "Error") for obj in resources) or any(map(exam.is_overdue, since))
+            is_lasting = any(holds(obj, "Error") for obj in resources) or any(map(diagnosis.is_overdue, since))
             is_lasting = is_lasting and (entry, resources, waiting) in unready
             finding = Finding(
                 "vendor-not-ready",
@@ -154,18 +158,18 @@ def _namespace_health(exam: Exam, namespace: str, entries: Sequence[Entry]) -> I
                 addon=entry.name,
                 severity=Severity.BLOCKER if is_lasting else Severity.WARNING,
             )
-            yield Wedge(
+            yield Problem(
                 finding,
                 (waiting,),
                 namespaces=here,
-                evidence=tuple(line for obj in resources[:3] for line in _events(exam, obj)),
+                evidence=tuple(line for obj in resources[:3] for line in _events(diagnosis, obj)),
             )
 
 
-def _ailments(exam: Exam, namespace: str, hints: Sequence[Hint]) -> list[Ailment]:
+def _ailments(diagnosis: Diagnosis, namespace: str, hints: Sequence[Hint]) -> list[Ailment]:
     """One log is read for each way of being sick, however many nodes show it."""
     groups: dict[tuple[str, str, str], list[Obj]] = defaultdict(list)
-    for pod in addon_pods(exam, namespace):
+    for pod in addon_pods(diagnosis, namespace):
         owner = next(iter(owners_of(pod)), {})
         # A Job tries again by itself, and a workload has replaced its evicted pods.
         is_settled = owner.get("kind") == "Job" or (owner.get("kind") == "ReplicaSet" and has_ended(pod))
@@ -175,8 +179,8 @@ def _ailments(exam: Exam, namespace: str, hints: Sequence[Hint]) -> list[Ailment
     def examine(numbered: tuple[int, tuple[str, str, str]]) -> Ailment:
         index, (_, state, container) = numbered
         pods = groups[numbered[1]]
-        events = _events(exam, pods[0])
-        log = _last_words(exam, pods[0], container) if container and index < _MOST_LOGS else []
+        events = _events(diagnosis, pods[0])
+        log = _last_words(diagnosis, pods[0], container) if container and index < _MOST_LOGS else []
         text = "\n".join([name_of(pods[0]), state, container, *log, *events])
         hint = next((hint for hint in hints if re.search(hint.pattern, text)), _NO_HINT)
         telling = [line for line in log[:-_LINES_SHOWN] if hint.pattern and re.search(hint.pattern, line)][-2:]
@@ -184,7 +188,7 @@ def _ailments(exam: Exam, namespace: str, hints: Sequence[Hint]) -> list[Ailment
             f"log of {name_of(pods[0])}/{container}: {scrub(line)[:300]}" for line in (*telling, *log[-_LINES_SHOWN:])
         ]
         since = condition(pods[0], "Ready").get("lastTransitionTime") or pods[0]["metadata"]["creationTimestamp"]
-        is_lasting = state.removeprefix("Init:") in (*HOPELESS, "Failed") or exam.is_overdue(since)
+        is_lasting = state.removeprefix("Init:") in (*HOPELESS, "Failed") or diagnosis.is_overdue(since)
         return Ailment(pods, state, hint, (*shown, *events), is_lasting)
 
     return concurrently(examine, enumerate(groups))
@@ -208,19 +212,19 @@ def _sickness(pod: Obj) -> tuple[str, str] | None:
     return condition(pod, "PodScheduled").get("reason") or status.get("phase", "Pending"), ""
 
 
-def _last_words(exam: Exam, pod: Obj, container: str) -> list[str]:
+def _last_words(diagnosis: Diagnosis, pod: Obj, container: str) -> list[str]:
     status = next(each for each in container_statuses(pod) if each["name"] == container)
     is_waiting = "waiting" in status.get("state", {})
     if is_waiting and not status.get("restartCount"):
         return []  # It has never run.
     with suppress(Unreadable):
-        return exam.log(pod, container, _LOG_LINES_READ).splitlines()
+        return diagnosis.log(pod, container, _LOG_LINES_READ).splitlines()
     return []
 
 
-def _events(exam: Exam, obj: Obj) -> list[str]:
+def _events(diagnosis: Diagnosis, obj: Obj) -> list[str]:
     with suppress(Unreadable):
-        events = exam.snapshot.each(kinds.EVENT, namespace_of(obj) or "default")
+        events = diagnosis.snapshot.each(kinds.EVENT, namespace_of(obj) or "default")
         own = [e for e in events if dig(e, "involvedObject", "uid") == uid_of(obj) and e.get("type") == "Warning"]
         own.sort(key=lambda event: event.get("lastTimestamp") or event["metadata"]["creationTimestamp"])
         return [f"event {event.get('reason')}: {scrub(event.get('message', ''))[:300]}" for event in own[-3:]]

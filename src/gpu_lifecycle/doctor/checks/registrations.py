@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from gpu_lifecycle.catalog import CATALOG, defining
 from gpu_lifecycle.cluster.client import concurrently
-from gpu_lifecycle.doctor.diagnosis import Exam, stays_terminating, stops, way_back
-from gpu_lifecycle.doctor.problems import Action, Remedy, Wedge
+from gpu_lifecycle.doctor.diagnosis import Diagnosis, stays_terminating, stops, way_back
+from gpu_lifecycle.doctor.problems import Action, Problem, Remedy
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import converter_of, may_hold_old_versions, served_versions, stored_kind
 from gpu_lifecycle.model.errors import ConverterDown, Unreadable
@@ -21,21 +21,21 @@ from gpu_lifecycle.teardown.liveness import Health, State
 from gpu_lifecycle.teardown.safety import is_known_finalizer
 
 
-def apiservices(exam: Exam) -> Iterator[Wedge]:
+def apiservices(diagnosis: Diagnosis) -> Iterator[Problem]:
     by_service: dict[Ref, list[Obj]] = defaultdict(list)
-    for api in dead_apiservices(exam.snapshot):
+    for api in dead_apiservices(diagnosis.snapshot):
         by_service[_service(api["spec"]["service"])].append(api)
-    for service, health in _healths(exam, by_service):
+    for service, health in _healths(diagnosis, by_service):
         apis = by_service[service]
         available = condition(apis[0], "Available")
-        if health.state is State.SERVING and exam.is_overdue(available.get("lastTransitionTime")):
+        if health.state is State.SERVING and diagnosis.is_overdue(available.get("lastTransitionTime")):
             health = Health(State.STOPPED, f"{service} has ready pods, but: {available.get('message')}")
         if health.state >= State.RESTARTING:
             yield _restarting(service, health, apis)
             continue
-        held = refs(exam.dying_namespaces.values())
+        held = refs(diagnosis.dying_namespaces.values())
         is_gone, here = health.state is State.ABSENT, frozenset({service.namespace})
-        makers = _registrars(exam, service.namespace, apis) if is_gone else ()
+        makers = _registrars(diagnosis, service.namespace, apis) if is_gone else ()
         health = replace(health, to_stop=(*health.to_stop, *makers))
         steps = [*stops(health, here), *(Remedy(Action.UNREGISTER, api, health.reason, here) for api in apis)]
         chain = [
@@ -51,41 +51,45 @@ def apiservices(exam: Exam) -> Iterator[Wedge]:
             fix=_fix(health, apis, "Delete the APIServices. Never force-finalize the namespace."),
             objects=refs(apis),
         )
-        yield Wedge(finding, tuple(chain), tuple(steps) if is_gone else (), held, here)
+        yield Problem(finding, tuple(chain), tuple(steps) if is_gone else (), held, here)
 
 
-def _registrars(exam: Exam, namespace: str, apis: Sequence[Obj]) -> list[Obj]:
+def _registrars(diagnosis: Diagnosis, namespace: str, apis: Sequence[Obj]) -> list[Obj]:
     """What would register these APIServices again."""
     found: list[Obj] = []
     for entry in (entry for entry in CATALOG.values() if set(entry.reregistered) & set(map(name_of, apis))):
-        own = [obj for obj in exam.controllers(entry) if namespace_of(obj) == namespace and replicas(obj)]
-        found += own or exam.ending_pods(entry, namespace)
+        own = [obj for obj in diagnosis.controllers(entry) if namespace_of(obj) == namespace and replicas(obj)]
+        found += own or diagnosis.ending_pods(entry, namespace)
     return found
 
 
-def webhooks(exam: Exam) -> Iterator[Wedge]:
+def webhooks(diagnosis: Diagnosis) -> Iterator[Problem]:
     by_service: dict[Ref, list[tuple[Obj, Obj]]] = defaultdict(list)
-    for configuration in (obj for kind in kinds.WEBHOOKS for obj in exam.snapshot.each(kind)):
+    for configuration in (obj for kind in kinds.WEBHOOKS for obj in diagnosis.snapshot.each(kind)):
         for hook in configuration.get("webhooks") or []:
             if called := dig(hook, "clientConfig", "service"):
                 by_service[_service(called)].append((configuration, hook))
-    for service, health in _healths(exam, by_service):
+    for service, health in _healths(diagnosis, by_service):
         configurations = list({Ref.of(obj): obj for obj, _ in by_service[service]}.values())
         if health.state is State.RESTARTING:
             yield _restarting(service, health, configurations)
         elif health.state is not State.SERVING:
-            yield _dead_webhooks(exam, service, health, configurations, [hook for _, hook in by_service[service]])
+            yield _dead_webhooks(diagnosis, service, health, configurations, [hook for _, hook in by_service[service]])
 
 
-def _dead_webhooks(exam: Exam, service: Ref, health: Health, configurations: list[Obj], hooks: list[Obj]) -> Wedge:
+def _dead_webhooks(
+    diagnosis: Diagnosis, service: Ref, health: Health, configurations: list[Obj], hooks: list[Obj]
+) -> Problem:
     closed = [hook for hook in hooks if hook.get("failurePolicy", "Fail") == "Fail"]
     rules = [rule for hook in closed for rule in hook.get("rules") or []]
     guarded = {group for rule in rules for group in rule.get("apiGroups", [])}
-    stuck = [obj for obj in exam.terminating if finalizers_of(obj) and guarded & {"*", Kind.of(obj).group}]
+    stuck = [obj for obj in diagnosis.terminating if finalizers_of(obj) and guarded & {"*", Kind.of(obj).group}]
     refusing = [
-        name for name, obj in exam.dying_namespaces.items() if _mentions(obj, f"{service.name}.{service.namespace}.")
+        name
+        for name, obj in diagnosis.dying_namespaces.items()
+        if _mentions(obj, f"{service.name}.{service.namespace}.")
     ]
-    held = tuple(sorted({*exam.held_by(stuck), *map(kinds.NAMESPACE.named, refusing)}))
+    held = tuple(sorted({*diagnosis.held_by(stuck), *map(kinds.NAMESPACE.named, refusing)}))
     resources = some(sorted({name for rule in rules for name in rule.get("resources", [])}), 6)
     effect = f"writes of {resources} are refused" if closed else "writes are slowed, and go unchecked"
     here = frozenset({service.namespace})
@@ -107,43 +111,43 @@ def _dead_webhooks(exam: Exam, service: Ref, health: Health, configurations: lis
         severity=Severity.BLOCKER if closed else Severity.WARNING,
     )
     chain = (*stays_terminating(held), effect, f"{service} is called by {some(refs(configurations), 3)}", health.reason)
-    wedge = Wedge(finding, chain, tuple(steps) if health.state is State.ABSENT else (), held, here)
-    doubt = _may_come_back(exam, service, configurations) if wedge.remedies else ""
-    return wedge.if_named(f"service/{service.namespace}/{service.name}", doubt) if doubt else wedge
+    problem = Problem(finding, chain, tuple(steps) if health.state is State.ABSENT else (), held, here)
+    doubt = _may_come_back(diagnosis, service, configurations) if problem.remedies else ""
+    return problem.if_named(f"service/{service.namespace}/{service.name}", doubt) if doubt else problem
 
 
-def _may_come_back(exam: Exam, service: Ref, configurations: Sequence[Obj]) -> str:
+def _may_come_back(diagnosis: Diagnosis, service: Ref, configurations: Sequence[Obj]) -> str:
     """Why another product's backend may return. Its webhook can be a security control, so a doubt is enough."""
     is_known = any(service.name.endswith(entry.services) for entry in CATALOG.values())
-    if is_known or service.namespace in (*exam.abandoned, *exam.dying_namespaces):
+    if is_known or service.namespace in (*diagnosis.abandoned, *diagnosis.dying_namespaces):
         return ""
-    if exam.snapshot.get(service):
+    if diagnosis.snapshot.get(service):
         return "Its Service still exists"
-    if not all(exam.is_overdue(obj["metadata"]["creationTimestamp"]) for obj in configurations):
+    if not all(diagnosis.is_overdue(obj["metadata"]["creationTimestamp"]) for obj in configurations):
         return "It is new, and its Service may be still to come"
-    has_home = exam.snapshot.get(kinds.NAMESPACE.named(service.namespace))
+    has_home = diagnosis.snapshot.get(kinds.NAMESPACE.named(service.namespace))
     owners = [describe_owner(obj) for obj in configurations if deployer_of(obj) or (has_home and describe_owner(obj))]
     return f"{owners[0]} may bring its Service back" if owners else ""
 
 
-def converters(exam: Exam) -> Iterator[Wedge]:
+def converters(diagnosis: Diagnosis) -> Iterator[Problem]:
     by_service: dict[Ref, list[Obj]] = defaultdict(list)
-    for crd in exam.snapshot.each(kinds.CRD):
+    for crd in diagnosis.snapshot.each(kinds.CRD):
         if (service := converter_of(crd)) and (len(served_versions(crd)) > 1 or may_hold_old_versions(crd)):
             by_service[service].append(crd)
-    for service, health in _healths(exam, by_service):
+    for service, health in _healths(diagnosis, by_service):
         if health.state is State.RESTARTING:
             yield _restarting(service, health, by_service[service])
         elif health.state is not State.SERVING:
-            yield _dead_converter(exam, service, health, by_service[service])
+            yield _dead_converter(diagnosis, service, health, by_service[service])
 
 
-def _dead_converter(exam: Exam, service: Ref, health: Health, crds: list[Obj]) -> Wedge:
-    unreadable = [crd for crd in crds if _cannot_be_listed(exam, crd)]
-    waiting = {name_of(crd): _waiting_on(exam, crd, is_unreadable=crd in unreadable) for crd in crds}
+def _dead_converter(diagnosis: Diagnosis, service: Ref, health: Health, crds: list[Obj]) -> Problem:
+    unreadable = [crd for crd in crds if _cannot_be_listed(diagnosis, crd)]
+    waiting = {name_of(crd): _waiting_on(diagnosis, crd, is_unreadable=crd in unreadable) for crd in crds}
     held = tuple(sorted({ref for group in waiting.values() for ref in group}))
     # Without conversion, fields that a version renamed are lost. So it is turned off only to let a deletion end.
-    chosen = [crd for crd in crds if waiting[name_of(crd)] or (crd in unreadable and _is_waived(exam, crd))]
+    chosen = [crd for crd in crds if waiting[name_of(crd)] or (crd in unreadable and _is_waived(diagnosis, crd))]
     here = frozenset({service.namespace})
     steps = [Remedy(Action.STOP_CONVERTING, crd, health.reason, here) for crd in chosen]
     fix = "Turn conversion off, which frees the objects and can lose renamed fields."
@@ -163,37 +167,38 @@ def _dead_converter(exam: Exam, service: Ref, health: Health, crds: list[Obj]) -
     affected = some((stored_kind(crd).name for crd in chosen or unreadable or crds), 3)
     chain = (*stays_terminating(held), f"{affected} objects are converted by {service}", health.reason)
     remedies = (*stops(health, here), *steps) if steps and health.state is State.ABSENT else ()
-    return Wedge(finding, chain, remedies, held, here)
+    return Problem(finding, chain, remedies, held, here)
 
 
-def _cannot_be_listed(exam: Exam, crd: Obj) -> bool:
+def _cannot_be_listed(diagnosis: Diagnosis, crd: Obj) -> bool:
     try:
-        exam.notable_of(stored_kind(crd))
+        diagnosis.notable_of(stored_kind(crd))
     except Unreadable as error:
         return isinstance(error, ConverterDown)
     return False
 
 
-def _is_waived(exam: Exam, crd: Obj) -> bool:
+def _is_waived(diagnosis: Diagnosis, crd: Obj) -> bool:
     entry = defining(stored_kind(crd))
     return any(
-        Waiver("dead-conversion-webhook", name) in exam.criteria.waivers for name in ("", entry.name if entry else "")
+        Waiver("dead-conversion-webhook", name) in diagnosis.criteria.waivers
+        for name in ("", entry.name if entry else "")
     )
 
 
-def _waiting_on(exam: Exam, crd: Obj, *, is_unreadable: bool) -> set[Ref]:
+def _waiting_on(diagnosis: Diagnosis, crd: Obj, *, is_unreadable: bool) -> set[Ref]:
     """The API server's cache can go on listing objects that it can no longer delete, so its complaints count too."""
     kind = stored_kind(crd)
     complaint = f"conversion webhook for {kind.group}/"
     waiting = {
         Ref.of(namespace)
-        for namespace in exam.dying_namespaces.values()
+        for namespace in diagnosis.dying_namespaces.values()
         if _mentions(namespace, complaint, f"Kind={kind.name} ")
     }
     if is_unreadable or may_hold_old_versions(crd):
         # An unknown finalizer is never stripped, so its object would stay all the same.
-        freed = [obj for obj in kind.among(exam.terminating) if all(map(is_known_finalizer, finalizers_of(obj)))]
-        waiting.update(exam.held_by(freed), [Ref.of(crd)] if kind in exam.dying_crds else [])
+        freed = [obj for obj in kind.among(diagnosis.terminating) if all(map(is_known_finalizer, finalizers_of(obj)))]
+        waiting.update(diagnosis.held_by(freed), [Ref.of(crd)] if kind in diagnosis.dying_crds else [])
     return waiting
 
 
@@ -206,10 +211,10 @@ def _service(reference: Obj) -> Ref:
     return kinds.SERVICE.named(reference["name"], reference["namespace"])
 
 
-def _healths(exam: Exam, services: Iterable[Ref]) -> Iterator[tuple[Ref, Health]]:
+def _healths(diagnosis: Diagnosis, services: Iterable[Ref]) -> Iterator[tuple[Ref, Health]]:
     def health(service: Ref) -> Health | None:
         try:
-            return exam.of_service(service)
+            return diagnosis.of_service(service)
         except Unreadable:
             return None
 
@@ -227,7 +232,7 @@ def _fix(health: Health, registrations: Sequence[Obj], when_gone: str) -> str:
     return stop + when_gone + (f" Or restore the backend through {some(owners)}." if owners else "")
 
 
-def _restarting(service: Ref, health: Health, registrations: Sequence[Obj]) -> Wedge:
+def _restarting(service: Ref, health: Health, registrations: Sequence[Obj]) -> Problem:
     finding = Finding(
         "backend-restarting",
         f"{service} is not ready yet",
@@ -238,4 +243,4 @@ def _restarting(service: Ref, health: Health, registrations: Sequence[Obj]) -> W
         objects=refs(registrations),
         severity=Severity.WARNING,
     )
-    return Wedge(finding, namespaces=frozenset({service.namespace, *map(namespace_of, registrations)} - {""}))
+    return Problem(finding, namespaces=frozenset({service.namespace, *map(namespace_of, registrations)} - {""}))

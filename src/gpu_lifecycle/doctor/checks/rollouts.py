@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry
-from gpu_lifecycle.doctor.diagnosis import Exam
-from gpu_lifecycle.doctor.problems import Action, Remedy, Wedge
+from gpu_lifecycle.doctor.diagnosis import Diagnosis
+from gpu_lifecycle.doctor.problems import Action, Problem, Remedy
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, dig, namespace_of, owners_of, refs, uid_of
@@ -14,19 +14,19 @@ from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.model.workloads import hopeless_reasons, replicas
 
 
-def stale_replica_sets(exam: Exam) -> Iterator[Wedge]:
+def stale_replica_sets(diagnosis: Diagnosis) -> Iterator[Problem]:
     for entry in CATALOG.values():
-        for deployment in kinds.DEPLOYMENT.among(exam.controllers(entry)) if entry.install_lease else ():
+        for deployment in kinds.DEPLOYMENT.among(diagnosis.controllers(entry)) if entry.install_lease else ():
             if dig(deployment, "status", "replicas", default=0) > dig(
                 deployment, "status", "updatedReplicas", default=0
             ):
-                yield from _stale(exam, entry, deployment)
+                yield from _stale(diagnosis, entry, deployment)
 
 
-def stopped_controllers(exam: Exam) -> Iterator[Wedge]:
-    for obj in exam.workloads():
+def stopped_controllers(diagnosis: Diagnosis) -> Iterator[Problem]:
+    for obj in diagnosis.workloads():
         before = annotations_of(obj).get(STOPPED_REPLICAS, "")
-        if before.isdecimal() and not replicas(obj) and not exam.is_leaving(obj):
+        if before.isdecimal() and not replicas(obj) and not diagnosis.is_leaving(obj):
             ref = Ref.of(obj)
             scale = f"kubectl -n {ref.namespace} scale {ref.kind.name.lower()}/{ref.name} --replicas={before}"
             finding = Finding(
@@ -38,7 +38,7 @@ def stopped_controllers(exam: Exam) -> Iterator[Wedge]:
                 objects=(ref,),
                 severity=Severity.WARNING,
             )
-            yield Wedge(finding, namespaces=frozenset({ref.namespace}))
+            yield Problem(finding, namespaces=frozenset({ref.namespace}))
 
 
 def replica_sets(reader: Reader, namespace: str, deployment_uid: str) -> list[Obj]:
@@ -51,18 +51,20 @@ def _is_child(obj: Obj, uid: str) -> bool:
     return any(owner["uid"] == uid for owner in owners_of(obj))
 
 
-def _stale(exam: Exam, entry: Entry, deployment: Obj) -> Iterator[Wedge]:
+def _stale(diagnosis: Diagnosis, entry: Entry, deployment: Obj) -> Iterator[Problem]:
     namespace = namespace_of(deployment)
-    lease = exam.snapshot.get(kinds.LEASE.named(entry.install_lease, namespace))
-    holder = exam.holding_pod(lease) if lease else None
-    sets = replica_sets(exam.snapshot, namespace, uid_of(deployment))
+    lease = diagnosis.snapshot.get(kinds.LEASE.named(entry.install_lease, namespace))
+    holder = diagnosis.holding_pod(lease) if lease else None
+    sets = replica_sets(diagnosis.snapshot, namespace, uid_of(deployment))
     old = next((obj for obj in sets[:-1] if holder and _is_child(holder, uid_of(obj))), None)
     if not lease or not holder or not old or dig(sets[-1], "status", "readyReplicas"):
         return
-    waiting = [pod for pod in exam.snapshot.each(kinds.POD, namespace) if _is_child(pod, uid_of(sets[-1]))]
+    waiting = [pod for pod in diagnosis.snapshot.each(kinds.POD, namespace) if _is_child(pod, uid_of(sets[-1]))]
     reasons = hopeless_reasons(waiting)
     # A new pod that cannot even be pulled is not held up by the Lease, and the old one is all that serves.
-    if reasons != ["CrashLoopBackOff"] and (reasons or not exam.is_overdue(sets[-1]["metadata"]["creationTimestamp"])):
+    if reasons != ["CrashLoopBackOff"] and (
+        reasons or not diagnosis.is_overdue(sets[-1]["metadata"]["creationTimestamp"])
+    ):
         return
     finding = Finding(
         "stale-replicaset",
@@ -77,4 +79,6 @@ def _stale(exam: Exam, entry: Entry, deployment: Obj) -> Iterator[Wedge]:
         f"it needs {Ref.of(lease)}",
         f"{Ref.of(holder)} of the old {Ref.of(old)} holds that",
     )
-    yield Wedge(finding, chain, (Remedy(Action.RETIRE, old, f"its pod holds {Ref.of(lease)}", frozenset({namespace})),))
+    yield Problem(
+        finding, chain, (Remedy(Action.RETIRE, old, f"its pod holds {Ref.of(lease)}", frozenset({namespace})),)
+    )

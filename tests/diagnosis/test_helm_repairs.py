@@ -1,4 +1,4 @@
-"""W8 and W9: releases and hooks that a killed or hung Helm left."""
+"""Releases and hooks that a killed or hung Helm left."""
 
 import json
 
@@ -31,7 +31,7 @@ def hang_uninstall(admin, release, namespace):
         admin.diagnosis("stuck-hook")
 
 
-def test_w8_a_pending_upgrade_is_backed_up_and_unlocked(guest):
+def test_a_pending_upgrade_is_backed_up_and_unlocked(guest):
     chart = guest.chart("app", objects.workload(kinds.DEPLOYMENT, "app", "w8"))
     guest.install("app", chart, "w8").ok()
     guest.fault("w8", "ContainerCreating")
@@ -54,7 +54,7 @@ def test_w8_a_pending_upgrade_is_backed_up_and_unlocked(guest):
     guest.helm("upgrade", "app", chart, "-n", "w8").ok()
 
 
-def test_w9_an_uninstall_is_finished_without_its_hook_but_not_over_volumes(guest):
+def test_an_uninstall_is_finished_without_its_hook_but_not_over_volumes(guest):
     kept = kinds.CONFIG_MAP.new("kept", "w9", metadata={"annotations": {"helm.sh/resource-policy": "keep"}})
     going = [objects.workload(kinds.DEPLOYMENT, "app", "w9"), kinds.CSI_DRIVER.new("w9.example.com", spec={})]
     claim = objects.claim("data", "w9")
@@ -77,7 +77,7 @@ def test_w9_an_uninstall_is_finished_without_its_hook_but_not_over_volumes(guest
     guest.install("app", chart, "w9").ok()
 
 
-def test_w9_a_release_whose_objects_were_adopted_loses_only_its_records(guest):
+def test_a_release_whose_objects_were_adopted_loses_only_its_records(guest):
     app = objects.workload(kinds.DEPLOYMENT, "app", "adopted")
     guest.install("old", guest.chart("old", app, unpullable_hook("adopted")), "adopted").ok()
     guest.install("new", guest.chart("new", app), "adopted", "--take-ownership").ok()
@@ -94,7 +94,7 @@ def test_w9_a_release_whose_objects_were_adopted_loses_only_its_records(guest):
     guest.assert_repaired()
 
 
-def test_w9_nfds_prune_job_is_removed(guest):
+def test_nfds_prune_job_is_removed(guest):
     prune = kinds.JOB.named("node-feature-discovery-prune", "nfd")
     guest.install("nfd", SAMPLES["nfd"], "nfd").ok()
     guest.fault("nfd", "ImagePullBackOff")

@@ -1,4 +1,4 @@
-"""W10, W11 and `reset`, on AMD's own render installed with Helm."""
+"""Repairs and `reset`, on AMD's own render installed with Helm."""
 
 import pytest
 
@@ -39,7 +39,7 @@ def vendors_labels(admin):
     return [label for label in labels_of(admin.cluster.get(NODE)) if "amd.com" in label or "kmm" in label]
 
 
-def test_w10_a_deviceconfig_without_an_operator_is_stripped_and_cleaned_up_after(admin, chart):
+def test_a_deviceconfig_without_an_operator_is_stripped_and_cleaned_up_after(admin, chart):
     install(admin, chart)
     admin.helm("uninstall", "amd-gpu-operator", "-n", HOME, "--no-hooks").ok()
     eventually(
@@ -59,7 +59,7 @@ def test_w10_a_deviceconfig_without_an_operator_is_stripped_and_cleaned_up_after
 
 
 @pytest.mark.long
-def test_w11_a_failed_build_and_a_rejected_deviceconfig_are_explained_and_reset_removes_it_all(admin, chart):
+def test_a_failed_build_and_a_rejected_deviceconfig_are_explained_and_reset_removes_it_all(admin, chart):
     before = admin.box.inventory()
     install(admin, chart)
     eventually("a clean bill of health", lambda: not admin.doctor().json["findings"])

@@ -1,4 +1,4 @@
-"""W1, W7, the chain of W1, W2, W4 and W6, and `reset` in GPUStack's two modes."""
+"""What a broken GPUStack leaves behind, and `reset` in its two modes."""
 
 import shutil
 
@@ -33,7 +33,7 @@ def install(admin, *arguments, release="gpustack-operator", namespace=HOME):
     await_queues(admin)
 
 
-def test_w1_the_worker_is_stopped_before_its_apiservices_go(admin):
+def test_the_worker_is_stopped_before_its_apiservices_go(admin):
     install(admin)
     eventually("a clean bill of health", lambda: not admin.doctor().json["findings"] and not admin.cli("verify").code)
     team = admin.namespace("team")
@@ -68,7 +68,7 @@ def test_w1_the_worker_is_stopped_before_its_apiservices_go(admin):
     eventually("the worker to serve", lambda: holds(admin.cluster.get(WORKERS_API) or {}, "Available"))
 
 
-def test_w1_a_worker_in_its_grace_period_is_awaited(guest):
+def test_a_worker_in_its_grace_period_is_awaited(guest):
     pod = objects.pod("worker", "ending", schedulerName="none")
     pod["metadata"]["finalizers"] = ["example.com/grace"]  # The sandbox's kubelet ends a pod at once.
     pod["spec"]["containers"][0]["command"] = ["gpustack-operator", "worker"]
@@ -93,7 +93,7 @@ def test_w1_a_worker_in_its_grace_period_is_awaited(guest):
     assert guest.cluster.get(namespace) is None
 
 
-def test_w7_the_old_replicaset_that_holds_the_install_lease_is_deleted(admin):
+def test_the_old_replicaset_that_holds_the_install_lease_is_deleted(admin):
     rolling = ("--set", "worker.strategyType=RollingUpdate")
     install(admin, *rolling)
     (old,) = (ref for ref in refs(admin.cluster.each(kinds.REPLICA_SET, HOME)) if ref.name.startswith(WORKER.name))
@@ -122,11 +122,14 @@ def test_w7_the_old_replicaset_that_holds_the_install_lease_is_deleted(admin):
 
 
 @pytest.mark.long
-def test_w1_w2_w4_and_w6_after_the_namespace_was_deleted(admin):
+def test_repair_frees_what_a_deleted_namespace_left(admin):
     install(admin)
     home = kinds.NAMESPACE.named(HOME)
     admin.kubectl("delete", "namespace", HOME, "--wait=false").ok()
-    eventually("W2", lambda: "kueue-webhook-service" in admin.refusal(objects.workload(kinds.DEPLOYMENT, "web")))
+    eventually(
+        "Deployments to be refused",
+        lambda: "kueue-webhook-service" in admin.refusal(objects.workload(kinds.DEPLOYMENT, "web")),
+    )
     admin.await_complaint(WORKERS_API, "ServiceNotFound")
     team = admin.namespace("team")
     admin.delete(team)

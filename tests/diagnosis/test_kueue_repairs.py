@@ -1,4 +1,4 @@
-"""W2 to W6: what a Kueue that was installed with Helm leaves behind."""
+"""What a Kueue that was installed with Helm leaves behind."""
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Ref, finalizers_of, uid_of
@@ -32,7 +32,7 @@ def finalized_queue(admin):
     return refs
 
 
-def test_w2_only_the_dead_webhooks_go(admin):
+def test_only_the_dead_webhooks_go(admin):
     admin.install("kueue", KUEUE, "kueue-system").ok()
     twin = objects.workload(kinds.DEPLOYMENT, "twin", "gpustack-system-2")
     twin["spec"]["template"]["spec"]["containers"][0]["image"] = "kueue:v0.17.0"
@@ -62,7 +62,7 @@ def test_w2_only_the_dead_webhooks_go(admin):
     admin.assert_repaired()
 
 
-def test_w3_a_backend_that_may_come_back_is_left_alone_until_it_is_abandoned(admin):
+def test_a_backend_that_may_come_back_is_left_alone_until_it_is_abandoned(admin):
     admin.install("kueue", KUEUE, "kueue-system").ok()
     _, queue = finalized_queue(admin)
     admin.fault("kueue-system", "ContainerCreating")
@@ -84,7 +84,7 @@ def test_w3_a_backend_that_may_come_back_is_left_alone_until_it_is_abandoned(adm
     admin.await_gone(queue)
 
 
-def test_w4_terminating_crds_are_freed_under_each_release_name(admin):
+def test_terminating_crds_are_freed_under_each_release_name(admin):
     for release in ("gpustack-operator", "gpustack-operator-device-manager", "gpustack-kueue"):
         admin.install(release, KUEUE, "gpustack-system").ok()
         flavor, queue = finalized_queue(admin)
@@ -117,7 +117,7 @@ def hooks_on_queues():
     return configuration
 
 
-def test_w5_a_dead_converter_is_diagnosed_and_its_objects_are_freed(admin):
+def test_a_dead_converter_is_diagnosed_and_its_objects_are_freed(admin):
     """Of any owner: the catalog does not know this API."""
     crd = objects.crd("example.com", "Widget")
     widget = Kind("example.com", "Widget", "v1")
@@ -148,7 +148,7 @@ def test_w5_a_dead_converter_is_diagnosed_and_its_objects_are_freed(admin):
     admin.assert_repaired()
 
 
-def test_w6_a_lost_releases_orphans_go_and_its_neighbours_stay(admin):
+def test_a_lost_releases_orphans_go_and_its_neighbours_stay(admin):
     def rbac(name, subject):
         role = {"apiGroup": kinds.CLUSTER_ROLE.group, "kind": "ClusterRole", "name": name}
         return [
