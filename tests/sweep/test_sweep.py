@@ -1,4 +1,4 @@
-"""Inject a fault into write N of a run, run plain Pulumi again in either direction, and demand the end state of a clean run.
+"""Inject a fault into write N of a run, run plain Pulumi again either way, and demand the end state of a clean run.
 
 GPU_LIFECYCLE_SWEEP is `all` for every N with every fault, a number of seeded cases, or FIRST-LAST of those.
 GPU_LIFECYCLE_SWEEP_FAULTS limits it to some faults. The workers share the cases out.

@@ -126,7 +126,7 @@ def test_a_pod_that_claims_a_gpu_through_dra_uses_it():
 def test_look_alikes_of_what_a_controller_makes_are_not_its_own():
     def is_made(name):
         footprint = Footprint(install="gpustack", namespace="ns")
-        return any(made.covers(kinds.SECRET.new(name, "ns"), footprint) for made in gpustack.ENTRY.made)
+        return any(made.covers(kinds.SECRET.new(name, "ns"), footprint) for made in gpustack.ENTRY.runtime_objects)
 
     assert [is_made(f"gpustack-cert-{end}") for end in ("0123456789abcdef", "x7k2p", "prod", "stage")] == [
         True,

@@ -175,7 +175,8 @@ def _label_users(session: Session, removal: Removal, dropped: set[str], *, is_la
         yield Finding(
             "workloads-running",
             f"{entry.name}'s node labels place {count(len(users), 'DaemonSet')} that would stay",
-            cause="The removal takes those labels off the nodes, and Kubernetes then deletes the DaemonSets' pods.",
+            cause=f"Removing {entry.name if is_last else some(refs(removal.objects))} takes those labels off the "
+            "nodes, and Kubernetes then deletes the DaemonSets' pods.",
             fix="Keep what sets the labels, or have the DaemonSets select nodes by others.",
             objects=users,
             addon=entry.name,
