@@ -1,4 +1,4 @@
-"""What the platform hands to its installs, and they to their groups of objects."""
+"""What the platform component passes down while it declares its resources."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +17,8 @@ INSTALL_TYPES = ("Operator", "Kueue", "Nfd", "Csi", "CertManager")
 
 @dataclass(frozen=True)
 class BuildContext:
+    """The resources and settings that every install of one platform refers to."""
+
     stack: str
     platform: pulumi.Resource
     preflight: Preflight

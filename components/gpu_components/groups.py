@@ -26,6 +26,8 @@ _USUAL_VERSIONS = ("v1", "v2", "v1beta1", "v1beta2", "v1beta3", "v1alpha1")
 
 
 class Group(pulumi.ComponentResource):
+    """The base of the components that hold one sort of an install's objects."""
+
     type_name: ClassVar[str]
 
     def __init__(self, install: Install, context: BuildContext, parent: pulumi.Resource) -> None:
@@ -56,6 +58,8 @@ class Group(pulumi.ComponentResource):
 
 
 class Crds(Group):
+    """An install's CustomResourceDefinitions."""
+
     type_name = "Crds"
 
     def add(self, crd: Obj, after: Edges) -> pulumi.Resource:
@@ -84,6 +88,8 @@ class Crds(Group):
 
 
 class Registrations(Group):
+    """Objects that make the API server call a Service, and so must not outlive it."""
+
     def add(self, obj: Obj, after: Edges, backends: Edges) -> pulumi.Resource:
         """It is unregistered for as long as one of `backends` is being replaced."""
         inputs = self._inputs(manifest=self._context.manifest(obj, self._install))
@@ -92,15 +98,19 @@ class Registrations(Group):
 
 
 class Webhooks(Registrations):
+    """An install's admission webhook configurations."""
+
     type_name = "Webhooks"
 
 
 class ApiServices(Registrations):
+    """An install's APIServices."""
+
     type_name = "ApiServices"
 
 
 class Objects(Group):
-    """Built-in kinds through pulumi-kubernetes, and custom resources."""
+    """An install's other objects: built-in kinds, through pulumi-kubernetes, and custom resources."""
 
     type_name = "Objects"
 

@@ -130,18 +130,26 @@ class Operator(InstallComponent):
 
 
 class Kueue(InstallComponent):
+    """The Kueue job queueing system."""
+
     type_name = "Kueue"
 
 
 class NodeFeatureDiscovery(InstallComponent):
+    """Node Feature Discovery, which labels nodes by their hardware."""
+
     type_name = "Nfd"
 
 
 class CsiDriver(InstallComponent):
+    """A CSI storage driver."""
+
     type_name = "Csi"
 
 
 class CertManager(InstallComponent):
+    """cert-manager, which issues the certificates of other add-ons' webhooks."""
+
     type_name = "CertManager"
 
 

@@ -62,7 +62,7 @@ class GpuPlatform(pulumi.ComponentResource):
         plan = prepared.plan
         inputs = preflight_inputs(prepared, settings, secrets, protect=bool(self._protect))
         preflight = resources.Preflight("preflight", inputs, self._after([]))
-        identity = {"site": preflight.site, "stateId": preflight.stateId}
+        identity = {"site": preflight.site, "stateId": preflight.stateId, "kinds": preflight.kinds}
         first: list[pulumi.Resource] = (
             [resources.StackLease("lease", identity, self._after([]))] if plan.objects else []
         )

@@ -10,6 +10,8 @@ from gpu_components.providers.base import Provider
 
 
 class Dynamic(dynamic.Resource):
+    """A resource of one of our dynamic providers, whose docstring says what it does."""
+
     provider_class: ClassVar[type[Provider]]
     token: ClassVar[str]
 
@@ -22,6 +24,8 @@ class Dynamic(dynamic.Resource):
 
 
 class Preflight(Dynamic, module="gpu", name="Preflight"):
+    """The first resource of a stack. All others read the cluster and the stack's identity from its outputs."""
+
     provider_class = preflight.PreflightProvider
     site: pulumi.Output[dict[str, Any]]
     endpoint: pulumi.Output[dict[str, Any]]
@@ -30,41 +34,17 @@ class Preflight(Dynamic, module="gpu", name="Preflight"):
     revivals: pulumi.Output[dict[str, float]]
 
 
-class StackLease(Dynamic, module="gpu", name="StackLease"):
-    provider_class = guards.StackLeaseProvider
+def _resource_type(name: str, provider: type[Provider]) -> type[Dynamic]:
+    return type(name, (Dynamic,), {"provider_class": provider}, module="gpu", name=name)
 
 
-class Namespace(Dynamic, module="gpu", name="Namespace"):
-    provider_class = objects.NamespaceProvider
-
-
-class Crd(Dynamic, module="gpu", name="Crd"):
-    provider_class = objects.CrdProvider
-
-
-class Registration(Dynamic, module="gpu", name="Registration"):
-    provider_class = objects.RegistrationProvider
-
-
-class CustomObject(Dynamic, module="gpu", name="CustomObject"):
-    provider_class = objects.CustomObjectProvider
-
-
-class ResidueCheck(Dynamic, module="gpu", name="ResidueCheck"):
-    provider_class = guards.ResidueCheckProvider
-
-
-class WebhookReaper(Dynamic, module="gpu", name="WebhookReaper"):
-    provider_class = guards.WebhookReaperProvider
-
-
-class FinalizerDrain(Dynamic, module="gpu", name="FinalizerDrain"):
-    provider_class = guards.FinalizerDrainProvider
-
-
-class TeardownGate(Dynamic, module="gpu", name="TeardownGate"):
-    provider_class = guards.TeardownGateProvider
-
-
-class Readiness(Dynamic, module="gpu", name="Readiness"):
-    provider_class = guards.ReadinessProvider
+StackLease = _resource_type("StackLease", guards.StackLeaseProvider)
+Namespace = _resource_type("Namespace", objects.NamespaceProvider)
+Crd = _resource_type("Crd", objects.CrdProvider)
+Registration = _resource_type("Registration", objects.RegistrationProvider)
+CustomObject = _resource_type("CustomObject", objects.CustomObjectProvider)
+ResidueCheck = _resource_type("ResidueCheck", guards.ResidueCheckProvider)
+WebhookReaper = _resource_type("WebhookReaper", guards.WebhookReaperProvider)
+FinalizerDrain = _resource_type("FinalizerDrain", guards.FinalizerDrainProvider)
+TeardownGate = _resource_type("TeardownGate", guards.TeardownGateProvider)
+Readiness = _resource_type("Readiness", guards.ReadinessProvider)

@@ -46,6 +46,18 @@ def test_of_two_first_ups_at_once_one_is_refused_and_destroys_nothing(fake, fake
     assert fake.inventory() == before
 
 
+@pytest.mark.parametrize("write", range(1, 6))
+def test_dropping_the_last_add_on_removes_what_a_killed_up_made(fake, fake_stack, write):
+    before = fake.inventory()
+    fake.kill(write, lands=True)
+    fake_stack.configure(kueue_with("main")).up().fails()
+
+    fake_stack.configure({}).up().ok()
+    fake_stack.destroy().ok()
+
+    assert fake.inventory() == before
+
+
 def test_a_lost_lease_is_taken_again_and_a_stolen_one_stops_a_destroy(fake, fake_stack):
     fake_stack.configure(kueue_with("main")).up().ok()
     (lease,) = map(Ref.of, fake.all(kinds.LEASE, "kube-system"))

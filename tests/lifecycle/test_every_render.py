@@ -1,7 +1,9 @@
 """Up, an empty preview, destroy and an equal inventory for upstream's renders, several to a stack."""
 
 import pytest
+from packaging.version import Version
 
+from gpu_lifecycle.catalog import CATALOG
 from tests.support.clusters import MIXED_NODES
 from tests.support.sources import CURRENT, render_path, upstream
 
@@ -19,10 +21,15 @@ STACKS = [
 ]
 
 
-def test_no_render_is_left_out():
-    covered = {*CURRENT.values(), AMD + "v1.4.1-no-nfd", *(name for stack in STACKS for name in stack.values())}
-    charts = {path.parent for path in map(render_path, covered)}  # The other folders hold charts outside the catalog.
-    assert set(map(render_path, covered)) == {path for chart in charts for path in chart.glob("*.yaml")}
+def test_no_render_that_the_catalog_was_written_for_is_left_out():
+    covered = {*CURRENT.items(), ("amd", AMD + "v1.4.1-no-nfd"), *(item for stack in STACKS for item in stack.items())}
+    known = {
+        path
+        for addon, render in covered
+        for path in render_path(render).parent.glob("*.yaml")
+        if Version(path.stem.removesuffix("-no-nfd")) <= Version(CATALOG[addon].newest)
+    }
+    assert {render_path(render) for _, render in covered} == known
 
 
 @pytest.mark.sandbox(nodes=MIXED_NODES)

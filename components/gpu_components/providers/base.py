@@ -65,12 +65,12 @@ class Provider(dynamic.ResourceProvider):
     def has_drifted(self, session: Session, props: Props) -> bool:
         return False
 
-    def check(self, _olds: Props, news: Props) -> dynamic.CheckResult:
-        RUN.declared.add(self._key(news))
+    def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
+        RUN.declared[self._key(news)] = bool(olds)  # Pulumi checks a new resource, or a replacement, with no olds.
         return dynamic.CheckResult(news, [])
 
     def create(self, props: Props) -> dynamic.CreateResult:
-        RUN.created.add(self._key(props))
+        RUN.declared[self._key(props)] = True
         olds = RUN.replaced.get(self._key(props), {})
         return dynamic.CreateResult(props["site"]["clusterUid"], self._outputs(props, olds))
 
@@ -85,9 +85,9 @@ class Provider(dynamic.ResourceProvider):
             return dynamic.DiffResult(changes=self.has_drifted(session_of(olds), whole_numbers(news)))
 
     def delete(self, _id: str, props: Props) -> None:
-        if self._key(props) in (RUN.created if self.recreates else RUN.declared):
-            if not self.recreates:
-                RUN.replaced[self._key(props)] = props
+        key = self._key(props)
+        if key in RUN.declared and (RUN.declared[key] or not self.recreates):
+            RUN.replaced[key] = props
             return
         with _reporting():
             self.remove(session_of(props), whole_numbers(props))

@@ -32,9 +32,12 @@ from gpu_lifecycle.teardown.controllers import resume, stopped_controllers
 from gpu_lifecycle.teardown.drain import drain_install, open_gate
 from gpu_lifecycle.teardown.gate import gate_findings
 from gpu_lifecycle.teardown.inventory import take_inventory
+from gpu_lifecycle.teardown.namespaces import restore_borrowed_namespaces
 from gpu_lifecycle.teardown.nodes import take_baseline
 from gpu_lifecycle.teardown.reap import reap_by_products, reap_ghosts, reap_install
 from gpu_lifecycle.teardown.sweep import sweep, sweep_running
+
+_SWEEP_SECONDS = 600
 
 
 def closing(session: Session, install: str) -> Session | None:
@@ -50,6 +53,15 @@ def closing(session: Session, install: str) -> Session | None:
     return replace(session, is_leaving=lambda name: install in ("", name))
 
 
+def close_stack(session: Session, props: Props, *, has_objects: bool) -> None:
+    """Remove whatever still bears the stack's markers, and then give up its Lease."""
+    if lease.owns_markers(session, props.get("stateId"), has_objects) and (leaving := closing(session, "")):
+        sweep(leaving, props["kinds"], lambda obj: True, _SWEEP_SECONDS)
+        reap_ghosts(leaving, map(Ref.from_key, props.get("aggregatedRoles", ())))
+        restore_borrowed_namespaces(leaving)
+        lease.release(session, props.get("stateId"))
+
+
 class StackLeaseProvider(Provider):
     """Holds the Lease that makes the stack's markers this state's. It comes before every object, and goes after."""
 
@@ -60,7 +72,8 @@ class StackLeaseProvider(Provider):
         return lease.holder(session) != str(props["stateId"])
 
     def remove(self, session: Session, props: Props) -> None:
-        lease.release(session, props["stateId"])
+        if RUN.update:  # The last add-on was dropped. In a destroy, Preflight comes next and does this.
+            close_stack(session, props, has_objects=True)
 
 
 class ResidueCheckProvider(Provider):
@@ -144,9 +157,10 @@ class TeardownGateProvider(Provider):
 
     def remove(self, session: Session, props: Props) -> None:
         session.judge(address_findings(session.cluster, props["address"]))
-        if RUN.update or not props["inventory"]:
-            return  # Preflight has checked this update; or this state has no objects, so any marked ones are others'.
-        session.judge(lease.namesake_findings(session, props.get("stateId")))
+        session.judge(lease.namesake_findings(session, props.get("stateId")) if props["inventory"] else ())
+        # Preflight has checked an update already.
+        if RUN.update or not lease.owns_markers(session, props.get("stateId"), bool(props["inventory"])):
+            return
         scope = Scope.of_stack(props["kinds"], props["inventory"])
         if RUN.is_partial:
             # Pulumi does not say which resources it will delete, so it could be any of them.

@@ -90,7 +90,7 @@ class RegistrationProvider(ManifestProvider):
 
 
 class CrdProvider(Provider):
-    """The body is compressed and stays out of the outputs. `summary` is what diffs and policies read."""
+    """A CRD. Its body is compressed and stays out of the outputs, so diffs and policies read its `summary`."""
 
     input_only = ("body",)
 

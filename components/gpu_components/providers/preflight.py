@@ -7,7 +7,7 @@ from dataclasses import replace
 from pulumi import dynamic
 
 from gpu_components.providers.base import Props, Provider, session_of, whole_numbers
-from gpu_components.providers.guards import closing
+from gpu_components.providers.guards import close_stack
 from gpu_components.providers.run import RUN, Update
 from gpu_lifecycle.cluster.binding import require_same_cluster
 from gpu_lifecycle.cluster.session import Session
@@ -28,11 +28,6 @@ from gpu_lifecycle.plan.installs import is_deleted_by_name
 from gpu_lifecycle.plan.stamps import changed_defaults
 from gpu_lifecycle.teardown.assessment import Assessment, Scope, assess
 from gpu_lifecycle.teardown.gate import gate_findings
-from gpu_lifecycle.teardown.namespaces import restore_borrowed_namespaces
-from gpu_lifecycle.teardown.reap import reap_ghosts
-from gpu_lifecycle.teardown.sweep import sweep
-
-_SWEEP_SECONDS = 600
 
 
 class PreflightProvider(Provider):
@@ -62,12 +57,7 @@ class PreflightProvider(Provider):
         return dynamic.CheckResult(news, [])
 
     def remove(self, session: Session, props: Props) -> None:
-        is_owner = props["inventory"] and not lease.namesake_findings(session, props.get("stateId"))
-        if is_owner and (leaving := closing(session, "")):
-            sweep(leaving, props["kinds"], lambda obj: True, _SWEEP_SECONDS)
-            reap_ghosts(leaving, map(Ref.from_key, props["aggregatedRoles"]))
-            restore_borrowed_namespaces(leaving)
-        lease.release(session, props.get("stateId"))  # A killed run can have left it out of state.
+        close_stack(session, props, has_objects=bool(props["inventory"]))
 
 
 def _check(olds: Props, news: Props, plan: Props, intent: Intent) -> None:

@@ -70,10 +70,9 @@ class Run:
     """The state of one run. One process serves all of its dynamic resources."""
 
     update: Update | None = None
-    # By provider and subject: what the program still declares, what this run has created, and what it is replacing.
-    declared: set[tuple[str, str]] = field(default_factory=set)
-    created: set[tuple[str, str]] = field(default_factory=set)
-    replaced: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)
+    # By provider and subject: what the program still declares, and whether the copy that stays is in place yet.
+    declared: dict[tuple[str, str], bool] = field(default_factory=dict)
+    replaced: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)  # The outputs of the old copies.
     _clusters: dict[Connection, Cluster] = field(default_factory=dict)
 
     @cached_property

@@ -12,8 +12,8 @@ from gpu_lifecycle.automation.request import Request
 from gpu_lifecycle.automation.steps import Step, start_order
 from gpu_lifecycle.automation.stored import StoredStack, connect
 from gpu_lifecycle.cluster.session import Session
+from gpu_lifecycle.install import lease
 from gpu_lifecycle.install.address import address_findings
-from gpu_lifecycle.install.lease import namesake_findings
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import Refused
 from gpu_lifecycle.model.findings import Finding, Waiver, apply_waivers
@@ -153,13 +153,13 @@ def _gate_findings(stored: StoredStack, report: Report, waivers: Sequence[Waiver
         return []
     report.cluster = target.connection.name
     session, preflight = Session(connect(target), target, waivers, lambda install: True), stored.guard(PREFLIGHT)
-    moved = address_findings(session.cluster, gate["address"]) if gate else []
-    namesake = namesake_findings(session, preflight.get("stateId"))
-    if namesake or (not preflight["inventory"] and not any(node.obj for node in stored.graph.nodes.values())):
-        # The marked objects are not this state's. That stops a destroy only if Pulumi would delete some by name.
-        return apply_waivers([*moved, *(namesake if gate.get("inventory") else ())], waivers)
-    assessment = assess(session, Scope.of_stack(preflight["kinds"], gate.get("inventory", [])))
-    return apply_waivers(gate_findings(session, assessment, moved), waivers)
+    found, state_id = address_findings(session.cluster, gate["address"]) if gate else [], preflight.get("stateId")
+    found += lease.namesake_findings(session, state_id) if gate.get("inventory") else []
+    if lease.owns_markers(session, state_id, any(node.obj for node in stored.graph.nodes.values())):
+        found = gate_findings(
+            session, assess(session, Scope.of_stack(preflight["kinds"], gate.get("inventory", []))), found
+        )
+    return apply_waivers(found, waivers)
 
 
 def _protected(graph: Graph) -> list[Finding]:

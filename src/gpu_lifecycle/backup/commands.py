@@ -1,4 +1,4 @@
-"""`backup` and `restore`. They need a cluster, and no stack."""
+"""The commands `backup` and `restore`, which need a cluster but no stack."""
 
 import re
 from collections import defaultdict
@@ -24,6 +24,8 @@ from gpu_lifecycle.model.text import count
 
 @dataclass
 class Outcome:
+    """What a backup or a restore did, for its JSON output."""
+
     findings: list[Finding] = field(default_factory=list)
     backups: list[Path] = field(default_factory=list)
     objects: list[Ref] = field(default_factory=list)

@@ -24,6 +24,8 @@ _RESTORED_METADATA = ("name", "namespace", "labels", "annotations")
 
 @dataclass(frozen=True)
 class Restoration:
+    """What a restore would create, what it would skip, and what stands in its way."""
+
     objects: list[Obj]  # In the order of creation.
     skipped: dict[Ref, str]
     findings: list[Finding]

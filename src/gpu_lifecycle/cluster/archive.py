@@ -21,6 +21,8 @@ MAX_READ_BYTES = 2**30
 
 
 class Archive:
+    """A support bundle that is being written."""
+
     def __init__(self, file: zipfile.ZipFile, syntax: str) -> None:
         self._file, self._syntax = file, syntax
         self.members: dict[str, str] = {}  # By question.

@@ -8,6 +8,8 @@ from gpu_lifecycle.model.ownership import STACK_LABEL, claimed
 
 
 class ClaimingCluster(Cluster):
+    """A cluster whose reads mark the chosen objects as the stack's, in memory only."""
+
     def __init__(self, cluster: Cluster, stack: str, installs_by_uid: Mapping[str, str]) -> None:
         super().__init__(cluster.transport)
         self._stack, self._installs = stack, installs_by_uid

@@ -19,6 +19,8 @@ _FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "toke
 
 @dataclass
 class Kubeconfig:
+    """The clusters, users and contexts of one or more kubeconfig files."""
+
     paths: str
     current_context: str = ""
     _entries: dict[tuple[str, str], Obj] = field(default_factory=dict, repr=False)

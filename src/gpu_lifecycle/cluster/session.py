@@ -1,4 +1,4 @@
-"""What every action works with: the right cluster, the waivers in force, and the log."""
+"""The session that every install and teardown step works with."""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence

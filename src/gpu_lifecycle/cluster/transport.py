@@ -58,7 +58,7 @@ class ApiError(ClusterError):
 
 
 class Transport:
-    """Every request is retried. A write can so meet its own effect, which `ApiError.may_be_done` tells its caller."""
+    """A connection to one API server that retries. A write can so meet its own effect: see `ApiError.may_be_done`."""
 
     def __init__(self, load: Callable[[], Credentials]) -> None:
         self._load = load

@@ -45,6 +45,8 @@ _LOGS_AT_ONCE = 64
 
 @dataclass(frozen=True)
 class Order:
+    """What the user has asked to be put into a bundle."""
+
     context: str
     nodes: Collection[str]
     namespaces: Collection[str]  # Besides the add-ons' own.

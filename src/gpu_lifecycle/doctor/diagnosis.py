@@ -1,4 +1,4 @@
-"""One examination: the snapshot, how patient to be, and what several checks need to know."""
+"""What the checks of one `doctor` run share: the snapshot, the user's criteria, and common questions."""
 
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -24,6 +24,8 @@ _READ_WHOLE = (kinds.CRD, kinds.NODE, kinds.NAMESPACE, *kinds.REGISTRATIONS, *ki
 
 @dataclass(frozen=True)
 class Criteria:
+    """How the user wants a cluster to be judged."""
+
     stuck_after: float = DEFAULT_STUCK_AFTER  # For what only time tells from work in progress.
     abandoned: Collection[str] = ()  # Namespaces whose stopped or crashing controllers count as gone.
     waivers: Collection[Waiver] = ()  # One can turn a dead converter off even where nothing is being deleted.

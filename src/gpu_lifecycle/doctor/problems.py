@@ -34,7 +34,7 @@ _HOLDING_IDS = {kinds.NAMESPACE: "stuck-namespace", kinds.CRD: "stuck-crd"}
 
 
 class Action(IntEnum):
-    """In the order in which they are taken."""
+    """What a repair can do to an object, in the order in which the steps are taken."""
 
     UNHOOK = 1  # Before any other write, which a dead webhook could refuse.
     STOP = 2  # Or the controller registers again what is deleted next.
@@ -54,6 +54,8 @@ class Action(IntEnum):
 
 @dataclass(frozen=True)
 class Remedy:
+    """One step of a repair: an action on one object, with its reason."""
+
     action: Action
     target: Obj  # As it was diagnosed. The step is taken only while it is still so.
     why: str
@@ -117,6 +119,8 @@ class Remedy:
 
 @dataclass(frozen=True)
 class Problem:
+    """A finding of `doctor`, with the chain from its symptom to its root cause and the steps that repair it."""
+
     finding: Finding
     chain: tuple[str, ...] = ()  # From what the user sees to the root cause.
     remedies: tuple[Remedy, ...] = ()
@@ -161,7 +165,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Selection:
-    """What `--namespace` and `--only` leave, and what `--target` adds."""
+    """Which problems a run deals with, by `--namespace`, `--only` and `--target`."""
 
     namespace: str = ""
     only: Sequence[str] = ()

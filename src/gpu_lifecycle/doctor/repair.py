@@ -1,4 +1,4 @@
-"""`repair`: diagnose, ask, act, and again, since one cause can hide another."""
+"""The loop of `repair`: it diagnoses, asks and acts, and then does so again, since one cause can hide another."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -32,6 +32,8 @@ def _refused(problem: Problem, blockers: Sequence[Finding]) -> list[Problem]:
 
 @dataclass
 class Repair:
+    """One run of `repair`, with the steps that it has planned and taken and the problems that are left."""
+
     session: Session
     criteria: Criteria
     selection: Selection

@@ -1,4 +1,4 @@
-"""A Job that asks for one GPU and lists it: the proof that no status can give."""
+"""The smoke test of `verify`: a Job that asks for one GPU and lists it, which proves what no status can."""
 
 import secrets
 from contextlib import suppress

@@ -27,6 +27,8 @@ from gpu_lifecycle.teardown.safety import permit_approved
 
 
 class Outcome(StrEnum):
+    """What became of one step."""
+
     DONE = "done"
     CHANGED = "changed"  # Since it was diagnosed. It is judged afresh.
     FAILED = "failed"

@@ -37,6 +37,8 @@ _READ_WHOLE = (*kinds.CONTROLLERS, kinds.DAEMON_SET, kinds.SERVICE, *kinds.REGIS
 
 @dataclass(frozen=True)
 class UnmanagedInstall:
+    """The objects and Helm records of an install that no stack owns, and what stands in the way of removing it."""
+
     namespace: str
     objects: list[Obj]
     owners: dict[str, str]  # By UID, the add-on that each object goes with, or "".

@@ -1,4 +1,4 @@
-"""Can GPUs be scheduled? Each link from the operator's pods to the queues, as one line."""
+"""The checks of `verify`, which follow each link from the operator's pods to the queues to see if GPUs can be used."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator

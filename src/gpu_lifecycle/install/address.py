@@ -1,4 +1,4 @@
-"""pulumi-kubernetes keeps the server's address in state, and a destroy cannot change it."""
+"""Refusing a destroy after the cluster's address has changed, since pulumi-kubernetes would use the one in state."""
 
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.credentials import Endpoint

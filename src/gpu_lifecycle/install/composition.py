@@ -1,4 +1,4 @@
-"""Where the planned installs do not add up with what runs on the cluster now."""
+"""Finding conflicts between the planned add-ons and what runs on the cluster now, such as two device plugins."""
 
 from collections.abc import Iterator, Sequence
 

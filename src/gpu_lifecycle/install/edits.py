@@ -1,4 +1,4 @@
-"""Fields of the stack's objects that someone else has changed: which are yielded, and which would be lost."""
+"""Finding the fields of the stack's objects that someone else has changed, to keep them or to warn of their loss."""
 
 import json
 from collections.abc import Iterator

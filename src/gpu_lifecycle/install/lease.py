@@ -24,6 +24,12 @@ def holder(session: Session) -> str:
     return str(dig(session.cluster.get(lease_of(session.stack)), "spec", "holderIdentity", default=""))
 
 
+def owns_markers(session: Session, state_id: str | None, has_objects: bool) -> bool:
+    """Whether the objects that bear the stack's markers are this state's. With no Lease, that goes by its record."""
+    held_by = holder(session) if state_id else ""
+    return held_by == state_id if held_by else has_objects
+
+
 def namesake_findings(session: Session, state_id: str | None) -> list[Finding]:
     """A state from before there were ids has none to compare."""
     if not state_id or holder(session) in ("", state_id):

@@ -21,7 +21,7 @@ from gpu_lifecycle.teardown.liveness import Liveness
 
 @dataclass(frozen=True)
 class Intent:
-    """A plan without its bodies."""
+    """What a run means to have on the cluster: the names of the planned objects, without their contents."""
 
     objects: Mapping[Ref, str]  # Each with its install; "" for namespaces.
     defined_kinds: Collection[Kind]

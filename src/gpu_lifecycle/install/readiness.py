@@ -1,4 +1,4 @@
-"""Does an install do its job? Pulumi has awaited its controllers; this is the rest."""
+"""Judging whether an install works. Pulumi has awaited its controllers, and this checks the rest."""
 
 from collections.abc import Iterable, Sequence
 

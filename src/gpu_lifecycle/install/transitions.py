@@ -17,6 +17,8 @@ from gpu_lifecycle.plan.installs import Install
 
 @dataclass(frozen=True)
 class Pair:
+    """A planned object beside the live one of the same name."""
+
     planned: Obj
     live: Obj  # Whole if it changes, and else its metadata.
     changes: bool
@@ -31,6 +33,8 @@ class Pair:
 
 @dataclass(frozen=True)
 class Transition:
+    """One planned install, with those of its objects that exist already."""
+
     install: Install
     pairs: list[Pair]  # Of the planned objects that exist, and are the stack's or about to be adopted.
 

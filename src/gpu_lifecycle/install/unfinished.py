@@ -51,6 +51,8 @@ class Finished:
 
 @dataclass(frozen=True)
 class Unfinished:
+    """What a killed run wrote that Pulumi's state does not record, and that this run must undo."""
+
     untracked: frozenset[Ref] = frozenset()
     altered: Sequence[Obj] = ()  # As planned.
     rotated: Sequence[Obj] = ()  # As planned. Their secrets may be an unfinished run's.

@@ -1,4 +1,4 @@
-"""The gates of a run that changes what is installed. All are passed before its first write."""
+"""The checks of a run that changes what is installed. They are all made before its first write."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby

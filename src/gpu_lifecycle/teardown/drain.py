@@ -73,6 +73,8 @@ class Drain:
             return some(f"{Ref.of(obj)} is held by {', '.join(finalizers_of(obj))}" for obj in left)
 
         advice = "A finalizer is stripped only if the catalog knows it and its controller is gone. See why it is held."
+        if not self._session.is_leaving(self._entry.name):
+            advice += " This run does not stop a controller, as the add-on stays or the run has --target or --exclude."
         wait_until("custom resources to be finalized", held, self._timeout, advice)
 
     @cached_property

@@ -176,10 +176,11 @@ class Liveness:
         `own` tells our traces from others' once our workloads are gone.
         """
         recognised = self.of_healthiest([obj for obj in self.controllers(entry) if not is_ours(obj)])
-        if recognised.state:
+        if recognised.state or not entry.crd_groups:
             return recognised
-        leases = [lease for lease in self.reader.each(kinds.LEASE) if _is_lease_of(entry, lease)]
-        converters = list(self._converters([c for c in self._crds(entry) if not is_ours(c)]))
+        leases = [lease for lease in self._leases if _is_lease_of(entry, lease)]
+        crds = [crd for crd in self._crds if group_of(crd) in entry.crd_groups and not is_ours(crd)]
+        converters = list(self._converters(crds))
         traced = [
             obj
             for obj in self._scalable
@@ -205,9 +206,13 @@ class Liveness:
         """Other people's workloads that run the add-on's controller, or are meant to."""
         return [obj for obj in self.of_rivals(entry, stack).workloads if replicas(obj) and not is_terminating(obj)]
 
-    def _crds(self, entry: Entry) -> list[Obj]:
-        listed = self.reader.each(kinds.CRD, metadata_only=True) if entry.crd_groups else ()
-        return [crd for crd in listed if group_of(crd) in entry.crd_groups]
+    @cached_property
+    def _leases(self) -> list[Obj]:
+        return list(self.reader.each(kinds.LEASE))
+
+    @cached_property
+    def _crds(self) -> list[Obj]:
+        return list(self.reader.each(kinds.CRD, metadata_only=True))
 
     def _converters(self, crds: Sequence[Obj]) -> Iterator[Obj]:
         whole = filter(None, (without_schemas(self.reader, crd) for crd in crds))

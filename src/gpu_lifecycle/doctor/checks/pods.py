@@ -80,7 +80,7 @@ def refused_pods(diagnosis: Diagnosis) -> Iterator[Problem]:
 
 @dataclass(frozen=True)
 class Ailment:
-    """Pods that are sick in the same way, with the evidence of the first."""
+    """A group of pods that fail in the same way, with the log and events of the first."""
 
     pods: list[Obj]
     state: str
