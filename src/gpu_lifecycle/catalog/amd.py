@@ -5,18 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from gpu_lifecycle.catalog import amd_upgrades, kmm, nfd
 from gpu_lifecycle.catalog.composition import Default, DevicePlugin, NfdNeeds
-from gpu_lifecycle.catalog.entry import (
-    Bundled,
-    Entry,
-    Hook,
-    NodeMarks,
-    Removal,
-    Role,
-    RuntimeObject,
-    Tier,
-    Verdict,
-    lease,
-)
+from gpu_lifecycle.catalog.entry import Bundled, Entry, Hook, NodeMarks, Removal, Role, RuntimeObject, Tier, Verdict
 from gpu_lifecycle.catalog.gpu_pods import gpus_in_use, offers_none
 from gpu_lifecycle.catalog.symptoms import Gpus, Hint
 from gpu_lifecycle.model import kinds
@@ -115,19 +104,15 @@ def _host_state(reader: Reader) -> list[Finding]:
         return any(key.startswith(OPERATOR_PREFIX) and key.endswith(".driver") for key in labels_of(node))
 
     nodes = refs(filter(may_hold_driver, reader.each(kinds.NODE, metadata_only=True)))
-    if not nodes:
-        return []
-    return [
-        Finding(
-            "reboot-may-be-needed",
-            f"The operator's amdgpu driver may still be loaded on {count(len(nodes), 'node')}",
-            cause="The operator did not get to finish its own cleanup.",
-            fix="Reboot these nodes. If `driver.blacklist` was on, delete /etc/modprobe.d/blacklist-amdgpu.conf first.",
-            objects=nodes,
-            addon="amd",
-            severity=Severity.WARNING,
-        )
-    ]
+    return Finding(
+        "reboot-may-be-needed",
+        f"The operator's amdgpu driver may still be loaded on {count(len(nodes), 'node')}",
+        cause="The operator did not get to finish its own cleanup.",
+        fix="Reboot these nodes. If `driver.blacklist` was on, delete /etc/modprobe.d/blacklist-amdgpu.conf first.",
+        objects=nodes,
+        addon="amd",
+        severity=Severity.WARNING,
+    ).if_any_objects()
 
 
 def _lag(config: Obj, down: int) -> str:
@@ -248,9 +233,9 @@ ENTRY = Entry(
     drain_order=(DEVICE_CONFIG,),
     finalizers=frozenset({FINALIZER}),
     runtime_objects=(
-        lease(LEADER_LEASE),
+        RuntimeObject.named(kinds.LEASE, LEADER_LEASE),
         RuntimeObject(kinds.LEASE, lambda obj, _: name_of(obj).startswith("workflow-controller")),
-        RuntimeObject(kinds.CONFIG_MAP, lambda obj, _: name_of(obj) == "default-dcm-config"),
+        RuntimeObject.named(kinds.CONFIG_MAP, "default-dcm-config"),
     ),
     operand_kinds=(kinds.DAEMON_SET, kinds.POD, kinds.SERVICE, kmm.MODULE),
     node_marks=_node_marks,

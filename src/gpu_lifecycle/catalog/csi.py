@@ -60,18 +60,14 @@ def volumes_in_use(reader: Reader, drivers: Collection[str], addon: str = "") ->
     if not drivers:
         return []
     volumes, inline = _volumes(reader, drivers), _mounting(reader, drivers, ())
-    if not volumes and not inline:
-        return []
-    return [
-        Finding(
-            "volumes-in-use",
-            f"{', '.join(sorted(drivers))} still has {count(len(volumes) + len(inline), 'volume')}",
-            cause="Without their driver they cannot be mounted, unmounted or deleted, and their pods hang.",
-            fix="Move the data and retire the volumes first. A teardown never deletes claims or volumes.",
-            objects=refs([*volumes, *inline]),
-            addon=addon,
-        )
-    ]
+    return Finding(
+        "volumes-in-use",
+        f"{', '.join(sorted(drivers))} still has {count(len(volumes) + len(inline), 'volume')}",
+        cause="Without their driver they cannot be mounted, unmounted or deleted, and their pods hang.",
+        fix="Move the data and retire the volumes first. A teardown never deletes claims or volumes.",
+        objects=refs([*volumes, *inline]),
+        addon=addon,
+    ).if_any_objects()
 
 
 def lease_names(driver: str) -> list[str]:

@@ -8,7 +8,6 @@ from fnmatch import fnmatchcase
 from gpu_lifecycle.catalog.composition import Composition, Default, Derived, DevicePlugin, NfdNeeds, Planned
 from gpu_lifecycle.catalog.symptoms import Gpus, Hint
 from gpu_lifecycle.catalog.upgrades import Upgrades
-from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.footprint import Footprint
 from gpu_lifecycle.model.images import ImageField
@@ -74,6 +73,10 @@ class RuntimeObject:
     matches: Callable[[Obj, Footprint], bool]
     cleanup: CleanupPolicy = CleanupPolicy.LOCAL
 
+    @classmethod
+    def named(cls, kind: Kind, name: str) -> "RuntimeObject":
+        return cls(kind, lambda obj, _: name_of(obj) == name)
+
     def covers(self, obj: Obj, footprint: Footprint) -> bool:
         is_in_place = self.cleanup is not CleanupPolicy.LOCAL or namespace_of(obj) == footprint.namespace
         return self.kind == Kind.of(obj) and is_in_place and self.matches(obj, footprint)
@@ -85,10 +88,6 @@ class ByProduct:
 
     of: Callable[[Obj], Ref | None]
     source: Callable[[Obj], Ref | None]  # By the by-product's own account.
-
-
-def lease(name: str) -> RuntimeObject:
-    return RuntimeObject(kinds.LEASE, lambda obj, _: name_of(obj) == name)
 
 
 @dataclass(frozen=True)

@@ -53,15 +53,11 @@ def offers_none(nodes: Iterable[Obj], prefix: str) -> bool:
 def gpus_in_use(reader: Reader, addon: str, devices: str, is_device: Callable[[str], bool], loss: str) -> list[Finding]:
     """`is_device` is asked about resource names. `loss` says what the removal takes off the nodes."""
     pods = refs(_pods_using(reader, is_device))
-    if not pods:
-        return []
-    return [
-        Finding(
-            "workloads-running",
-            f"{devices} are in use by {count(len(pods), 'pod')}",
-            cause=f"The removal takes {loss} off every node.",
-            fix="Let the pods finish, or move them to another cluster.",
-            objects=pods,
-            addon=addon,
-        )
-    ]
+    return Finding(
+        "workloads-running",
+        f"{devices} are in use by {count(len(pods), 'pod')}",
+        cause=f"The removal takes {loss} off every node.",
+        fix="Let the pods finish, or move them to another cluster.",
+        objects=pods,
+        addon=addon,
+    ).if_any_objects()

@@ -17,7 +17,6 @@ from gpu_lifecycle.catalog.entry import (
     RuntimeObject,
     Tier,
     Verdict,
-    lease,
 )
 from gpu_lifecycle.catalog.gpu_pods import gpus_in_use
 from gpu_lifecycle.catalog.gpustack_neighbours import is_device_manager, is_worker
@@ -175,8 +174,8 @@ ENTRY = Entry(
     drain_order=tuple(Kind(GROUP, name, "") for name in _USERS_KINDS),
     finalizers=frozenset({CONTROLLED, f"{GROUP}/topology-source", *(f"{GROUP}/{n}-protection" for n in _PROTECTED)}),
     runtime_objects=(
-        lease(LEADER_LEASE),
-        lease(INSTALL_LEASE),
+        RuntimeObject.named(kinds.LEASE, LEADER_LEASE),
+        RuntimeObject.named(kinds.LEASE, INSTALL_LEASE),
         RuntimeObject(kinds.SECRET, lambda secret, _: bool(_OWN_SECRET.fullmatch(name_of(secret)))),
         RuntimeObject(
             nfd.NODE_FEATURE, lambda feature, _: labels_of(feature).get(PART_OF, "").startswith("gpustack-operator")

@@ -1,6 +1,6 @@
 """Kernel Module Management, which AMD's chart bundles. It must outlive AMD's operator to unload the driver."""
 
-from gpu_lifecycle.catalog.entry import CleanupPolicy, Entry, NodeMarks, Role, RuntimeObject, Tier, lease
+from gpu_lifecycle.catalog.entry import CleanupPolicy, Entry, NodeMarks, Role, RuntimeObject, Tier
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, labels_of
 from gpu_lifecycle.model.workloads import runs_image
@@ -54,7 +54,10 @@ ENTRY = Entry(
     finalizers=frozenset({MODULE_FINALIZER}),
     pod_finalizers=frozenset(PREFIX + name for name in _POD_FINALIZERS),
     # Each records what is loaded on a node, which a KMM that comes back needs to know.
-    runtime_objects=(lease(GROUP), RuntimeObject(NODE_CONFIG, lambda config, _: True, CleanupPolicy.WITH_CRD)),
+    runtime_objects=(
+        RuntimeObject.named(kinds.LEASE, GROUP),
+        RuntimeObject(NODE_CONFIG, lambda config, _: True, CleanupPolicy.WITH_CRD),
+    ),
     operand_kinds=(kinds.DAEMON_SET, kinds.POD),
     node_marks=_node_marks,
     status_kinds=(MODULE,),

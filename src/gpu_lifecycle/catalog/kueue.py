@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from gpu_lifecycle.catalog.entry import CleanupPolicy, Entry, Removal, Role, RuntimeObject, Tier, lease
+from gpu_lifecycle.catalog.entry import CleanupPolicy, Entry, Removal, Role, RuntimeObject, Tier
 from gpu_lifecycle.catalog.upgrades import Series, Upgrades
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
@@ -40,18 +40,14 @@ def _in_use(reader: Reader, removal: Removal) -> list[Finding]:
 def admitted_work(reader: Reader, addon: str, is_going: Callable[[str], bool]) -> list[Finding]:
     """`is_going` is asked about the names of ClusterQueues."""
     admitted = refs(w for w in reader.each(WORKLOAD) if (queue := holding_queue(w)) and is_going(queue))
-    if not admitted:
-        return []
-    return [
-        Finding(
-            "workloads-running",
-            f"Kueue still serves {count(len(admitted), 'admitted workload')}",
-            cause="Without Kueue or their queue, nothing accounts for their quota or admits their retries.",
-            fix="Let them finish, or drain their ClusterQueue with `stopPolicy: HoldAndDrain`.",
-            objects=admitted,
-            addon=addon,
-        )
-    ]
+    return Finding(
+        "workloads-running",
+        f"Kueue still serves {count(len(admitted), 'admitted workload')}",
+        cause="Without Kueue or their queue, nothing accounts for their quota or admits their retries.",
+        fix="Let them finish, or drain their ClusterQueue with `stopPolicy: HoldAndDrain`.",
+        objects=admitted,
+        addon=addon,
+    ).if_any_objects()
 
 
 def _stop_first(reader: Reader, targets: Sequence[Obj]) -> str:
@@ -70,19 +66,15 @@ def _is_gated(pod: Obj) -> bool:
 def _stranded_work(reader: Reader) -> list[Finding]:
     jobs = [job for job in reader.each(kinds.JOB, labels=QUEUE_LABEL) if dig(job, "spec", "suspend")]
     stranded = refs([*jobs, *filter(_is_gated, reader.each(kinds.POD))])
-    if not stranded:
-        return []
-    return [
-        Finding(
-            "stranded-workloads",
-            f"{count(len(stranded), 'workload')} will keep waiting for Kueue",
-            cause="Kueue suspended or gated them, and is gone. Starting them all could overrun the cluster.",
-            fix="Install Kueue again, or clear `spec.suspend` and `spec.schedulingGates` to run them.",
-            objects=stranded,
-            addon="kueue",
-            severity=Severity.WARNING,
-        )
-    ]
+    return Finding(
+        "stranded-workloads",
+        f"{count(len(stranded), 'workload')} will keep waiting for Kueue",
+        cause="Kueue suspended or gated them, and is gone. Starting them all could overrun the cluster.",
+        fix="Install Kueue again, or clear `spec.suspend` and `spec.schedulingGates` to run them.",
+        objects=stranded,
+        addon="kueue",
+        severity=Severity.WARNING,
+    ).if_any_objects()
 
 
 ENTRY = Entry(
@@ -109,7 +101,7 @@ ENTRY = Entry(
     pod_finalizers=frozenset({MANAGED}),
     stop_first=_stop_first,
     runtime_objects=(
-        lease(LEADER_LEASE),
+        RuntimeObject.named(kinds.LEASE, LEADER_LEASE),
         RuntimeObject(WORKLOAD, lambda workload, _: bool(owners_of(workload)), CleanupPolicy.BACKED_UP),
     ),
     aftermath=_stranded_work,

@@ -3,19 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from gpu_lifecycle.catalog import nfd_settings
-from gpu_lifecycle.catalog.entry import Entry, Hook, NodeMarks, Removal, Role, RuntimeObject, Tier, Verdict, lease
+from gpu_lifecycle.catalog.entry import Entry, Hook, NodeMarks, Removal, Role, RuntimeObject, Tier, Verdict
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import (
-    Kind,
-    Obj,
-    Ref,
-    annotations_of,
-    dig,
-    labels_of,
-    name_of,
-    namespace_of,
-    uid_of,
-)
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, dig, labels_of, name_of, namespace_of, uid_of
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.model.workloads import containers
 
@@ -122,7 +112,7 @@ ENTRY = Entry(
     readiness=_readiness,
     dropped_labels=_labels_of_going_rules,
     runtime_objects=(
-        lease("nfd-master.nfd.kubernetes.io"),
+        RuntimeObject.named(kinds.LEASE, "nfd-master.nfd.kubernetes.io"),
         RuntimeObject(NODE_FEATURE, lambda feature, _: _is_workers(feature)),
     ),
     node_marks=node_marks,

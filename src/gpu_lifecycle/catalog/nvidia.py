@@ -5,18 +5,7 @@ from collections.abc import Sequence
 
 from gpu_lifecycle.catalog import nfd, nvidia_images, nvidia_upgrades
 from gpu_lifecycle.catalog.composition import DevicePlugin, NfdNeeds
-from gpu_lifecycle.catalog.entry import (
-    Bundled,
-    Entry,
-    Hook,
-    NodeMarks,
-    Removal,
-    Role,
-    RuntimeObject,
-    Tier,
-    Verdict,
-    lease,
-)
+from gpu_lifecycle.catalog.entry import Bundled, Entry, Hook, NodeMarks, Removal, Role, RuntimeObject, Tier, Verdict
 from gpu_lifecycle.catalog.gpu_pods import gpus_in_use, offers_none
 from gpu_lifecycle.catalog.symptoms import Gpus, Hint
 from gpu_lifecycle.model import kinds
@@ -93,19 +82,15 @@ def _node_marks(node: Obj) -> NodeMarks:
 
 def _host_state(reader: Reader) -> list[Finding]:
     nodes = refs(reader.each(kinds.NODE, labels=f"{DEPLOY_PREFIX}driver=true", metadata_only=True))
-    if not nodes:
-        return []
-    return [
-        Finding(
-            "reboot-may-be-needed",
-            f"NVIDIA's kernel modules may still be loaded on {count(len(nodes), 'node')}",
-            cause="Removing the driver pods does not always unload them, or lift an interrupted upgrade's cordon.",
-            fix="Reboot these nodes before another driver is installed, and check them for a cordon.",
-            objects=nodes,
-            addon="nvidia",
-            severity=Severity.WARNING,
-        )
-    ]
+    return Finding(
+        "reboot-may-be-needed",
+        f"NVIDIA's kernel modules may still be loaded on {count(len(nodes), 'node')}",
+        cause="Removing the driver pods does not always unload them, or lift an interrupted upgrade's cordon.",
+        fix="Reboot these nodes before another driver is installed, and check them for a cordon.",
+        objects=nodes,
+        addon="nvidia",
+        severity=Severity.WARNING,
+    ).if_any_objects()
 
 
 def _readiness(reader: Reader, inventory: Sequence[Ref]) -> Verdict:
@@ -234,7 +219,7 @@ ENTRY = Entry(
     drain_order=(Kind(GROUP, "GPUCluster", ""), DRIVER, CLUSTER_POLICY),
     finalizers=frozenset({f"gpucluster.{GROUP}/dra-resourceclaim"}),
     runtime_objects=(
-        lease(LEADER_LEASE),
+        RuntimeObject.named(kinds.LEASE, LEADER_LEASE),
         RuntimeObject(nfd.NODE_FEATURE, lambda feature, _: name_of(feature).startswith(FEATURES_PREFIX)),
     ),
     operand_kinds=(kinds.DAEMON_SET, kinds.POD, kinds.SERVICE, kinds.CONFIG_MAP, kinds.RUNTIME_CLASS, *kinds.RBAC),

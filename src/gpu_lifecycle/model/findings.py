@@ -63,6 +63,10 @@ class Finding:
     def blocks(self) -> bool:
         return self.severity is Severity.BLOCKER and not self.waived
 
+    def if_any_objects(self) -> list["Finding"]:
+        """Return a list of this finding, or an empty one if it names no object."""
+        return [self] if self.objects else []
+
     def to_json(self) -> dict[str, Any]:
         return {
             "id": self.id,
