@@ -1,11 +1,12 @@
 """One file per add-on. Nothing outside this package knows a vendor."""
 
-from gpu_lifecycle.catalog import amd, cert_manager, csi_nfs, csi_s3, gpustack, kmm, kueue, nfd, nvidia
+from gpu_lifecycle.catalog import amd, cert_manager, csi, gpustack, kmm, kueue, nfd, nvidia
 from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.model.objects import Kind
 
-_MODULES = (cert_manager, kueue, nfd, csi_nfs, csi_s3, kmm, nvidia, amd, gpustack)
-CATALOG: dict[str, Entry] = {entry.name: entry for entry in (*(m.ENTRY for m in _MODULES), *gpustack.CSI_ENTRIES)}
+_SERVICES = (cert_manager.ENTRY, kueue.ENTRY, nfd.ENTRY, csi.NFS, csi.S3)
+_OPERATORS = (kmm.ENTRY, nvidia.ENTRY, amd.ENTRY, gpustack.ENTRY)
+CATALOG: dict[str, Entry] = {entry.name: entry for entry in (*_SERVICES, *_OPERATORS, *gpustack.CSI_ENTRIES)}
 
 
 def defining(kind: Kind) -> Entry | None:

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from gpu_lifecycle.catalog import amd_upgrades, kmm, nfd
+from gpu_lifecycle.catalog import kmm, nfd
 from gpu_lifecycle.catalog.composition import Default, DevicePlugin, NfdNeeds
 from gpu_lifecycle.catalog.entry import Bundled, Entry, Hook, NodeMarks, Removal, Role, RuntimeObject, Tier, Verdict
-from gpu_lifecycle.catalog.gpu_pods import gpus_in_use, offers_none
+from gpu_lifecycle.catalog.gpu_pods import gpu_work, gpus_in_use, offers_none
 from gpu_lifecycle.catalog.symptoms import Gpus, Hint
+from gpu_lifecycle.catalog.upgrades import Rollout, Series, Upgrades
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.images import ImageField
+from gpu_lifecycle.model.managed import would_change
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, condition, dig, has_labels, holds, labels_of, name_of, refs
 from gpu_lifecycle.model.text import count
 from gpu_lifecycle.model.view import Reader
@@ -22,9 +24,11 @@ DEVICE_CONFIG = Kind(GROUP, "DeviceConfig", "")
 FINALIZER = "amd.node.kubernetes.io/deviceconfig-finalizer"
 LEADER_LEASE = f"gpu.{GROUP}"
 OPERATOR_PREFIX = f"gpu.operator.{GROUP}/"
-UPGRADE_TAINT = amd_upgrades.UPGRADE_TAINT
+UPGRADE_TAINT = "amd-gpu-driver-upgrade"
 UNHEALTHY_TAINT = "amd-gpu-unhealthy"
 GPU_LABELS = (f"{nfd.FEATURE_PREFIX}amd-gpu", f"{nfd.FEATURE_PREFIX}amd-vgpu")
+_ACTIVE = ("Upgrade-Not-Started", "Upgrade-Started", "Upgrade-In-Progress", "Reboot-In-Progress", "Install-In-Progress")
+_DRIVER_FIELDS = ("enable", "version", "image", "driverType", "kernelModuleConfig")
 
 # Users keep labels of their own under amd.com/, so the labeller's are named one by one.
 _FACTS = "device-id|family|product-name|driver-version|driver-src-version|firmware|vram|cu-count|simd-count"
@@ -138,7 +142,7 @@ def _readiness(reader: Reader, inventory: Sequence[Ref]) -> Verdict:
         return Verdict(unverified="no node has an AMD GPU that a DeviceConfig selects")
     down = refs(node for node in nodes if not holds(node, "Ready"))  # They must not fail every run.
     lags = [f"DeviceConfig {name_of(config)} {lag}" for config in placed if (lag := _lag(config, len(down)))]
-    lags += [f"{node} is {state}" for node, state in amd_upgrades.activity(reader, placed) if node not in down]
+    lags += [f"{node} is {state}" for node, state in _upgrade_activity(reader, placed) if node not in down]
     if any(map(_plugin_resources, placed)) and offers_none(nodes, f"{GROUP}/"):
         lags.append("no node has an allocatable GPU")
     return Verdict(waiting=next(iter(lags), ""))
@@ -146,6 +150,42 @@ def _readiness(reader: Reader, inventory: Sequence[Ref]) -> Verdict:
 
 def _plugin_resources(config: Obj) -> set[str]:
     return {GPU} if _section(config, "devicePlugin").get("enableDevicePlugin", True) else set()
+
+
+def _upgrade_activity(reader: Reader, configs: list[Obj]) -> Iterator[tuple[Ref, str]]:
+    """Yield each node in a driver upgrade, and its state. AMD's own hook reads one DeviceConfig and misses reboots."""
+    nodes = list(reader.each(kinds.NODE))
+    # With the driver unmanaged, a state can stick for ever.
+    for config in filter(_manages_driver, configs):
+        ref = Ref.of(config)
+        for name, status in dig(config, "status", "nodeModuleStatus", default={}).items():
+            if status.get("status") in _ACTIVE:
+                yield kinds.NODE.named(name), f"{status['status']} in {ref}"
+        label = f"{kmm.PREFIX}version-module.{ref.namespace}.{ref.name}"
+        wanted = dig(config, "spec", "driver", "version")
+        for node in nodes:
+            if wanted and (version := labels_of(node).get(label, wanted)) != wanted:
+                yield Ref.of(node), f"at {version}, while {ref} wants {wanted}"
+    for node in nodes:
+        if any(taint["key"] == UPGRADE_TAINT for taint in dig(node, "spec", "taints", default=[])):
+            yield Ref.of(node), f"tainted {UPGRADE_TAINT}"
+    for record in reader.each(kmm.NODE_CONFIG) if any(map(_manages_driver, configs)) else ():
+        if _modules(record, "spec") != _modules(record, "status"):
+            yield kinds.NODE.named(name_of(record)), "KMM is loading or unloading a module"
+
+
+def _modules(record: Obj, section: str) -> set[tuple[str, str]]:
+    listed = dig(record, section, "modules", default=[])
+    return {(module["name"], dig(module, "config", "containerImage", default="")) for module in listed}
+
+
+def _manages_driver(config: Obj) -> bool:
+    return bool(dig(config, "spec", "driver", "enable"))
+
+
+def _changes_driver(planned: Obj, live: Obj) -> bool:
+    is_managed = planned["kind"] == "DeviceConfig" and (_manages_driver(planned) or _manages_driver(live))
+    return is_managed and any(would_change(planned, live, "spec", "driver", field) for field in _DRIVER_FIELDS)
 
 
 _HINTS = (
@@ -215,11 +255,7 @@ ENTRY = Entry(
     ),
     # The chart renders `default` at install only. It would overlap a DeviceConfig of the user's.
     defaults=(Default(DEVICE_CONFIG, any_name=True), Default(Kind("resource.k8s.io", "DeviceClass"))),
-    device_plugin=DevicePlugin(
-        DEVICE_CONFIG,
-        _plugin_resources,
-        "deviceConfig.spec.devicePlugin.enableDevicePlugin",
-    ),
+    device_plugin=DevicePlugin(DEVICE_CONFIG, _plugin_resources, "deviceConfig.spec.devicePlugin.enableDevicePlugin"),
     node_selectors=((DEVICE_CONFIG, "selector"),),
     operand_images=_operand_images,
     use_pull_secrets=_use_pull_secrets,
@@ -228,7 +264,12 @@ ENTRY = Entry(
     shared_crd_groups=("argoproj.io",),
     is_controller=_is_operator,
     readiness=_readiness,
-    upgrades=amd_upgrades.upgrades(DEVICE_CONFIG, has_gpu),
+    upgrades=Upgrades(
+        (Series("1.2", "1.29"), Series("1.3", "1.29"), Series("1.4", "1.29", "1.34"), Series("1.5", "1.29", "1.36")),
+        rollout=Rollout("AMD's driver", _changes_driver, lambda reader, _: gpu_work(reader, has_gpu, f"{GROUP}/")),
+        activity=lambda reader: _upgrade_activity(reader, list(reader.each(DEVICE_CONFIG))),
+        spec_values={DEVICE_CONFIG: "deviceConfig.spec"},
+    ),
     in_use=_gpu_pods,
     drain_order=(DEVICE_CONFIG,),
     finalizers=frozenset({FINALIZER}),

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 
-from gpu_lifecycle.catalog.entry import Entry, RuntimeObject
+from gpu_lifecycle.catalog.entry import Entry, Role, RuntimeObject, Tier
 from gpu_lifecycle.catalog.upgrades import Rollout, Upgrades
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding
@@ -12,9 +13,7 @@ from gpu_lifecycle.model.managed import would_change
 from gpu_lifecycle.model.objects import Kind, Obj, dig, name_of, namespace_of, refs
 from gpu_lifecycle.model.text import count
 from gpu_lifecycle.model.view import Reader
-from gpu_lifecycle.model.workloads import containers, has_ended
-
-SNAPSHOT_GROUPS = ("snapshot.storage.k8s.io", "groupsnapshot.storage.k8s.io")
+from gpu_lifecycle.model.workloads import containers, has_ended, runs_image
 
 
 def _volumes(reader: Reader, drivers: Collection[str]) -> list[Obj]:
@@ -43,9 +42,6 @@ def _exposed(reader: Reader, objects: Sequence[Obj]) -> tuple[list[Obj], list[Ob
 
 def _restarts_plugin(planned: Obj, live: Obj) -> bool:
     return Kind.of(planned) == kinds.DAEMON_SET and would_change(planned, live, "spec", "template")
-
-
-UPGRADES = Upgrades(rollout=Rollout("the CSI node plugin", _restarts_plugin, _exposed))
 
 
 def drivers_of(entry: Entry, workloads: Iterable[Obj]) -> set[str]:
@@ -80,4 +76,35 @@ def _is_sidecar_lease(lease: Obj, footprint: Footprint) -> bool:
     return any(name_of(lease) in lease_names(driver) for driver in footprint.drivers)
 
 
-SIDECAR_LEASES = RuntimeObject(kinds.LEASE, _is_sidecar_lease)
+_driver_entry = partial(
+    Entry,
+    role=Role.CSI,
+    tier=Tier.NODE_SERVICES,
+    namespace="kube-system",
+    privileged=True,
+    upgrades=Upgrades(rollout=Rollout("the CSI node plugin", _restarts_plugin, _exposed)),
+    runtime_objects=(RuntimeObject(kinds.LEASE, _is_sidecar_lease),),
+)
+NFS = _driver_entry(
+    name="csi-nfs",
+    chart="csi-driver-nfs",
+    repo="https://raw.githubusercontent.com/kubernetes-csi/csi-driver-nfs/master/charts",
+    release="csi-driver-nfs",
+    newest="4.13.4",
+    versioned_image="nfsplugin",
+    # Its chart can bring the snapshot CRDs, which all drivers share.
+    shared_crd_groups=("snapshot.storage.k8s.io", "groupsnapshot.storage.k8s.io"),
+    is_controller=lambda workload: runs_image(workload, "nfsplugin"),
+    csi_driver="nfs.csi.k8s.io",
+)
+# Deleting one of this driver's volumes deletes a whole bucket.
+S3 = _driver_entry(
+    name="csi-s3",
+    chart="csi-s3",
+    repo="https://yandex-cloud.github.io/k8s-csi-s3/charts",
+    release="csi-s3",
+    newest="0.43.7",
+    versioned_image="csi-s3-driver",
+    is_controller=lambda workload: runs_image(workload, "csi-s3-driver"),
+    csi_driver="ru.yandex.s3.csi",
+)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpu_lifecycle.catalog import csi_nfs, csi_s3, gpustack_legacy, gpustack_neighbours, kueue, nfd
+from gpu_lifecycle.catalog import csi, gpustack_legacy, gpustack_neighbours, kueue, nfd
 from gpu_lifecycle.catalog.composition import Default, DevicePlugin
 from gpu_lifecycle.catalog.entry import (
     Bundled,
@@ -202,4 +202,4 @@ ENTRY = Entry(
 )
 
 # Its CSI drivers have names of their own, so they run beside the shared ones.
-CSI_ENTRIES = tuple(replace(entry, name=f"gpustack-{entry.name}") for entry in (csi_nfs.ENTRY, csi_s3.ENTRY))
+CSI_ENTRIES = tuple(replace(entry, name=f"gpustack-{entry.name}") for entry in (csi.NFS, csi.S3))

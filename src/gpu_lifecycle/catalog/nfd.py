@@ -34,18 +34,18 @@ def _listed(node: Obj, annotation: str) -> list[str]:
     return [item for item in annotations_of(node).get(annotation, "").split(",") if item]
 
 
-def _qualified(node: Obj, annotation: str) -> frozenset[str]:
-    return frozenset(name if "/" in name else FEATURE_PREFIX + name for name in _listed(node, annotation))
+def _qualified(names: Iterable[str]) -> frozenset[str]:
+    return frozenset(name if "/" in name else FEATURE_PREFIX + name for name in names)
 
 
 def node_marks(node: Obj) -> NodeMarks:
     """What NFD's own prune removes."""
     taints = (taint.rpartition(":") for taint in _listed(node, TAINT_LIST))
     return NodeMarks(
-        labels=_qualified(node, LABEL_LIST),
-        annotations=_qualified(node, ANNOTATION_LIST) | _OWN_ANNOTATIONS,
+        labels=_qualified(_listed(node, LABEL_LIST)),
+        annotations=_qualified(_listed(node, ANNOTATION_LIST)) | _OWN_ANNOTATIONS,
         taints=frozenset(f"{key_value.partition('=')[0]}:{effect}" for key_value, _, effect in taints),
-        resources=_qualified(node, RESOURCE_LIST),
+        resources=_qualified(_listed(node, RESOURCE_LIST)),
     )
 
 
@@ -65,10 +65,8 @@ def pci_devices(reader: Reader) -> dict[str, list[Obj]]:
 
 
 def _labels_of_rules(rules: Iterable[Obj]) -> set[str]:
-    names = (
-        name for each in rules for rule in dig(each, "spec", "rules", default=[]) for name in rule.get("labels", {})
-    )
-    return {name if "/" in name else FEATURE_PREFIX + name for name in names}
+    listed = (rule for each in rules for rule in dig(each, "spec", "rules", default=[]))
+    return set(_qualified(name for rule in listed for name in rule.get("labels", {})))
 
 
 def _labels_of_going_rules(reader: Reader, removal: Removal) -> set[str]:

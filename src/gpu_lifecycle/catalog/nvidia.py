@@ -1,15 +1,17 @@
 """The NVIDIA GPU Operator. Its ClusterPolicy owns the driver on every node."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from gpu_lifecycle.catalog import nfd, nvidia_images, nvidia_upgrades
+from gpu_lifecycle.catalog import nfd, nvidia_images
 from gpu_lifecycle.catalog.composition import DevicePlugin, NfdNeeds
 from gpu_lifecycle.catalog.entry import Bundled, Entry, Hook, NodeMarks, Removal, Role, RuntimeObject, Tier, Verdict
-from gpu_lifecycle.catalog.gpu_pods import gpus_in_use, offers_none
+from gpu_lifecycle.catalog.gpu_pods import gpu_work, gpus_in_use, offers_none
 from gpu_lifecycle.catalog.symptoms import Gpus, Hint
+from gpu_lifecycle.catalog.upgrades import Rollout, Series, Upgrades
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
+from gpu_lifecycle.model.managed import would_change
 from gpu_lifecycle.model.objects import (
     Kind,
     Obj,
@@ -39,7 +41,19 @@ PCI_LABELS = tuple(f"{nfd.FEATURE_PREFIX}pci-{device}.present" for device in ("1
 PRESENT = f"{GROUP}/gpu.present"
 DEPLOY_PREFIX = f"{GROUP}/gpu.deploy."
 MIG_CONFIG = f"{GROUP}/mig.config"
-UPGRADE_STATE = nvidia_upgrades.UPGRADE_STATE
+UPGRADE_STATE = f"{GROUP}/gpu-driver-upgrade-state"
+_AT_REST = ("", "upgrade-done", "upgrade-failed")
+_SHARED_BY_ALL_PODS = [("daemonsets", key) for key in ("tolerations", "priorityClassName", "labels", "annotations")]
+_SERIES = (
+    Series("23.9", "1.22", "1.29"),
+    Series("24.3", "1.22", "1.30"),
+    Series("24.6", "1.22", "1.30"),
+    Series("24.9", "1.24", "1.31"),
+    Series("25.3", "1.29", "1.33"),
+    Series("25.10", "1.30", "1.35"),
+    Series("26.3", "1.32", "1.36"),
+    Series("26.7", "1.33", "1.36"),
+)
 
 
 def has_gpu(node: Obj) -> bool:
@@ -148,6 +162,27 @@ def driver_version(node: Obj) -> str:
     return labels.get(f"{GROUP}/cuda.driver-version.full") or ".".join(filter(None, older))
 
 
+def _upgrade_activity(reader: Reader) -> Iterator[tuple[Ref, str]]:
+    for node in reader.each(kinds.NODE, metadata_only=True):
+        labels = labels_of(node)
+        if (state := labels.get(UPGRADE_STATE, "")) not in _AT_REST:
+            yield Ref.of(node), state
+        elif any("paused-for-driver-upgrade" in value for value in labels.values()):
+            yield Ref.of(node), "paused-for-driver-upgrade"
+
+
+def _changes_driver(planned: Obj, live: Obj) -> bool:
+    if planned["kind"] == "NVIDIADriver":
+        return would_change(planned, live, "spec")
+    drivers = [dig(policy, "spec", "driver", default={}) for policy in (planned, live)]
+    if planned["kind"] != "ClusterPolicy" or not any(driver.get("enabled", True) for driver in drivers):
+        return False
+    # The policy for upgrades restarts nothing. GDS and GDRCopy are containers of the driver's pod.
+    sidecars = [(name,) for name in ("gds", "gdrcopy") if any(dig(p, "spec", name, "enabled") for p in (planned, live))]
+    fields = [("driver", key) for key in {*drivers[0], *drivers[1]} - {"upgradePolicy"}]
+    return any(would_change(planned, live, "spec", *field) for field in (*fields, *sidecars, *_SHARED_BY_ALL_PODS))
+
+
 _HINTS = (
     Hint(
         r'no runtime for "nvidia" is configured',
@@ -214,7 +249,14 @@ ENTRY = Entry(
         container.get("command") == ["gpu-operator"] for container in containers(deployment)
     ),
     readiness=_readiness,
-    upgrades=nvidia_upgrades.upgrades(CLUSTER_POLICY, has_gpu),
+    upgrades=Upgrades(
+        _SERIES,
+        may_skip_series=False,
+        # A new version of the operator nearly always brings a new driver too.
+        rollout=Rollout("NVIDIA's driver", _changes_driver, lambda reader, _: gpu_work(reader, has_gpu, f"{GROUP}/")),
+        activity=_upgrade_activity,
+        spec_values={CLUSTER_POLICY: ""},
+    ),
     in_use=_gpu_pods,
     drain_order=(Kind(GROUP, "GPUCluster", ""), DRIVER, CLUSTER_POLICY),
     finalizers=frozenset({f"gpucluster.{GROUP}/dra-resourceclaim"}),

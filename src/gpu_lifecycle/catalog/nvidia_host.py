@@ -71,15 +71,12 @@ def _no_driver(nvml: Any, error: Any, node: Obj | None) -> Result:
     )
 
 
-def _mismatch(nvml: Any) -> list[Any]:
-    return [nvml.NVMLLibraryMismatchError] if hasattr(nvml, "NVMLLibraryMismatchError") else []
-
-
 def _unless_unsupported(nvml: Any, query: Callable[[Any], Any], handle: Any) -> Any:
+    # An older driver lacks some functions, and only newer bindings have an error of their own for that.
+    mismatch = getattr(nvml, "NVMLLibraryMismatchError", nvml.NVMLError_FunctionNotFound)
     try:
         return query(handle)
-    # An older driver lacks some functions, and only newer bindings have an error of their own for that.
-    except (nvml.NVMLError_NotSupported, nvml.NVMLError_FunctionNotFound, *_mismatch(nvml)):
+    except (nvml.NVMLError_NotSupported, nvml.NVMLError_FunctionNotFound, mismatch):
         return None
 
 
