@@ -14,7 +14,6 @@ from gpu_lifecycle.model.ownership import HELM_NAMESPACE, HELM_RELEASE
 
 RECORD_KINDS = (kinds.SECRET, kinds.CONFIG_MAP)
 RECORD_SELECTOR = "owner=helm"
-HOOK = "helm.sh/hook"
 _LARGEST_RECORD = 128 * 2**20
 
 
@@ -40,7 +39,7 @@ def survives_uninstall(obj: Obj) -> bool:
 
 
 def hook_events(obj: Obj) -> set[str]:
-    return {event.strip() for event in annotations_of(obj).get(HOOK, "").split(",")} - {""}
+    return {event.strip() for event in (annotations_of(obj).get("helm.sh/hook") or "").split(",")} - {""}
 
 
 def is_record(obj: Obj) -> bool:

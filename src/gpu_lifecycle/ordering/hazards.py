@@ -7,6 +7,7 @@ from gpu_lifecycle.catalog import CATALOG, serving
 from gpu_lifecycle.catalog.entry import Role
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Obj, annotations_of, dig
+from gpu_lifecycle.model.releases import hook_events
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.workloads import matches
 from gpu_lifecycle.ordering import references
@@ -21,7 +22,6 @@ from gpu_lifecycle.ordering.graph import (
     Graph,
     Node,
 )
-from gpu_lifecycle.plan.normalise import hook_events
 
 _SYSTEM_NAMESPACE = {"kubernetes.io/metadata.name": "kube-system"}
 _WORKLOAD_GROUPS = {"", "apps", "batch", "*"}

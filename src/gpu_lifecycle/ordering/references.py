@@ -8,7 +8,7 @@ from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, dig
 from gpu_lifecycle.model.values import leaves
-from gpu_lifecycle.model.workloads import selects
+from gpu_lifecycle.model.workloads import pod_spec, selects
 from gpu_lifecycle.ordering.graph import Graph, Node, Objects
 
 _CONFIGURATION_FIELDS = {
@@ -25,11 +25,6 @@ _CONFIGURATION_FIELDS = {
 
 def _listed(obj: Any, *path: str) -> list[Any]:
     return list(dig(obj, *path, default=[]))
-
-
-def _pod_spec(workload: Node) -> Obj:
-    spec: Obj = dig(workload.obj, "spec", "template", "spec", default={})
-    return spec
 
 
 def _named_or_awaited(graph: Graph, objects: Objects, node: Node, kind: Kind, reference: Obj) -> list[Node]:
@@ -55,7 +50,7 @@ def backends(graph: Graph, objects: Objects, registration: Node) -> Iterator[Nod
 
 def permissions(objects: Objects, workload: Node) -> Iterator[Node]:
     """Its ServiceAccount, the bindings that name it, and their roles."""
-    account, namespace = _pod_spec(workload).get("serviceAccountName", "default"), workload.ref.namespace
+    account, namespace = pod_spec(workload.obj).get("serviceAccountName", "default"), workload.ref.namespace
     yield from objects.named(kinds.SERVICE_ACCOUNT, account, namespace)
     for binding in objects.of(kinds.ROLE_BINDING, kinds.CLUSTER_ROLE_BINDING):
         subjects = {
@@ -72,7 +67,7 @@ def permissions(objects: Objects, workload: Node) -> Iterator[Node]:
 
 
 def configuration(objects: Objects, workload: Node) -> Iterator[Node]:
-    for path, value in leaves(_pod_spec(workload)):
+    for path, value in leaves(pod_spec(workload.obj)):
         names = [part for part in path if isinstance(part, str)]
         if len(names) > 1 and (kind := _CONFIGURATION_FIELDS.get((names[-2], names[-1]))):
             yield from objects.named(kind, str(value), workload.ref.namespace)

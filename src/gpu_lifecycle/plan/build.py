@@ -1,27 +1,28 @@
 """Assembling the rendered add-ons into one plan."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpu_lifecycle.catalog import CATALOG
+from gpu_lifecycle.catalog.composition import Default
+from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.crds import stored_kind
+from gpu_lifecycle.model.crds import group_of, stored_kind
 from gpu_lifecycle.model.errors import ConfigError
-from gpu_lifecycle.model.findings import Finding
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig
+from gpu_lifecycle.model.findings import Finding, Severity
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, labels_of
 from gpu_lifecycle.model.ownership import RUNTIME_CRDS
+from gpu_lifecycle.model.releases import hook_events
 from gpu_lifecycle.model.rendered import Rendered, Sourced
 from gpu_lifecycle.model.settings import StackSettings
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.plan.coherence import duplicate_copies, incoherences, unknown_hooks
-from gpu_lifecycle.plan.defaults import displacement, left_out
 from gpu_lifecycle.plan.images import use_mirror
 from gpu_lifecycle.plan.installs import Install, StackPlan, phase_of
 from gpu_lifecycle.plan.namespaces import plan_namespaces
-from gpu_lifecycle.plan.normalise import hook_events, is_test_hook, normalised
+from gpu_lifecycle.plan.normalise import normalised
 from gpu_lifecycle.plan.schema import misfits
-from gpu_lifecycle.plan.split import install_for
 from gpu_lifecycle.teardown.order import Stage
 
 
@@ -58,6 +59,18 @@ def build_plan(
     )
 
 
+def _install_for(item: Sourced, entry: Entry) -> str:
+    """By CRD group, then Helm's source comment, then the chart label, which outlives comments."""
+    folders = item.template.split("/")
+    chart_label = labels_of(item.obj).get("helm.sh/chart") or ""
+    for bundle in entry.bundles:
+        if Kind.of(item.obj) == kinds.CRD and group_of(item.obj) in CATALOG[bundle.install].crd_groups:
+            return bundle.install
+        if folders[1:3] == ["charts", bundle.chart] if item.template else chart_label.startswith(bundle.chart + "-"):
+            return bundle.install
+    return entry.name
+
+
 def _providers(renders: Sequence[Rendered], settings: StackSettings) -> dict[str, list[str]]:
     """The add-ons that bring each install. A listed one, and else a shared copy, displaces the other copies.
 
@@ -65,7 +78,7 @@ def _providers(renders: Sequence[Rendered], settings: StackSettings) -> dict[str
     """
     copies: dict[str, list[str]] = defaultdict(list)
     for rendered in renders:
-        for name in dict.fromkeys(install_for(item, CATALOG[rendered.addon]) for item in rendered.chart_objects):
+        for name in dict.fromkeys(_install_for(item, CATALOG[rendered.addon]) for item in rendered.chart_objects):
             copies[name].append(rendered.addon)
     return {
         name: [name] if name in settings.addons else [a for a in addons if CATALOG[a].shares(name)] or addons
@@ -83,8 +96,9 @@ def _place(
         return installs.setdefault(name, Install(name, rendered.addon, rendered.version, rendered.namespace, addon))
 
     for item in rendered.chart_objects:
-        name = install_for(item, entry)
-        if providers[name][0] == entry.name and not is_test_hook(item.obj):
+        name, events = _install_for(item, entry), hook_events(item.obj)
+        is_test_hook = events and all(event.startswith("test") for event in events)
+        if providers[name][0] == entry.name and not is_test_hook:
             yield _Placed(item, install(name), from_user=False)
     for item in rendered.user_objects:
         yield _Placed(item, install(entry.name), from_user=True)
@@ -95,14 +109,9 @@ def _fill_phases(
 ) -> list[Obj]:
     """Put each object in its install's phase. Returns the Namespaces, which belong to the whole stack."""
     definitions = {_defined_kind(entry.item): entry for entry in placed if Kind.of(entry.item.obj) == kinds.CRD}
-    at_run_time = {
-        kind: is_namespaced for each in placed for kind, is_namespaced in each.install.entry.runtime_kinds.items()
-    }
-    scopes = {
-        **at_run_time,
-        **namespaced,
-        **{k: each.item.obj["spec"]["scope"] == "Namespaced" for k, each in definitions.items()},
-    }
+    at_run_time = dict(pair for each in placed for pair in each.install.entry.runtime_kinds.items())
+    planned = {kind: each.item.obj["spec"]["scope"] == "Namespaced" for kind, each in definitions.items()}
+    scopes = {**at_run_time, **namespaced, **planned}
 
     def tidy(entry: _Placed) -> Obj:
         # An unknown kind is refused by the preflight check, whatever its scope.
@@ -114,10 +123,11 @@ def _fill_phases(
     declared = []
     for entry in placed:
         obj, kind = tidy(entry), Kind.of(entry.item.obj)
-        definition = definitions.get(kind)
+        ref, definition = Ref.of(obj), definitions.get(kind)
         default = next((d for d in entry.install.entry.defaults if d.kind == kind and not entry.from_user), None)
-        if default and (why := displacement(default, Ref.of(obj), users, live, scopes)):
-            findings.append(left_out(Ref.of(obj), entry.install.name, why))
+        if default and (why := _displacement(default, ref, users, live, scopes)):
+            summary, fix = f"The chart's {ref} is left out", "Nothing, if that is expected."
+            findings.append(Finding("default-left-out", summary, why, fix, (ref,), entry.install.name, Severity.INFO))
             continue
         if _is_repeat(obj, entry.item, seen):
             continue
@@ -129,6 +139,24 @@ def _fill_phases(
             served_here = definition is not None and definition.install is entry.install
             entry.install.phases[phase_of(kind, served_here=served_here, from_user=entry.from_user)].append(obj)
     return declared
+
+
+def _displacement(
+    default: Default, ref: Ref, users: Sequence[Ref], live: Mapping[Ref, bool], served: Collection[Kind]
+) -> str:
+    """Why the chart's object is left out, or "". `live` tells, of each existing one, whether it is the stack's."""
+    if ref.kind not in served:
+        return "The cluster does not serve its kind."
+
+    def rivals(others: Collection[Ref]) -> list[Ref]:
+        return [other for other in others if other == ref or (default.any_name and other.kind == ref.kind)]
+
+    if listed := rivals(users):
+        return f"The add-on's `objects` have {listed[0]}."
+    # Once it is installed, somebody else's new object must not make the stack delete it.
+    if not live.get(ref) and (theirs := rivals(sorted(other for other, is_ours in live.items() if not is_ours))):
+        return f"The cluster has {theirs[0]}, which is not the stack's."
+    return ""
 
 
 def _note_runtime_crds(install: Install) -> None:

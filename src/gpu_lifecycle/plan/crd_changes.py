@@ -31,11 +31,8 @@ def _as_harm(misfit: str) -> str:
 
 def _below(schema: Obj, key: str | None) -> Obj:
     """Of a field, or with None of a list's items."""
-    child = (
-        schema.get("items")
-        if key is None
-        else schema.get("properties", {}).get(key, schema.get("additionalProperties"))
-    )
+    fields = schema.get("properties", {})
+    child = schema.get("items") if key is None else fields.get(key, schema.get("additionalProperties"))
     return child if isinstance(child, dict) else {}
 
 

@@ -21,9 +21,8 @@ def stamp(installs: Sequence[Install], secrets: Secrets) -> None:
         for obj in install.objects:
             if Kind.of(obj) != kinds.CRD:
                 annotations = obj["metadata"].setdefault("annotations", {})
-                annotations |= (
-                    {VERSION: f"{install.addon} {install.version}"} if Kind.of(obj) in kinds.CONTROLLERS else {}
-                )
+                if Kind.of(obj) in kinds.CONTROLLERS:
+                    annotations[VERSION] = f"{install.addon} {install.version}"
                 annotations |= secrets.places(obj)
                 # Secrets are left out: a digest of a weak one could be guessed.
                 annotations[CONTENT_DIGEST] = digest(secrets.seal(obj, lambda _: ""))[:16]
