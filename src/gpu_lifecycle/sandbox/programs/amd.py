@@ -3,7 +3,6 @@
 from gpu_lifecycle.catalog import amd, kmm
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Obj, Ref, dig, has_labels, is_terminating, labels_of, name_of, namespace_of
-from gpu_lifecycle.model.workloads import runs_image
 from gpu_lifecycle.sandbox.nodes import hardware_of
 from gpu_lifecycle.sandbox.programs.base import DevicePlugin, Program, daemon_set
 
@@ -25,27 +24,16 @@ def _operands(config: Obj) -> list[tuple[Obj, bool]]:
             "kernelMappings": [{"regexp": ".*", "containerImage": "stand-in/amdgpu:1"}],
         }
     }
-    return [
-        *(
-            (
-                daemon_set(f"{name}-{operand}", namespace, f"stand-in/amd-{operand}", selector),
-                dig(spec, "devicePlugin", switch, default=True),
-            )
-            for operand, switch in _OPERANDS.items()
-        ),
-        (
-            kmm.MODULE.new(name, namespace, spec={"selector": selector, "moduleLoader": loader}),
-            dig(spec, "driver", "enable", default=False),
-        ),
-    ]
+    module = kmm.MODULE.new(name, namespace, spec={"selector": selector, "moduleLoader": loader})
+    operands = []
+    for operand, switch in _OPERANDS.items():
+        daemons = daemon_set(f"{name}-{operand}", namespace, f"stand-in/amd-{operand}", selector)
+        operands.append((daemons, dig(spec, "devicePlugin", switch, default=True)))
+    return [*operands, (module, dig(spec, "driver", "enable", default=False))]
 
 
 class Operator(Program):
     manager = "amd-gpu-operator"
-
-    @classmethod
-    def runs_in(cls, pod: Obj) -> bool:
-        return amd.ENTRY.is_controller(pod)
 
     def step(self) -> None:
         self.hold_lease(amd.LEADER_LEASE)
@@ -88,17 +76,9 @@ class Operator(Program):
 class Plugin(DevicePlugin):
     resource = amd.GPU
 
-    @classmethod
-    def runs_in(cls, pod: Obj) -> bool:
-        return runs_image(pod, "amd-device-plugin")
-
 
 class Labeller(Program):
     manager = "k8s-node-labeller"
-
-    @classmethod
-    def runs_in(cls, pod: Obj) -> bool:
-        return runs_image(pod, "amd-node-labeller")
 
     def step(self) -> None:
         hardware = hardware_of(self.node)

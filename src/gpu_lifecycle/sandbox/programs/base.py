@@ -19,10 +19,6 @@ class Program:
         self.world, self.pod = world, pod
         self.namespace, self.node_name = namespace_of(pod), pod["spec"]["nodeName"]
 
-    @classmethod
-    def runs_in(cls, pod: Obj) -> bool:
-        return False
-
     def is_ready(self) -> bool:
         return True
 

@@ -2,8 +2,7 @@
 
 from gpu_lifecycle.catalog import cert_manager
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import Obj, annotations_of, is_terminating, name_of, namespace_of
-from gpu_lifecycle.model.workloads import runs_image
+from gpu_lifecycle.model.objects import annotations_of, is_terminating, name_of, namespace_of
 from gpu_lifecycle.sandbox.programs.base import Program
 from gpu_lifecycle.sandbox.programs.serving import ServingProgram, authority_bundle, inject_authority
 
@@ -21,10 +20,6 @@ def _issue(program: Program, name: str, namespace: str, annotations: dict[str, s
 class Controller(Program):
     manager = "cert-manager"
 
-    @classmethod
-    def runs_in(cls, pod: Obj) -> bool:
-        return runs_image(pod, "cert-manager-controller")
-
     def step(self) -> None:
         self.hold_lease(cert_manager.CONTROLLER_LEASE, "kube-system")
         for certificate in self.world.all(cert_manager.CERTIFICATE):
@@ -39,10 +34,6 @@ class Controller(Program):
 class Injector(Program):
     manager = "cert-manager-cainjector"
 
-    @classmethod
-    def runs_in(cls, pod: Obj) -> bool:
-        return runs_image(pod, "cert-manager-cainjector")
-
     def step(self) -> None:
         self.hold_lease(cert_manager.INJECTOR_LEASE, "kube-system")
         for obj in (obj for kind in (*kinds.WEBHOOKS, kinds.CRD) for obj in self.world.all(kind)):
@@ -54,10 +45,6 @@ class Injector(Program):
 
 class Webhook(ServingProgram):
     manager = "cert-manager-webhook"
-
-    @classmethod
-    def runs_in(cls, pod: Obj) -> bool:
-        return runs_image(pod, "cert-manager-webhook")
 
     def step(self) -> None:
         _issue(self, "cert-manager-webhook-ca", self.namespace, {cert_manager.ALLOW_INJECTION: "true"})

@@ -1,17 +1,12 @@
 """A stand-in for a CSI driver's sidecars, which leave Leases behind. It provisions nothing."""
 
 from gpu_lifecycle.catalog.csi import lease_names
-from gpu_lifecycle.model.objects import Obj
-from gpu_lifecycle.model.workloads import containers, runs_image
+from gpu_lifecycle.model.workloads import containers
 from gpu_lifecycle.sandbox.programs.base import Program
 
 
 class Provisioner(Program):
     manager = "csi-provisioner"
-
-    @classmethod
-    def runs_in(cls, pod: Obj) -> bool:
-        return runs_image(pod, "csi-provisioner")
 
     def step(self) -> None:
         for container in containers(self.pod):

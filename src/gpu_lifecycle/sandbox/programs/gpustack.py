@@ -2,7 +2,7 @@
 
 import time
 
-from gpu_lifecycle.catalog import gpustack, gpustack_neighbours, kueue, nfd
+from gpu_lifecycle.catalog import gpustack, kueue, nfd
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, is_terminating, labels_of, name_of, namespace_of
 from gpu_lifecycle.model.workloads import containers
@@ -81,10 +81,6 @@ class Worker(ServingProgram):
         self._ensured_at = 0.0
         self._has_booted = False
         self._registered: set[Ref] = set()
-
-    @classmethod
-    def runs_in(cls, pod: Obj) -> bool:
-        return gpustack_neighbours.is_worker(pod)
 
     def is_ready(self) -> bool:
         return self._has_booted
@@ -201,10 +197,6 @@ class DeviceManager(DevicePlugin):
     def __init__(self, world: World, pod: Obj) -> None:
         super().__init__(world, pod)
         self.resource = f"{labels_of(pod).get(gpustack.MANUFACTURER)}.com/gpu"
-
-    @classmethod
-    def runs_in(cls, pod: Obj) -> bool:
-        return gpustack_neighbours.is_device_manager(pod)
 
     def step(self) -> None:
         super().step()

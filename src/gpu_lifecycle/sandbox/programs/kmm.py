@@ -3,7 +3,6 @@
 from gpu_lifecycle.catalog import kmm
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Obj, has_labels, is_terminating, labels_of, name_of, namespace_of
-from gpu_lifecycle.model.workloads import runs_image
 from gpu_lifecycle.sandbox.programs.base import Program
 from gpu_lifecycle.sandbox.programs.serving import ServingProgram
 
@@ -14,10 +13,6 @@ def ready_label(module: Obj) -> str:
 
 class Controller(Program):
     manager = "kmm"
-
-    @classmethod
-    def runs_in(cls, pod: Obj) -> bool:
-        return runs_image(pod, kmm.CONTROLLER_IMAGE)
 
     def step(self) -> None:
         self.hold_lease(kmm.GROUP)
@@ -36,9 +31,5 @@ class Controller(Program):
 
 
 class Webhook(ServingProgram):
-    @classmethod
-    def runs_in(cls, pod: Obj) -> bool:
-        return runs_image(pod, kmm.WEBHOOK_IMAGE)
-
     def objection(self, request: Obj) -> str:
         return "this namespace holds a Module" if request["kind"]["kind"] == kinds.NAMESPACE.name else ""

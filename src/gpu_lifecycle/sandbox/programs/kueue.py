@@ -3,16 +3,11 @@
 from gpu_lifecycle.catalog import kueue
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Obj, dig, holds, name_of
-from gpu_lifecycle.model.workloads import runs_image
 from gpu_lifecycle.sandbox.programs.serving import ServingProgram, authority_bundle
 
 
 class Kueue(ServingProgram):
     manager = "kueue"
-
-    @classmethod
-    def runs_in(cls, pod: Obj) -> bool:
-        return runs_image(pod, "kueue")
 
     def step(self) -> None:
         self.hold_lease(kueue.LEADER_LEASE)

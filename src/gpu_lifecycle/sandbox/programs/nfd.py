@@ -25,10 +25,6 @@ def node_feature(name: str, namespace: str, node: str, labels: Mapping[str, str]
 class Worker(Program):
     manager = "nfd-worker"
 
-    @classmethod
-    def runs_in(cls, pod: Obj) -> bool:
-        return nfd.runs(pod, "nfd-worker")
-
     def step(self) -> None:
         settings = dig(yaml.safe_load(self.mounted_file("nfd-worker.conf")), "sources", "pci", default={})
         hardware, labels = hardware_of(self.node), dict(_SYSTEM_LABELS)
@@ -49,10 +45,6 @@ class Worker(Program):
 
 class Master(Program):
     manager = "nfd-master"
-
-    @classmethod
-    def runs_in(cls, pod: Obj) -> bool:
-        return nfd.runs(pod, "nfd-master")
 
     def step(self) -> None:
         self.hold_lease("nfd-master.nfd.kubernetes.io")

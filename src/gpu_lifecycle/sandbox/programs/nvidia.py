@@ -20,10 +20,6 @@ _OPERANDS = {
 class Operator(Program):
     manager = nvidia.OPERATOR_MANAGER
 
-    @classmethod
-    def runs_in(cls, pod: Obj) -> bool:
-        return nvidia.ENTRY.is_controller(pod)
-
     def step(self) -> None:
         self.hold_lease(nvidia.LEADER_LEASE)
         for policy in self.world.all(nvidia.CLUSTER_POLICY)[:1]:
@@ -69,18 +65,10 @@ class Operator(Program):
 class Plugin(DevicePlugin):
     resource = GPU
 
-    @classmethod
-    def runs_in(cls, pod: Obj) -> bool:
-        return runs_image(pod, _OPERANDS["device-plugin"][0])
-
 
 class FeatureDiscovery(Program):
     manager = "gpu-feature-discovery"
     _driver = ""
-
-    @classmethod
-    def runs_in(cls, pod: Obj) -> bool:
-        return runs_image(pod, "gpu-feature-discovery")
 
     def step(self) -> None:
         hardware = hardware_of(self.node)

@@ -23,6 +23,10 @@ _WEBHOOK_PORTS = (9443, "webhook-server")
 _VISIBILITY_PORTS = (8082, "visibility")
 
 
+def is_real_version(pod: Obj) -> bool:
+    return runs_image(pod, "kueue") and image_tag(containers(pod)[0]) == f"v{KUEUE.version}"
+
+
 class RealKueue(Program):
     def __init__(self, world: World, pod: Obj) -> None:
         super().__init__(world, pod)
@@ -30,10 +34,6 @@ class RealKueue(Program):
         self._webhook, self._visibility, self._health = free_ports(3)
         self._child: Child | None = None
         self._was_ready = False
-
-    @classmethod
-    def runs_in(cls, pod: Obj) -> bool:
-        return runs_image(pod, "kueue") and image_tag(containers(pod)[0]) == f"v{KUEUE.version}"
 
     def is_ready(self) -> bool:
         if self._child is None or self._child.has_ended:
