@@ -1,4 +1,4 @@
-"""The pack as a folder: pulumi preview --policy-pack policies"""
+"""This runs the policy pack from its folder: pulumi preview --policy-pack policies"""
 
 from gpu_policies.pack import serve
 

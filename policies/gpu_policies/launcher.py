@@ -1,4 +1,4 @@
-"""The pack as an executable, which works from an installed wheel and with any Python language host."""
+"""This runs the policy pack as an executable, which works from a wheel and with any Python language host."""
 
 import sys
 

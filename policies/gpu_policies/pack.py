@@ -1,4 +1,4 @@
-"""The rules as CrossGuard policies."""
+"""This module serves the ordering rules to Pulumi as CrossGuard policies."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -20,7 +20,7 @@ _UNREAD = ("openAPIV3Schema", "body")  # A CRD's schema, which can be megabytes.
 
 
 def known(value: Any) -> Any:
-    """A plain copy without what a preview does not know. Reading that would turn the policy into an advisory."""
+    """Copy a value without the parts that a preview does not know. Reading those makes a policy advisory."""
     if isinstance(value, Mapping):
         fields = {}
         for key in value:
@@ -38,7 +38,11 @@ def known(value: Any) -> Any:
 
 
 class Judge:
-    """A resource policy sees inputs and no edges; a stack policy sees edges, and outputs that may be unknown."""
+    """The judge builds the resource graph from what CrossGuard shows it, and applies the rules to that.
+
+    It takes two policies: a resource policy sees inputs but no edges, a stack policy edges but outputs that may be
+    unknown.
+    """
 
     def __init__(self) -> None:
         self._inputs: dict[str, Obj] = {}
@@ -72,7 +76,7 @@ class Judge:
 
 
 def serve() -> None:
-    """Runs until Pulumi ends the process."""
+    """Serve the policies until Pulumi ends the process."""
     judge, levels = Judge(), crossguard.EnforcementLevel
     policies: list[crossguard.Policy] = [
         crossguard.ResourceValidationPolicy("read-inputs", "Notes each resource's inputs for the rules.", judge.note)

@@ -1,4 +1,4 @@
-"""One file per add-on. Nothing outside this package knows a vendor."""
+"""The catalog holds all that is particular to each add-on. Nothing outside this package knows a vendor."""
 
 from gpu_lifecycle.catalog import amd, cert_manager, csi, gpustack, kmm, kueue, nfd, nvidia
 from gpu_lifecycle.catalog.entry import Entry
@@ -10,12 +10,12 @@ CATALOG: dict[str, Entry] = {entry.name: entry for entry in (*_SERVICES, *_OPERA
 
 
 def defining(kind: Kind) -> Entry | None:
-    """The add-on that this kind belongs to."""
+    """Return the add-on that this kind belongs to, if any."""
     return next((entry for entry in CATALOG.values() if entry.defines(kind)), None)
 
 
 def releasing(release: str, chart: str | None = None) -> list[Entry]:
-    """The add-ons that a Helm release installs, by its chart or, where the record is gone, by its usual name."""
+    """Return the add-ons that a Helm release installs, by its chart or, if the record is gone, by its usual name."""
     return [
         entry
         for entry in CATALOG.values()
@@ -24,5 +24,5 @@ def releasing(release: str, chart: str | None = None) -> list[Entry]:
 
 
 def serving(group: str) -> Entry | None:
-    """The add-on whose controller looks after an API group."""
+    """Return the add-on whose controller looks after an API group, if any."""
     return next((entry for entry in CATALOG.values() if group in entry.crd_groups), None)

@@ -1,4 +1,4 @@
-"""The AMD GPU Operator. A DeviceConfig owns the operands and KMM's Module, and holds a finalizer."""
+"""This module describes the AMD GPU Operator, whose DeviceConfig has a finalizer and owns the operands."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -66,7 +66,7 @@ def has_gpu(node: Obj) -> bool:
 
 
 def _is_operator(workload: Obj) -> bool:
-    """NVIDIA's image has the same name."""
+    """Recognise AMD's operator by its arguments too, since NVIDIA's image has the same name."""
     arguments = (argument for container in containers(workload) for argument in container.get("args") or [])
     return runs_image(workload, "gpu-operator") and "--config=controller_manager_config.yaml" in arguments
 
@@ -77,7 +77,7 @@ def _section(config: Obj, path: str) -> Obj:
 
 
 def _operand_images(config: Obj) -> Iterator[ImageField]:
-    """`driver.image` is left alone: it names where the site keeps the drivers that KMM builds."""
+    """Yield a DeviceConfig's images, but not `driver.image`: that is where KMM stores the drivers it builds."""
     for path, field, switch in _IMAGES:
         if (section := _section(config, path)).get(field):
             yield ImageField(section, field, is_used=not switch or section.get(switch, switch != "enable"))

@@ -1,4 +1,4 @@
-"""cert-manager. KMM's webhook needs it, and GPUStack can use it."""
+"""This module describes cert-manager, which KMM's webhook needs and GPUStack can use."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The shapes in which a catalog entry says what it needs from other add-ons, and what it yields to them."""
+"""These records let a catalog entry say what it needs from other add-ons, and what it leaves to them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ Planned = Mapping[str, Sequence[Obj]]
 
 @dataclass(frozen=True)
 class Derived:
-    """A chart value that the rest of the stack calls for."""
+    """A derived value is a chart value that is set for the user because the rest of the stack calls for it."""
 
     addon: str
     key: str
@@ -23,6 +23,8 @@ class Derived:
 
 @dataclass(frozen=True)
 class NfdNeeds:
+    """This says how Node Feature Discovery must be configured for an add-on to find its GPUs."""
+
     classes: tuple[str, ...] = ()  # PCI classes that must be labelled.
     fields: tuple[tuple[str, ...], ...] = ()  # Each choice of label fields that works, the usual one first.
     labels: tuple[str, ...] = ()  # That no filter may drop.
@@ -31,7 +33,7 @@ class NfdNeeds:
 
 @dataclass(frozen=True)
 class Composition:
-    """The stack, as far as it is known before anything is rendered."""
+    """A composition is what is known of the stack's add-ons before any chart is rendered."""
 
     values: Mapping[str, Obj]  # The user's, for each listed add-on. Empty unless it is rendered from a chart.
     nfd_host: str  # The add-on whose chart brings NFD, or "".
@@ -43,7 +45,7 @@ class Composition:
 
 @dataclass(frozen=True)
 class Default:
-    """What a chart renders only where nobody has one yet. Offline, Helm cannot tell, and always renders it."""
+    """A default is an object that a chart renders only if the cluster has none. Offline, Helm always does."""
 
     kind: Kind
     any_name: bool = False  # Another object of the kind displaces it, whatever its name.
@@ -51,7 +53,7 @@ class Default:
 
 @dataclass(frozen=True)
 class DevicePlugin:
-    """The objects that start a device plugin, and the extended resources that one of them offers."""
+    """This says which objects start an add-on's device plugin, and which extended resources it offers."""
 
     kind: Kind
     resources: Callable[[Obj], set[str]]

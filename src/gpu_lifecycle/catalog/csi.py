@@ -1,4 +1,4 @@
-"""What all CSI drivers have in common: they must outlive their volumes."""
+"""This module describes the NFS and S3 CSI drivers. A driver must outlive its volumes."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -21,7 +21,7 @@ def _volumes(reader: Reader, drivers: Collection[str]) -> list[Obj]:
 
 
 def _mounting(reader: Reader, drivers: Collection[str], volumes: Sequence[Obj]) -> list[Obj]:
-    """The pods with an inline volume of these drivers, or a claim on one of `volumes`."""
+    """Return the pods that have an inline volume of these drivers, or a claim on one of `volumes`."""
     claims = {
         (dig(v, "spec", "claimRef", "namespace"), dig(v, "spec", "claimRef", "name", default="")) for v in volumes
     }
@@ -45,7 +45,7 @@ def _restarts_plugin(planned: Obj, live: Obj) -> bool:
 
 
 def drivers_of(entry: Entry, workloads: Iterable[Obj]) -> set[str]:
-    """The names under which an add-on's workloads register with Kubernetes, if it is a CSI driver."""
+    """Return the names under which an add-on's workloads register with Kubernetes, if it is a CSI driver."""
     own = [workload for workload in workloads if entry.csi_driver and entry.is_controller(workload)]
     flags = (str(word).partition("=") for each in own for c in containers(each) for word in c.get("args") or [])
     named = {name for flag, _, name in flags if flag.replace("-", "") == "drivername"}
@@ -67,7 +67,7 @@ def volumes_in_use(reader: Reader, drivers: Collection[str], addon: str = "") ->
 
 
 def lease_names(driver: str) -> list[str]:
-    """The sidecars elect their leaders by Leases named after the driver."""
+    """Return the names of the Leases by which a driver's sidecars elect their leaders."""
     name = re.sub(r"[^a-zA-Z0-9-]", "-", driver)
     return [name, f"external-resizer-{name}", f"external-snapshotter-leader-{name}"]
 

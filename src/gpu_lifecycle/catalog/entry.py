@@ -1,4 +1,4 @@
-"""The shape of a catalog entry: everything that is particular to one add-on."""
+"""This module defines a catalog entry, the record of everything that is particular to one add-on."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +17,8 @@ from gpu_lifecycle.model.workloads import runs_image
 
 
 class Role(StrEnum):
+    """A role says which job an add-on does in a cluster."""
+
     CERTIFICATES = "cert-manager"
     KUEUE = "kueue"
     NFD = "nfd"
@@ -25,7 +27,7 @@ class Role(StrEnum):
 
 
 class Tier(IntEnum):
-    """Lower tiers start first and stop last."""
+    """A tier orders add-ons among each other: lower tiers start first and stop last."""
 
     CERTIFICATES = 5
     QUEUEING = 10  # Its webhooks see every later pod, so they must serve by then.
@@ -37,7 +39,7 @@ class Tier(IntEnum):
 
 @dataclass(frozen=True)
 class Hook:
-    """Helm hook objects that are never applied, and what stands in for them."""
+    """This names Helm hook objects, by a glob, that are never applied, and says what does their work instead."""
 
     names: str
     instead: str
@@ -48,7 +50,7 @@ class Hook:
 
 @dataclass(frozen=True)
 class Bundled:
-    """A subchart that becomes an install of its own."""
+    """This names a subchart that is split out of its parent chart and becomes an install of its own."""
 
     chart: str
     install: str
@@ -57,7 +59,7 @@ class Bundled:
 
 
 class CleanupPolicy(StrEnum):
-    """What becomes of an object that a controller made at run time."""
+    """A cleanup policy says when a teardown deletes an object that a controller created at run time."""
 
     LOCAL = "local"  # In the controller's namespace. It goes with the controller.
     ANYWHERE = "anywhere"  # It goes with the last such controller.
@@ -67,7 +69,7 @@ class CleanupPolicy(StrEnum):
 
 @dataclass(frozen=True)
 class RuntimeObject:
-    """Objects that the controller makes at run time."""
+    """This rule recognises objects that a controller creates at run time, which no chart lists."""
 
     kind: Kind
     matches: Callable[[Obj, Footprint], bool]
@@ -84,7 +86,7 @@ class RuntimeObject:
 
 @dataclass(frozen=True)
 class ByProduct:
-    """What the controller makes, with no owner, for a custom resource in another add-on's chart."""
+    """This rule links a custom resource to an ownerless object made for it, as a Certificate to its Secret."""
 
     of: Callable[[Obj], Ref | None]
     source: Callable[[Obj], Ref | None]  # By the by-product's own account.
@@ -92,6 +94,8 @@ class ByProduct:
 
 @dataclass(frozen=True)
 class NodeMarks:
+    """These are the labels, annotations, taints and extended resources that an add-on has put on one node."""
+
     labels: frozenset[str] = frozenset()
     annotations: frozenset[str] = frozenset()
     taints: frozenset[str] = frozenset()  # As key:effect.
@@ -100,7 +104,7 @@ class NodeMarks:
 
 @dataclass(frozen=True)
 class Removal:
-    """The stack's live objects of one install that a run would delete."""
+    """A removal holds the live objects of one install that a run would delete. `whole` means that none stay."""
 
     install: str
     objects: Sequence[Obj]
@@ -113,7 +117,7 @@ class Removal:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Ready, unless something is `waiting` for. `unverified` says why readiness could not be shown."""
+    """A verdict says that an add-on is ready, unless `waiting` is set. `unverified` says why that is unproven."""
 
     waiting: str = ""
     unverified: str = ""
@@ -121,6 +125,8 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Entry:
+    """An entry describes one add-on: its chart, its controller, and how it is upgraded, removed and diagnosed."""
+
     name: str
     role: Role
     tier: Tier
@@ -200,12 +206,12 @@ class Entry:
         return bool(self.runtime_kinds)
 
     def defines(self, kind: Kind) -> bool:
-        """Whether the kind is the add-on's own. Other products can have kinds in the same API group."""
+        """Tell whether the kind is the add-on's own. Other products can have kinds in the same API group."""
         is_listed = kind in (*self.drain_order, *self.runtime_kinds) or kind.name in self.other_kinds
         return is_listed and kind.group in self.crd_groups
 
     def has_hook(self, job: Obj) -> bool:
-        """Whether a hook Job is of the add-on's chart, by its name and by its image or its chart label."""
+        """Tell whether a hook Job comes from the add-on's chart, by its name and by its image or chart label."""
         is_labelled = labels_of(job).get("helm.sh/chart", "").rpartition("-")[0] == self.chart
         is_its = is_labelled or self.is_controller(job) or runs_image(job, self.versioned_image or self.name)
         return is_its and any(hook.matches(job) for hook in self.hooks)

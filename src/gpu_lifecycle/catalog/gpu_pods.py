@@ -1,4 +1,4 @@
-"""What all GPU add-ons have in common: they must outlive the pods that use their devices."""
+"""This module finds the pods that use GPUs, which every GPU add-on must outlive."""
 
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -16,7 +16,7 @@ _OPERATORS_KINDS = ("ClusterPolicy", "DeviceConfig")
 
 
 def _claimed_devices(reader: Reader) -> dict[str, list[str]]:
-    """By pod UID. The DRA driver gpu.amd.com counts as the resource amd.com/gpu."""
+    """Return the DRA devices by pod UID. The driver gpu.amd.com counts as the resource amd.com/gpu."""
     devices: dict[str, list[str]] = {}
     for claim in reader.each(RESOURCE_CLAIM):
         results = dig(claim, "status", "allocation", "devices", "results", default=[])
@@ -40,7 +40,7 @@ def _pods_using(reader: Reader, is_device: Callable[[str], bool]) -> list[Obj]:
 
 
 def gpu_work(reader: Reader, has_gpu: Callable[[Obj], bool], prefix: str) -> tuple[list[Obj], list[Obj]]:
-    """A vendor's nodes, and the pods that use its resources."""
+    """Return a vendor's nodes, and the pods that use its resources."""
     nodes = list(filter(has_gpu, reader.each(kinds.NODE, metadata_only=True)))
     return nodes, _pods_using(reader, lambda name: name.startswith(prefix))
 
@@ -51,7 +51,7 @@ def offers_none(nodes: Iterable[Obj], prefix: str) -> bool:
 
 
 def gpus_in_use(reader: Reader, addon: str, devices: str, is_device: Callable[[str], bool], loss: str) -> list[Finding]:
-    """`is_device` is asked about resource names. `loss` says what the removal takes off the nodes."""
+    """Report the pods that use a resource that `is_device` accepts. `loss` is what the removal takes away."""
     pods = refs(_pods_using(reader, is_device))
     return Finding(
         "workloads-running",

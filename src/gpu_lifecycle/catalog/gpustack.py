@@ -1,4 +1,4 @@
-"""The GPUStack Operator. Its worker registers CRDs, APIServices, webhooks and queues that Helm never sees."""
+"""This module describes the GPUStack Operator, whose worker creates CRDs, webhooks and queues unseen by Helm."""
 
 import re
 from collections.abc import Sequence
@@ -80,7 +80,7 @@ def _labelled(kind: Kind, label: str, value: str) -> RuntimeObject:
 
 
 def _is_mirror_queue(queue: Obj, footprint: Footprint) -> bool:
-    """The worker gives each namespace a LocalQueue for each of its ClusterQueues. A copy of one has no owner."""
+    """Recognise the LocalQueue that the worker makes per namespace and ClusterQueue. A copy has no owner."""
     return QUEUE in annotations_of(queue) and any(o["kind"] == kueue.CLUSTER_QUEUE.name for o in owners_of(queue))
 
 
@@ -108,7 +108,7 @@ def _node_marks(node: Obj) -> NodeMarks:
 
 
 def _readiness(reader: Reader, inventory: Sequence[Ref]) -> Verdict:
-    """The worker is Ready before its controllers start."""
+    """Wait for the worker's APIs and queues, since its pod is Ready before its controllers start."""
     for name in API_SERVICES:
         api = reader.get(kinds.API_SERVICE.named(name))
         if api is None or not holds(api, "Available"):

@@ -1,4 +1,4 @@
-"""What GPUStack v0.5 leaves behind. Version 0.6 renamed every queue and flavor, and removes none of the old ones."""
+"""This module finds what GPUStack v0.5 leaves behind: v0.6 renamed every queue and flavor, and keeps the old."""
 
 import re
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _DEVICES_CHECK = kueue.ADMISSION_CHECK.named("gpustack-node-devices")
 
 
 def _is_upgraded(reader: Reader) -> bool:
-    """v0.5 stored no InstanceType. While it runs, its queues are no orphans."""
+    """Tell whether v0.5, which stored no InstanceType, is gone. While it runs, its queues are no orphans."""
     return any(stored_kind(crd) == INSTANCE_TYPE for crd in reader.each(kinds.CRD))
 
 
@@ -28,7 +28,7 @@ def _is_old(obj: Obj, resource_type: str) -> bool:
 
 
 def orphans(reader: Reader) -> list[Obj]:
-    """In the order of deletion. A name alone proves nothing: an administrator's InstanceType can have such a one."""
+    """Return v0.5's objects in delete order. A name is no proof: an administrator's InstanceType can look the same."""
     if not _is_upgraded(reader):
         return []
     current, queues = set(map(name_of, reader.each(INSTANCE_TYPE))), list(reader.each(kueue.CLUSTER_QUEUE))
@@ -52,7 +52,7 @@ def orphans(reader: Reader) -> list[Obj]:
 
 
 def confirmations(reader: Reader) -> Iterator[Result]:
-    """That a migration from v0.5 is complete. A cluster that never ran it passes as well."""
+    """Check that a migration from v0.5 is complete. A cluster that never ran v0.5 passes as well."""
     if not _is_upgraded(reader):
         return
     active = {name_of(queue) for queue in reader.each(kueue.CLUSTER_QUEUE) if holds(queue, "Active")}

@@ -1,4 +1,4 @@
-"""What GPUStack needs from the add-ons beside it, and what they must leave to it."""
+"""This module says what GPUStack needs from the add-ons beside it, and what they must leave to it."""
 
 from collections.abc import Iterator
 
@@ -51,7 +51,7 @@ def derive(stack: Composition) -> Iterator[Derived]:
 
 
 def _certificates(stack: Composition) -> Derived:
-    """The chart's `auto` looks at the cluster, which a render cannot, and would flip when cert-manager comes."""
+    """Pin the use of cert-manager. The chart's `auto` reads the cluster, which a render cannot, and can flip."""
     if stack.given("gpustack", _CERT_MANAGER) == "auto":
         listed = "cert-manager" in stack.values
         reason = f"`auto`, and the stack {'lists' if listed else 'does not list'} cert-manager"

@@ -1,4 +1,4 @@
-"""Kernel Module Management, which AMD's chart bundles. It must outlive AMD's operator to unload the driver."""
+"""This module describes Kernel Module Management (KMM). It must outlive AMD's operator to unload the driver."""
 
 from gpu_lifecycle.catalog.entry import CleanupPolicy, Entry, NodeMarks, Role, RuntimeObject, Tier
 from gpu_lifecycle.model import kinds

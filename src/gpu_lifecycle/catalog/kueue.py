@@ -1,4 +1,4 @@
-"""Kueue: fail-closed webhooks over every Job, and finalizers that only its controller releases."""
+"""This module describes Kueue, whose webhooks fail closed over every Job and whose finalizers only it releases."""
 
 from collections.abc import Callable, Sequence
 
@@ -27,7 +27,7 @@ TOPOLOGY = Kind(GROUP, "Topology", "")
 
 
 def holding_queue(workload: Obj) -> str:
-    """The ClusterQueue in which a Workload holds quota, or ""."""
+    """Return the ClusterQueue in which a Workload holds quota, or ""."""
     return "" if holds(workload, "Finished") else dig(workload, "status", "admission", "clusterQueue", default="")
 
 
@@ -38,7 +38,7 @@ def _in_use(reader: Reader, removal: Removal) -> list[Finding]:
 
 
 def admitted_work(reader: Reader, addon: str, is_going: Callable[[str], bool]) -> list[Finding]:
-    """`is_going` is asked about the names of ClusterQueues."""
+    """Report the Workloads that hold quota in a ClusterQueue whose name `is_going` accepts."""
     admitted = refs(w for w in reader.each(WORKLOAD) if (queue := holding_queue(w)) and is_going(queue))
     return Finding(
         "workloads-running",

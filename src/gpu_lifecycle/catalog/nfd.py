@@ -1,4 +1,4 @@
-"""Node Feature Discovery: no finalizers or webhooks, but labels on every node that others schedule by."""
+"""This module describes Node Feature Discovery (NFD), which puts the labels on nodes that others schedule by."""
 
 from collections.abc import Iterable, Sequence
 
@@ -39,7 +39,7 @@ def _qualified(names: Iterable[str]) -> frozenset[str]:
 
 
 def node_marks(node: Obj) -> NodeMarks:
-    """What NFD's own prune removes."""
+    """Return what NFD has put on a node, which is what its own prune would remove."""
     taints = (taint.rpartition(":") for taint in _listed(node, TAINT_LIST))
     return NodeMarks(
         labels=_qualified(_listed(node, LABEL_LIST)),
@@ -54,7 +54,7 @@ def _is_workers(feature: Obj) -> bool:
 
 
 def pci_devices(reader: Reader) -> dict[str, list[Obj]]:
-    """The attributes of each node's devices, as its worker published them."""
+    """Return the attributes of each node's PCI devices, as its worker published them."""
     return {
         name_of(feature): [
             element.get("attributes", {})
@@ -76,7 +76,7 @@ def _labels_of_going_rules(reader: Reader, removal: Removal) -> set[str]:
 
 
 def _readiness(reader: Reader, inventory: Sequence[Ref]) -> Verdict:
-    """Ready pods are not enough: the vendors read the labels, and an NFD that is being replaced goes next."""
+    """Wait for labels as well as pods: the vendors read them, and an NFD that is being replaced goes next."""
     daemons = filter(None, (reader.get(ref) for ref in inventory if ref.kind == kinds.DAEMON_SET))
     workers = next((each for each in daemons if runs(each, "nfd-worker")), None)
     if not workers or not (ready := dig(workers, "status", "numberReady")):

@@ -1,4 +1,4 @@
-"""NFD's settings: merging what the vendors need into them, and telling which labels they yield."""
+"""This module merges the vendors' needs into NFD's settings, and works out which labels those settings yield."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ _PCI = "worker.config.sources.pci"
 
 
 def derive(stack: Composition) -> Iterator[Derived]:
-    """A bundled copy is already set up for the chart that it comes with."""
+    """Yield the NFD values that the add-ons need. A bundled NFD is already set up for its parent chart."""
     host = stack.nfd_host
     if not host or not stack.nfd_needs.keys() - {host}:
         return
@@ -45,7 +45,7 @@ def derive(stack: Composition) -> Iterator[Derived]:
 
 @dataclass(frozen=True)
 class Labelling:
-    """The parts of a worker's and a master's configuration that decide which labels a node gets."""
+    """This holds the settings of NFD's worker and master that decide which labels a node gets."""
 
     classes: tuple[str, ...]
     fields: tuple[str, ...]
@@ -57,7 +57,7 @@ class Labelling:
 
     @classmethod
     def of(cls, objects: Iterable[Obj]) -> "Labelling | None":
-        """None if no ConfigMap among them holds a worker's configuration."""
+        """Read the settings from NFD's ConfigMaps. Return None if none of them holds a worker's configuration."""
         files = {
             file: parse_mapping(text, f"{file} in ConfigMap {name_of(settings)}")
             for settings in kinds.CONFIG_MAP.among(objects)
@@ -109,7 +109,7 @@ class Labelling:
         return (is_allowed or not is_denied) and _found(self.master_filter, name)
 
     def drops(self, label: str, before: "Labelling", devices: Sequence[Mapping[str, str]]) -> bool:
-        """Whether a label that `before` gave to a node with these PCI devices would go."""
+        """Tell whether a label that `before` gave to a node with these PCI devices would be removed."""
         if before.lets_through(label) and not self.lets_through(label):
             return True
         stem = re.sub(r"\.(present|sriov\.capable)$", "", label)

@@ -1,4 +1,4 @@
-"""The NVIDIA GPU Operator. Its ClusterPolicy owns the driver on every node."""
+"""This module describes the NVIDIA GPU Operator, whose ClusterPolicy owns the driver on every node."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -108,7 +108,7 @@ def _host_state(reader: Reader) -> list[Finding]:
 
 
 def _readiness(reader: Reader, inventory: Sequence[Ref]) -> Verdict:
-    """`ready` is also what the operator says when it has seen no GPU."""
+    """Judge the operator's readiness. Its own `ready` is not enough, as it also says so when it sees no GPU."""
     policy = next((reader.get(ref) for ref in inventory if ref.kind == CLUSTER_POLICY), None)
     if policy is None:
         return Verdict(unverified="the stack has no ClusterPolicy")
@@ -126,7 +126,7 @@ def _readiness(reader: Reader, inventory: Sequence[Ref]) -> Verdict:
 
 
 def _waits_only_for(reader: Reader, policy: Obj, down: int) -> bool:
-    """The operator counts nodes that are down, and those must not fail every run."""
+    """Tell whether the operator only lacks pods on nodes that are down, which must not fail every run."""
     daemons = reader.each(kinds.DAEMON_SET, dig(policy, "status", "namespace", default=""))
     own = [each["status"] for each in daemons if any(owner["uid"] == uid_of(policy) for owner in owners_of(each))]
     lags = [status["desiredNumberScheduled"] - status["numberReady"] for status in own]
@@ -134,7 +134,7 @@ def _waits_only_for(reader: Reader, policy: Obj, down: int) -> bool:
 
 
 def _shortfall(policy: Obj, nodes: Sequence[Obj]) -> str:
-    """The state has no generation, so just after an update it is still that of the old version."""
+    """Say what the nodes still lack, or "". Just after an update, the policy's state is still the old one."""
 
     def running(operand: str) -> list[Obj]:
         return [

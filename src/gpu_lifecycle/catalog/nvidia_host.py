@@ -1,4 +1,4 @@
-"""Asking NVML about the machine that this runs on, and comparing its answers with the node's labels."""
+"""This module asks NVML about the machine that it runs on, and compares the answers with the node's labels."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -15,6 +15,8 @@ _RELABEL = "Restart the gpu-feature-discovery pod on this node. If that changes 
 
 @dataclass(frozen=True)
 class Device:
+    """A device is one GPU as NVML reports it."""
+
     index: int
     name: str
     mig: bool | None  # None where the GPU has no such mode.

@@ -1,4 +1,4 @@
-"""The images that a ClusterPolicy or an NVIDIADriver names, most of them in three fields."""
+"""This module finds the images that a ClusterPolicy or an NVIDIADriver names, most of them in three fields."""
 
 from collections.abc import Iterator, Sequence
 

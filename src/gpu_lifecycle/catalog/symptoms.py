@@ -1,4 +1,4 @@
-"""The shapes in which a catalog entry tells `doctor` and `verify` what is particular to its add-on."""
+"""These records let a catalog entry tell `doctor` and `verify` what is particular to its add-on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from gpu_lifecycle.model.objects import Obj
 
 @dataclass(frozen=True)
 class Hint:
-    """What it means when a sick pod's name, stuck container, log or events match `pattern`. The first match counts."""
+    """A hint explains a failing pod whose name, stuck container, log or events match `pattern`. The first wins."""
 
     pattern: str
     cause: str
@@ -18,7 +18,7 @@ class Hint:
 
 @dataclass(frozen=True)
 class Gpus:
-    """How a vendor's GPUs show on a node."""
+    """This says how to find a vendor's GPUs on a node, and how to smoke-test them."""
 
     resource: str
     on_node: Callable[[Obj], bool]

@@ -1,4 +1,4 @@
-"""The shapes in which a catalog entry says how its add-on is upgraded."""
+"""These records let a catalog entry say how its add-on is upgraded."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from gpu_lifecycle.model.view import Reader
 
 @dataclass(frozen=True)
 class Series:
-    """The releases that share their first two numbers, and the Kubernetes versions that they support."""
+    """A series is the releases of one major.minor version, with the Kubernetes versions that they support."""
 
     name: str
     oldest_kubernetes: str
@@ -19,7 +19,7 @@ class Series:
 
 @dataclass(frozen=True)
 class Rollout:
-    """What a change restarts on the nodes, and the work that runs on top of it."""
+    """A rollout is a restart on the nodes, such as the driver's, that a change causes and users' pods feel."""
 
     subject: str
     is_caused_by: Callable[[Obj, Obj], bool]  # A planned object, and its live form.
@@ -28,6 +28,8 @@ class Rollout:
 
 @dataclass(frozen=True)
 class Upgrades:
+    """This holds an add-on's upgrade rules: the supported routes, what restarts, and what old versions leave."""
+
     series: tuple[Series, ...] = ()  # Oldest first.
     may_skip_series: bool = True
     rollout: Rollout | None = None

@@ -1,1 +1,1 @@
-"""Settings, object identity and findings. Nothing here touches a cluster or runs a program."""
+"""This package defines settings, object identity and findings. Nothing here touches a cluster or runs a program."""

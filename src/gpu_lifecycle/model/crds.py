@@ -1,4 +1,4 @@
-"""Reading a CustomResourceDefinition."""
+"""This module reads the fields of a CustomResourceDefinition."""
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, name_of, uid_of
@@ -12,14 +12,14 @@ def served_versions(crd: Obj) -> dict[str, Obj]:
 
 
 def stored_kind(crd: Obj) -> Kind:
-    """The kind at its storage version, which needs no conversion webhook to read."""
+    """Return the kind at its storage version, which needs no conversion webhook to read."""
     served = served_versions(crd)
     version = next((name for name, spec in served.items() if spec.get("storage")), next(iter(served), ""))
     return Kind(crd["spec"]["group"], crd["spec"]["names"]["kind"], version)
 
 
 def without_schemas(reader: Reader, crd: Obj) -> Obj | None:
-    """The whole CRD for its metadata. One can take a second to read, so each resource version is read only once."""
+    """Fetch a CRD, less its schemas, given its metadata. That can take a second, so each revision is cached."""
     if "spec" in crd:
         return crd
     if _revision(crd) not in _outlines:
@@ -37,7 +37,7 @@ def _revision(obj: Obj) -> tuple[str, str]:
 
 
 def group_of(crd: Obj) -> str:
-    """From the name, so that metadata alone will do."""
+    """Take the API group from the CRD's name, so that metadata alone will do."""
     return name_of(crd).partition(".")[2]
 
 

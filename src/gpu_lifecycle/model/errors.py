@@ -1,4 +1,4 @@
-"""The one error tree. Each error's text is complete: users see it with no traceback."""
+"""This module defines the project's errors. Each one's text is complete, as users see it with no traceback."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,8 @@ from gpu_lifecycle.model.findings import Finding
 
 
 class LifecycleError(Exception):
+    """This is the base of every error that is shown to the user. It carries the command's exit code."""
+
     exit_code = 1
 
 
@@ -36,11 +38,11 @@ class ConverterDown(Unreadable):
 
 
 class DeadlineError(LifecycleError):
-    """A wait ran out."""
+    """A wait reached its timeout."""
 
 
 class Refused(LifecycleError):
-    """Blockers stand in the way."""
+    """The run was refused because of the blocking findings that this error carries."""
 
     exit_code = 3
 

@@ -1,4 +1,4 @@
-"""What every check yields, and the waivers that let a blocker through."""
+"""This module defines findings, which every check yields, and the waivers that let a blocking one through."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -43,6 +43,8 @@ _GUARDING_DATA = (
 
 
 class Severity(StrEnum):
+    """A severity says whether a finding stops the run, warns or only informs."""
+
     BLOCKER = "blocker"
     WARNING = "warning"
     INFO = "info"
@@ -50,6 +52,8 @@ class Severity(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """A finding is one thing that a check found, with its cause, its fix and the objects concerned."""
+
     id: str
     summary: str
     cause: str
@@ -104,11 +108,13 @@ def require_waivable(finding_id: str) -> str:
 
 @dataclass(frozen=True)
 class Waiver:
+    """A waiver lets the blockers with one id through, for one add-on or for all."""
+
     id: str
     addon: str = ""
 
     def covers(self, finding: Finding) -> bool:
-        """A finding with no add-on that guards somebody's data is about other software, so it needs a bare waiver."""
+        """Tell whether this applies. A finding that guards data and has no add-on needs a waiver with none."""
         is_stacks = not finding.addon and finding.id not in _GUARDING_DATA
         return self.id == finding.id and (self.addon in ("", finding.addon) or is_stacks)
 

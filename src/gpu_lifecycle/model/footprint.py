@@ -1,4 +1,4 @@
-"""What must be remembered of an install in order to clean up after its objects are gone."""
+"""This module defines what is remembered of an install in order to clean up after its objects are gone."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,8 @@ from gpu_lifecycle.model.workloads import selector_of
 
 
 class Footprint(Stored):
+    """A footprint records an install's namespace, pod selectors, Services and CSI drivers in Pulumi's state."""
+
     install: str
     namespace: str
     selectors: dict[str, dict[str, str]] = {}  # By the workload's key.

@@ -1,4 +1,4 @@
-"""Container image names, and the fields in which objects hold them."""
+"""This module handles container image names, and the fields in which objects hold them."""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _FLAG = re.compile(r"--[\w-]*image=")
 
 @dataclass(frozen=True)
 class ImageField:
-    """`holder[key]` is `prefix` and then the start of an image's name. Other fields hold the `rest`."""
+    """This points at an image name: `holder[key]` has `prefix` and the name's start, other fields the `rest`."""
 
     holder: Any
     key: str | int
@@ -33,7 +33,7 @@ class ImageField:
 
 
 def qualified(image: str) -> str:
-    """With the registry and namespace that a container runtime assumes."""
+    """Add the registry and namespace that a container runtime assumes."""
     host, slash, _ = image.partition("/")
     if not slash:
         return f"docker.io/library/{image}"
@@ -41,14 +41,14 @@ def qualified(image: str) -> str:
 
 
 def mirrored(image: str, registry: str) -> str:
-    """The registry's host is replaced, and the path stays."""
+    """Replace the image's registry host with `registry`, and keep its path."""
     if image.startswith(f"{registry}/"):
         return image
     return f"{registry}/{qualified(image).partition('/')[2]}"
 
 
 def pod_images(workload: Obj) -> Iterator[ImageField]:
-    """Those that it runs, and those that it is told to start."""
+    """Yield the images that a workload runs, and those that its variables and flags tell it to start."""
     for container in containers(workload):
         if container.get("image"):
             yield ImageField(container, "image")

@@ -1,4 +1,4 @@
-"""The built-in kinds that the lifecycle treats specially."""
+"""This module names the built-in Kubernetes kinds that get special treatment."""
 
 from gpu_lifecycle.model.objects import Kind
 

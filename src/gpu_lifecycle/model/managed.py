@@ -1,4 +1,4 @@
-"""Which manager owns which field of a live object, and reaching those fields in any copy of it."""
+"""This module reads who owns each field from `managedFields`, and reaches those fields in any copy of an object."""
 
 import json
 import re
@@ -45,7 +45,7 @@ def _leaves(fields: Obj, path: FieldPath) -> Iterator[FieldPath]:
 
 
 def unowned_fields(live: Obj, section: str) -> list[tuple[str, ...]]:
-    """What the server or a mutating webhook filled in. A list counts as one field."""
+    """List the fields that the server or a mutating webhook filled in. A list counts as one field."""
     owned = owners_by_field(live)
 
     def fields(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
@@ -71,7 +71,7 @@ def value_at(value: Any, path: FieldPath) -> Any:
 
 
 def put(obj: Obj, path: FieldPath, value: Any) -> None:
-    """None takes the field out. A list item that `obj` lacks is not added."""
+    """Set a field, or remove it if `value` is None. A list item that `obj` lacks is not added."""
     *above, last = path
     if value is not None and above and value_at(obj, tuple(above)) is None:
         put(obj, tuple(above), {})
@@ -91,7 +91,7 @@ def path_text(path: FieldPath) -> str:
 
 
 def parse_path(text: str) -> FieldPath:
-    """As `plan` prints it: spec.containers[manager].resources, or metadata.labels["a.example/b"]."""
+    """Parse a path as `plan` prints it: spec.containers[manager].resources, or metadata.labels["a.example/b"]."""
     steps = list(_STEP.finditer(text))
     if not steps or "".join(step.group() for step in steps) != text or any(s[3] and s[3].isdigit() for s in steps):
         raise ValueError(f"'{text}' is no field path. Write it like spec.template.spec.containers[NAME].resources")
@@ -101,7 +101,7 @@ def parse_path(text: str) -> FieldPath:
 
 
 def holds_all_of(live: Any, wanted: Any) -> bool:
-    """The server adds defaults, and stores no zero values of built-in kinds."""
+    """Tell whether `live` has all of `wanted`, given that the server adds defaults and drops zero values."""
     if isinstance(wanted, dict) and isinstance(live or {}, dict):
         return all(holds_all_of((live or {}).get(key), value) for key, value in wanted.items())
     if isinstance(wanted, list) and isinstance(live, list):
@@ -110,7 +110,7 @@ def holds_all_of(live: Any, wanted: Any) -> bool:
 
 
 def would_change(planned: Obj, live: Obj, *path: str) -> bool:
-    """Whether applying `planned` would set anything new at or below `path`, or take anything away there."""
+    """Tell whether applying `planned` would set anything new at or below `path`, or take anything away there."""
     if not holds_all_of(value_at(live, path), value_at(planned, path)) and value_at(planned, path) is not None:
         return True
     # Helm 3's writes also own the server's defaults, which come back when they are taken away.
@@ -121,8 +121,10 @@ def would_change(planned: Obj, live: Obj, *path: str) -> bool:
 
 
 def with_manager_renamed(live: Obj, is_old: Callable[[str], bool], new: str) -> list[Obj]:
-    """`managedFields` in which one applying manager owns all that the old ones did. A co-owner would keep
-    every value alive that a later apply leaves out."""
+    """Return `managedFields` in which one applying manager owns all that the old ones did.
+
+    A co-owner would keep every value alive that a later apply leaves out.
+    """
     entries = live["metadata"].get("managedFields") or []
     folded = [e for e in entries if (is_old(e["manager"]) or e["manager"] == new) and not e.get("subresource")]
     if not folded:

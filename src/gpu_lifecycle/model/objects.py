@@ -1,4 +1,4 @@
-"""Kubernetes objects as plain dicts, and what identifies one."""
+"""This module reads Kubernetes objects, which are plain dicts, and defines what identifies one."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ Obj = dict[str, Any]
 
 @dataclass(frozen=True, order=True)
 class Kind:
-    """A kind of object. The version says how to ask for it and is no part of its identity."""
+    """A kind is an API group and a name. The version says how to ask for it, and is no part of its identity."""
 
     group: str
     name: str
@@ -51,6 +51,8 @@ class Kind:
 
 @dataclass(frozen=True, order=True)
 class Ref:
+    """A ref identifies one object by its kind, namespace and name."""
+
     kind: Kind
     namespace: str
     name: str
@@ -66,7 +68,7 @@ class Ref:
 
     @property
     def key(self) -> str:
-        """Names the object in Pulumi state and in its marker, so its form must never change."""
+        """Name the object as Pulumi's state and its ownership marker do. This form must never change."""
         return "/".join(filter(None, (self.kind.key, self.namespace, self.name)))
 
     def at_any_version(self) -> "Ref":
@@ -129,7 +131,7 @@ def owners_of(obj: Obj) -> list[Obj]:
 
 
 def is_owned_in(obj: Obj, groups: Collection[str]) -> bool:
-    """Whether it has owners, and all of them are of these API groups."""
+    """Tell whether an object has owners, and all of them are of these API groups."""
     owners = owners_of(obj)
     return bool(owners) and all(Kind.parse(owner["apiVersion"], owner["kind"]).group in groups for owner in owners)
 

@@ -1,4 +1,4 @@
-"""The markers that prove an object belongs to a stack. Their names are part of the stored format."""
+"""This module defines the labels and annotations that prove which stack owns an object. They are a stored format."""
 
 import hashlib
 import re
@@ -34,7 +34,7 @@ _MANAGER_LABELS = {
 
 
 class Claimed(Obj):
-    """An unmarked object that counts as a stack's own for one run. The claim is never written to the cluster."""
+    """This is an unmarked object that counts as a stack's own for one run. The cluster never sees the claim."""
 
     stack = install = ""
 
@@ -84,7 +84,7 @@ def is_kept(obj: Obj) -> bool:
 
 
 def describe_owner(obj: Obj) -> str:
-    """Who claims this object, or "" if nobody does."""
+    """Say who claims this object, or "" if nobody does."""
     annotations = annotations_of(obj)
     if HELM_RELEASE in annotations:
         return f"Helm release {annotations.get(HELM_NAMESPACE, '?')}/{annotations[HELM_RELEASE]}"
@@ -94,7 +94,7 @@ def describe_owner(obj: Obj) -> str:
 
 
 def deployer_of(obj: Obj) -> str:
-    """The system that keeps this object as it wants it, with or without Helm; or ""."""
+    """Name the system, such as Argo CD or Flux, that reconciles this object with or without Helm, or ""."""
     annotations, labels = annotations_of(obj), labels_of(obj)
     if tracking := annotations.get("argocd.argoproj.io/tracking-id"):
         return f"Argo CD application {tracking.partition(':')[0]}"
@@ -107,7 +107,7 @@ def deployer_of(obj: Obj) -> str:
 
 
 def is_aggregation_ghost(obj: Obj) -> bool:
-    """An aggregated ClusterRole that Kubernetes wrote again, bare, just after it was deleted."""
+    """Recognise an aggregated ClusterRole that Kubernetes wrote again, bare, just after it was deleted."""
     managers = {entry.get("manager") for entry in obj["metadata"].get("managedFields") or []}
     # Once its last member is gone it has no rules, and so no field and no manager.
     is_empty = not (managers or labels_of(obj) or annotations_of(obj) or obj.get("rules") or obj.get("aggregationRule"))

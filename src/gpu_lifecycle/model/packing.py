@@ -1,4 +1,4 @@
-"""Large values as one short string, since Pulumi rewrites the whole state at every step."""
+"""This module packs a large value into one short string, since Pulumi rewrites the whole state at every step."""
 
 import base64
 import hashlib

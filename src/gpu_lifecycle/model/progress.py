@@ -1,4 +1,4 @@
-"""Telling the user what is happening, and waiting with a deadline."""
+"""This module tells the user what is happening, and waits with a deadline."""
 
 import json
 import logging

@@ -1,4 +1,4 @@
-"""Taking secrets out of text and objects that other people will read."""
+"""This module takes secrets out of text and objects that other people will read."""
 
 import re
 from collections.abc import Collection
@@ -30,19 +30,19 @@ _CLOUD_INIT = ("userData", "networkData")
 
 
 def scrub(text: str, known: Collection[str] = ()) -> str:
-    """Without the `known` values, and without what looks like a credential."""
+    """Remove the `known` values from a text, and whatever looks like a credential."""
     for value in known:
         text = text.replace(value, REMOVED)
     return _ASSIGNMENT.sub(rf"\1{REMOVED}", _SHAPES.sub(REMOVED, text))
 
 
 def without_credentials(text: str, mask: str) -> str:
-    """Those that their shape gives away: keys, tokens and logins."""
+    """Mask the credentials that their shape gives away: keys, tokens and logins."""
     return _SHAPES.sub(lambda match: match.group() if mask in match.group() else mask, text)
 
 
 def redact(value: Any, known: Collection[str] = (), *, keep_commands: bool = True) -> Any:
-    """A copy. An environment variable can hold anything, so it is kept only if it is plainly harmless."""
+    """Return a copy without secrets. An environment variable can hold anything, so only harmless ones stay."""
 
     def walk(key: str, node: Any) -> Any:
         if key in _STRUCTURAL or (key == "name" and isinstance(node, str)):
@@ -69,7 +69,7 @@ def _is_harmless(variable: dict[str, Any]) -> bool:
 
 
 def _is_copy(annotation: Any) -> bool:
-    """Deployment tools keep the whole object in an annotation, as JSON or packed."""
+    """Recognise an annotation in which a deployment tool keeps the whole object, as JSON or packed."""
     return len(str(annotation)) > _LONGEST_ANNOTATION or str(annotation).startswith(("{", "H4sI"))
 
 

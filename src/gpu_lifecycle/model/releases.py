@@ -1,4 +1,4 @@
-"""Helm's release records, and the marks that tie objects to them."""
+"""This module reads and writes Helm's release records, and reads the annotations that tie objects to them."""
 
 import base64
 import gzip
@@ -19,6 +19,8 @@ _LARGEST_RECORD = 128 * 2**20
 
 @dataclass(frozen=True, order=True)
 class Release:
+    """A release is a Helm release, identified by its namespace and name."""
+
     namespace: str
     name: str
 
@@ -27,7 +29,7 @@ class Release:
 
 
 def release_of(obj: Obj) -> Release | None:
-    """Controllers copy annotations to what they make, so an object with an owner is no part of a release."""
+    """Return an object's release. One with an owner has none, as controllers copy annotations to what they make."""
     annotations = annotations_of(obj)
     if HELM_RELEASE in annotations and HELM_NAMESPACE in annotations and not owners_of(obj):
         return Release(annotations[HELM_NAMESPACE], annotations[HELM_RELEASE])
@@ -53,7 +55,7 @@ def status_of(record: Obj) -> str:
 
 
 def histories(objects: Iterable[Obj]) -> dict[Release, list[Obj]]:
-    """The records among `objects`, by where they are stored, the latest last."""
+    """Group the records among `objects` by release, the latest last. The namespace is where they are stored."""
     found: dict[Release, list[Obj]] = {}
     for record in sorted(filter(is_record, objects), key=lambda record: int(labels_of(record)["version"])):
         found.setdefault(Release(namespace_of(record), labels_of(record)["name"]), []).append(record)
@@ -67,7 +69,7 @@ def last_written(record: Obj) -> datetime:
 
 
 def decode(record: Obj) -> Obj:
-    """Raises ValueError for what Helm did not write."""
+    """Return the release that a record holds. Raise ValueError if Helm did not write it."""
     try:
         data = base64.b64decode(record["data"]["release"])
         data = base64.b64decode(data) if Kind.of(record) == kinds.SECRET else data

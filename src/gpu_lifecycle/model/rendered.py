@@ -1,4 +1,4 @@
-"""What an add-on's source yields, before it is planned."""
+"""This module defines what rendering an add-on's chart or manifests yields, before it is planned."""
 
 from dataclasses import dataclass, field
 
@@ -7,6 +7,8 @@ from gpu_lifecycle.model.objects import Obj
 
 @dataclass(frozen=True)
 class Sourced:
+    """This is a rendered object together with where it came from."""
+
     obj: Obj
     origin: str  # For messages: a file and line, or a template.
     template: str = ""  # Helm's `# Source:` path, which tells the subchart.
@@ -14,6 +16,8 @@ class Sourced:
 
 @dataclass(frozen=True)
 class Rendered:
+    """This is one rendered add-on: its chart's objects, the user's extra objects, and the values behind them."""
+
     addon: str
     version: str
     namespace: str

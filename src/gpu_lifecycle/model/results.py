@@ -1,4 +1,4 @@
-"""One line of `verify`'s table."""
+"""This module defines the results of `verify`, and prints them as a table."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from gpu_lifecycle.model.text import printable
 
 
 class Status(StrEnum):
+    """A status says how a check ended."""
+
     OK = "ok"
     WARNING = "warning"
     FAILED = "failed"
@@ -17,6 +19,8 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Result:
+    """A result is the outcome of one check on one subject, and one row of the table."""
+
     check: str
     subject: str
     status: Status

@@ -1,4 +1,4 @@
-"""Secrets as Pulumi writes them in exported state and in events."""
+"""This module reads secrets in the form that Pulumi gives them in exported state and in events."""
 
 import json
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ _SIGNATURE = ("4dabf18193072939515e22adb298388d", "1b47061264138c4ac30d75fd1eb44
 
 @dataclass(frozen=True)
 class SecretValue:
-    """A secret. Events leave its value out, and it is then None."""
+    """This wraps a value that Pulumi marks as secret. Events leave the value out, and it is then None."""
 
     value: Any = field(default=None, repr=False)
 

@@ -28,7 +28,7 @@ _CONTENT = re.compile(r'[{"]|:\s|apiVersion:|[A-Za-z0-9+/]{128}|[^/:]{256}|[^:]{
 
 
 def is_file_content(paths: str) -> bool:
-    """Whether a file's text, plain or in base64, stands in place of paths. It must then be neither shown nor stored."""
+    """Tell whether a file's text, plain or base64, was given in place of paths. It must not be shown or stored."""
     if re.search(r"[\x00-\x1f]", paths):
         return True
     missing = [path for path in paths.split(os.pathsep) if not os.path.exists(os.path.expanduser(path))]  # noqa: PTH110, PTH111
@@ -203,7 +203,7 @@ class Allowance(Settings):
     reason: Text
 
     def waiver(self, versions: dict[str, str]) -> Waiver | None:
-        """The waiver, if `versions` (of what the stack installs) is the state that it was written for."""
+        """Return the waiver, if the add-on's version in `versions` is the one that it was written for."""
         applies = same_version(self.version, versions.get(self.addon, REMOVED))
         return Waiver(self.id, self.addon) if applies else None
 

@@ -1,4 +1,4 @@
-"""Where a stack lives. Every provider keeps one of these in state, so its fields are a stored format."""
+"""This module says which cluster a stack belongs to. Its records go in Pulumi's state: they are a stored format."""
 
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
@@ -7,7 +7,7 @@ from gpu_lifecycle.model.objects import Obj
 
 
 class Stored(BaseModel):
-    """A record that goes through Pulumi state. New fields need defaults, so that old state still opens."""
+    """This is the base of records kept in Pulumi's state. New fields need defaults, so that old state opens."""
 
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, frozen=True)
 
@@ -16,7 +16,7 @@ class Stored(BaseModel):
 
 
 class Connection(Stored):
-    """How to find credentials. An empty context means the pod's own service account."""
+    """A connection says where to find credentials. An empty context means the pod's own service account."""
 
     context: str = ""
     kubeconfig: str = ""
@@ -27,6 +27,8 @@ class Connection(Stored):
 
 
 class ClusterTarget(Stored):
+    """A target binds a stack to one cluster: how to connect to it, and the UID that it must have."""
+
     stack: str
     connection: Connection
     cluster_uid: str

@@ -1,4 +1,4 @@
-"""Wording helpers, and the guard that keeps other people's text from steering a terminal."""
+"""This module words messages, and escapes control characters so that others' text cannot steer a terminal."""
 
 import difflib
 import re

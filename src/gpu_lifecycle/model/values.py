@@ -1,4 +1,4 @@
-"""Nested settings: merging them as Helm does, and walking their leaves."""
+"""This module merges nested values as Helm does, and walks their leaves."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -7,7 +7,7 @@ Path = tuple[str | int, ...]
 
 
 def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later layers win. Mappings merge; lists and everything else, null included, replace."""
+    """Merge the layers, of which later ones win. Mappings merge; all else, lists and null included, replaces."""
     merged: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
@@ -18,7 +18,7 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def has_merged(value: Any, patch: Any) -> bool:
-    """Whether a JSON merge patch would change nothing. Kubernetes drops an empty list as it does a null."""
+    """Tell whether a JSON merge patch would change nothing. Kubernetes drops an empty list as it does a null."""
     if isinstance(patch, dict):
         below = value if isinstance(value, dict) else {}
         return all(has_merged(below.get(key), child) for key, child in patch.items())

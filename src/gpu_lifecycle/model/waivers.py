@@ -1,4 +1,4 @@
-"""Waivers for one run, as typed after --allow or in the environment."""
+"""This module parses the waivers for one run, as typed after --allow or set in the environment."""
 
 import os
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Reading workloads, pods, and the registrations that call them."""
+"""This module reads workloads and pods, and the webhook configurations and APIServices that call them."""
 
 from collections.abc import Iterable
 
@@ -27,7 +27,7 @@ def required_node_labels(workload: Obj) -> set[str]:
 
 
 def image_name(container: Obj) -> str:
-    """`kueue` for registry.example/team/kueue:v1@sha256:..."""
+    """Return the bare name of a container's image: `kueue` for registry.example/team/kueue:v1@sha256:..."""
     return str(container.get("image", "")).partition("@")[0].rpartition("/")[2].partition(":")[0]
 
 
@@ -36,7 +36,7 @@ def image_tag(container: Obj) -> str:
 
 
 def runs_image(obj: Obj, name: str) -> bool:
-    """Mirrors often put a prefix before the name."""
+    """Tell whether a workload runs the named image. A prefix may come before the name, as mirrors often add one."""
     return any(f"-{image_name(container)}".endswith(f"-{name}") for container in containers(obj))
 
 
@@ -46,7 +46,7 @@ def selector_of(workload: Obj) -> dict[str, str]:
 
 
 def matches(selector: Obj, labels: dict[str, str]) -> bool:
-    """Whether labels satisfy a label selector."""
+    """Tell whether labels satisfy a label selector."""
 
     def holds(term: Obj) -> bool:
         key, operator = term.get("key", ""), term.get("operator", "")
@@ -74,7 +74,7 @@ def container_statuses(pod: Obj) -> list[Obj]:
 
 
 def hopeless_reasons(pods: Iterable[Obj]) -> list[str]:
-    """Why the pods' containers wait, if it is for something that does not pass by itself."""
+    """Return the reasons for which the pods' containers wait, where those do not pass by themselves."""
     waiting = {dig(status, "state", "waiting", "reason") for pod in pods for status in container_statuses(pod)}
     return sorted(waiting.intersection(HOPELESS))
 
@@ -85,7 +85,7 @@ def has_ready_endpoint(reader: Reader, service: Ref) -> bool:
 
 
 def backends(registration: Obj) -> set[Ref | None]:
-    """The Services that a webhook configuration or APIService calls. None stands for anything else."""
+    """Return the Services that a webhook configuration or APIService calls. None stands for anything else."""
     if Kind.of(registration) == kinds.API_SERVICE:
         services = [dig(registration, "spec", "service")]
     else:
@@ -94,7 +94,7 @@ def backends(registration: Obj) -> set[Ref | None]:
 
 
 def selects(service: Obj, workload: Obj) -> bool:
-    """Whether a Service sends traffic to a pod, or to a workload's pods."""
+    """Tell whether a Service sends traffic to a pod, or to a workload's pods."""
     template = workload if Kind.of(workload) == kinds.POD else dig(workload, "spec", "template")
     selector = dig(service, "spec", "selector", default={})
     return (

@@ -37,7 +37,7 @@ _UNTYPED = {"!", *(_TAG + name for name in ("str", "map", "seq", "value", "merge
 
 @lru_cache(maxsize=4096)
 def _scalar(text: str, tag: str = "") -> Any:
-    """Reads as Kubernetes does: a bare `=`, a date and `12:30` are all text."""
+    """Read a scalar as Kubernetes does: a bare `=`, a date and `12:30` are all text."""
     if ":" in text:
         return text
     tag = tag or _SCALARS.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
@@ -155,7 +155,7 @@ def read_text(path: Path) -> str:
 
 
 def documents(text: str, origin: str, *, strict_keys: bool = True) -> Iterator[Document]:
-    """Every document, empty ones too, since their comments can matter."""
+    """Yield every document, empty ones too, since their comments can matter."""
     line, reader = 1, _Reader(strict_keys)
     chunks = _SEPARATOR.split(_without_chatter(text), MAX_DOCUMENTS + 1)
     if len(chunks) > MAX_DOCUMENTS + 1:
@@ -180,7 +180,7 @@ def parse_mapping(text: str, origin: str) -> dict[str, Any]:
 
 
 def refuse_numeric_versions(text: str, origin: str, *, only_changed: bool = False) -> None:
-    """`version: 550.90` would silently become 550.9. `only_changed` is for fields that may be meant as numbers."""
+    """Refuse `version: 550.90`, which YAML reads as 550.9. `only_changed` allows numbers that read back alike."""
     key = ""
     for token in yaml.scan(_without_chatter(text), yaml.CSafeLoader):
         if isinstance(token, yaml.ScalarToken):

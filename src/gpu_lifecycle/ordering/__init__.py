@@ -1,1 +1,1 @@
-"""Is a Pulumi resource graph safe to delete? Pure, so that CrossGuard and a destroy judge by the same rules."""
+"""This package judges whether a Pulumi resource graph is safe to delete, for CrossGuard and a destroy alike."""

@@ -1,4 +1,7 @@
-"""Pulumi's resources as Kubernetes objects and guards, with the edges that order their deletion."""
+"""This module reads Pulumi's resources as a graph of Kubernetes objects and guards, with their delete order.
+
+A guard is a resource that stands for no object, and runs a check or a cleanup step at its place in that order.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -35,12 +38,12 @@ def name_in(urn: str) -> str:
 
 
 def install_in(parent: str) -> str:
-    """An install's groups and guards carry its name, and every leaf has one of them, or the install, as parent."""
+    """Name the install that a resource belongs to, or "". Every parent within an install carries its name."""
     return name_in(parent) if parent and f"{_PLATFORM}${COMPONENT}" in parent.split("::", 3)[2] else ""
 
 
 def manifest_in(resource_type: str, inputs: Obj) -> Obj | None:
-    """The object that a resource stands for. Of a CRD of ours, only what its summary tells."""
+    """Return the object that a resource stands for. For one of our CRDs, that is only what its summary tells."""
     if resource_type == DYNAMIC + "Crd":
         summary = inputs.get("summary") or {}
         spec = {"group": summary.get("group"), "names": {"kind": summary.get("kind")}}
@@ -58,7 +61,7 @@ def manifest_in(resource_type: str, inputs: Obj) -> Obj | None:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """One resource. `inputs` lack whatever a preview does not know yet."""
+    """A node is one Pulumi resource. Its `inputs` lack whatever a preview does not know yet."""
 
     urn: str
     inputs: Obj = field(default_factory=dict, repr=False)
@@ -84,7 +87,7 @@ class Node:
 
     @cached_property
     def obj(self) -> Obj:
-        """Empty for guards, components, providers and other packages' resources."""
+        """Return the Kubernetes object, which is empty for guards, components, providers and other packages."""
         manifest = manifest_in(self.type, self.inputs)
         if not manifest:
             return {}
@@ -107,8 +110,10 @@ class Node:
 
 
 class Graph:
+    """A graph holds a stack's resources, from a preview or from state, and knows their delete order."""
+
     def __init__(self, nodes: Iterable[Node], *, stored: bool = False) -> None:
-        """`stored` state may be what a failed run left, and does not tell how a resource is replaced."""
+        """Set `stored` for state, which a failed run may have left and which does not say how to replace."""
         self.nodes = {node.urn: node for node in nodes}
         self.stored = stored
         self._children: dict[str, list[Node]] = defaultdict(list)
@@ -123,7 +128,7 @@ class Graph:
         return cls(map(_stored_node, sorted(resources, key=lambda r: not r.get("delete"))), stored=True)
 
     def edges(self, node: Node) -> set[Node]:
-        """What Pulumi deletes only after `node`, whatever else is or is not deleted in the same run."""
+        """Return what Pulumi deletes only after `node`, whatever else is or is not deleted in the same run."""
         if node not in self._edges:
             named = [self.nodes[urn] for urn in node.dependencies if urn in self.nodes]
             # An edge to a component stands for one to each resource in it, unless the node is in it too.
@@ -139,7 +144,10 @@ class Graph:
             yield from self._descendants(child)
 
     def is_ordered(self, first: Node, second: Node) -> bool:
-        """Pulumi heeds a chain of edges only if all its links are deleted too. Guards go with their controller."""
+        """Tell whether Pulumi is sure to delete `first` before `second`.
+
+        It heeds a chain of edges only if all its links are deleted too. Guards are deleted with their controller.
+        """
         reached, is_controller = set(self.edges(first)), bool(second.obj) and second.kind in kinds.CONTROLLERS
         if is_controller and first.install and second.install not in ("", first.install):
             links = {node for node in self._guards if node.install in (first.install, second.install)}
@@ -152,7 +160,7 @@ class Graph:
 
     @cached_property
     def depths(self) -> dict[Node, int]:
-        """A destroy deletes all of the greatest depth, waits for them, and goes on to the next."""
+        """Give each node's depth. A destroy deletes all of the greatest depth, waits, and goes on to the next."""
         position = {node: index for index, node in enumerate(self.nodes.values())}
         # As in the engine, only edges to earlier resources count. That also rules out cycles.
         earlier = {n: [other for other in self.edges(n) if position[other] < position[n]] for n in position}
@@ -166,7 +174,7 @@ class Graph:
 
     @cached_property
     def clusters(self) -> list["Objects"]:
-        """One per provider. A program with a platform and one provider of its own is taken to have one cluster."""
+        """Group the objects by provider. A platform and a single provider beside it count as one cluster."""
         grouped: dict[str, list[Node]] = defaultdict(list)
         for node in self.nodes.values():
             if node.obj:
@@ -177,7 +185,7 @@ class Graph:
 
 
 class Objects:
-    """The nodes that stand for objects of one cluster."""
+    """This indexes the nodes that stand for the Kubernetes objects of one cluster."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.all = nodes
@@ -188,7 +196,7 @@ class Objects:
         return [node for node in self.all if node.kind in wanted]
 
     def named(self, kind: Kind, name: str, namespace: str = "") -> list[Node]:
-        """An object that names no namespace is in its provider's, which is `default` unless set."""
+        """Look an object up. One that names no namespace is in its provider's, which is `default` unless set."""
         places = ("", "default") if namespace in ("", "default") else (namespace,)
         return [self._by_ref[ref] for place in places if (ref := kind.named(name, place)) in self._by_ref]
 

@@ -1,4 +1,4 @@
-"""What wedges a cluster in whatever order it is deleted."""
+"""This module finds the faults in a resource graph that break a cluster whatever the delete order is."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -29,6 +29,8 @@ _WORKLOAD_GROUPS = {"", "apps", "batch", "*"}
 
 @dataclass(frozen=True)
 class Hazard:
+    """A hazard is a fault in the graph, with the nodes at fault, what it would lead to, and how to fix it."""
+
     nodes: tuple[Node, ...]
     summary: str
     consequence: str

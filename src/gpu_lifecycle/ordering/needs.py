@@ -1,4 +1,4 @@
-"""The edges that a graph needs: which resource must be deleted before which, and what wedges otherwise."""
+"""This module lists the edges that a graph needs: what must be deleted before what, and what breaks otherwise."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from gpu_lifecycle.teardown.order import Stage, stage_of
 
 @dataclass(frozen=True)
 class Need:
-    """`first` must be deleted before `second`, and `consequence` says what happens otherwise."""
+    """A need says that `first` must be deleted before `second`, and what happens otherwise."""
 
     first: Node
     second: Node
@@ -20,14 +20,14 @@ class Need:
 
 
 def _by_order(one: Node, others: Iterable[Node | None], because: Stage) -> Iterator[Need]:
-    """The delete order says which way each edge runs, and why."""
+    """Yield a need between `one` and each other node, in the direction that the delete order gives."""
     for other in filter(None, others):
         first, second = sorted((one, other), key=lambda node: (GUARDS.get(node.guard) or stage_of(node.kind)).rank)
         yield Need(first, second, because.value)
 
 
 def _same_install(one: Node, other: Node) -> bool:
-    """What two of our installs share, such as a pull Secret, cannot order them: their tiers do."""
+    """Rule out pairs from two of our installs. Their tiers order those, not a pull Secret that they share."""
     return one.install == other.install or not (one.install and other.install)
 
 

@@ -1,4 +1,4 @@
-"""What an object refers to among the others. Any field may be absent, since a preview may not know it."""
+"""This module finds what an object refers to. Any field may be absent, since a preview may not know it."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -28,7 +28,7 @@ def _listed(obj: Any, *path: str) -> list[Any]:
 
 
 def _named_or_awaited(graph: Graph, objects: Objects, node: Node, kind: Kind, reference: Obj) -> list[Node]:
-    """A name that a preview does not know comes from another resource's output, and so brings an edge to it."""
+    """Resolve a reference by name or, if a preview does not know the name, by the edge that its Output brings."""
     if "name" in reference and "namespace" in reference:
         return objects.named(kind, reference["name"], reference["namespace"])
     return [
@@ -39,7 +39,7 @@ def _named_or_awaited(graph: Graph, objects: Objects, node: Node, kind: Kind, re
 
 
 def backends(graph: Graph, objects: Objects, registration: Node) -> Iterator[Node]:
-    """The Services that it calls, and the workloads whose pods they select."""
+    """Yield the Services that a webhook configuration or APIService calls, and the workloads behind them."""
     hooks = _listed(registration.obj, "webhooks")
     called = [dig(registration.obj, "spec", "service"), *(dig(hook, "clientConfig", "service") for hook in hooks)]
     for reference in (each for each in called if each is not None):
@@ -49,7 +49,7 @@ def backends(graph: Graph, objects: Objects, registration: Node) -> Iterator[Nod
 
 
 def permissions(objects: Objects, workload: Node) -> Iterator[Node]:
-    """Its ServiceAccount, the bindings that name it, and their roles."""
+    """Yield a workload's ServiceAccount, the bindings that name it, and their roles."""
     account, namespace = pod_spec(workload.obj).get("serviceAccountName", "default"), workload.ref.namespace
     yield from objects.named(kinds.SERVICE_ACCOUNT, account, namespace)
     for binding in objects.of(kinds.ROLE_BINDING, kinds.CLUSTER_ROLE_BINDING):
@@ -74,12 +74,12 @@ def configuration(objects: Objects, workload: Node) -> Iterator[Node]:
 
 
 def running(objects: Objects, entry: Entry) -> list[Node]:
-    """The workloads that run an add-on's controller."""
+    """Return the workloads that run an add-on's controller."""
     return [node for node in objects.of(*kinds.CONTROLLERS) if entry.is_controller(node.obj)]
 
 
 def controllers(objects: Objects, kind: Kind) -> list[Node]:
-    """Those that the catalog knows; else whoever may write the status or finalizers of a kind defined here."""
+    """Return a kind's controllers: those that the catalog knows, else whoever may write its status or finalizers."""
     entry = serving(kind.group)
     if entry and (known := running(objects, entry)):
         return known
@@ -101,7 +101,7 @@ def controllers(objects: Objects, kind: Kind) -> list[Node]:
 
 
 def held_by(objects: Objects, resource: Node) -> Iterator[Node]:
-    """The custom resources that it names, and that come later in their add-on's drain order."""
+    """Yield the custom resources that `resource` names, and that come later in their add-on's drain order."""
     entry = serving(resource.kind.group)
     if entry and resource.kind in entry.drain_order:
         later = entry.drain_order[entry.drain_stage(resource.kind) + 1 :]

@@ -1,4 +1,4 @@
-"""The rules by name, and their violations as findings. The names are the policy pack's public interface."""
+"""This module lists the rules and reports their violations. The names are the policy pack's public interface."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ POLICY_WAIVERS = "policyWaivers"  # The gate's input that lists the installs who
 
 @dataclass(frozen=True)
 class Violation:
+    """A violation is a hazard that a rule has found, with whether it blocks the run."""
+
     rule: "Rule"
     hazard: Hazard
     blocks: bool
@@ -39,6 +41,8 @@ class Violation:
 
 @dataclass(frozen=True)
 class Rule:
+    """A rule is one named policy, made of the edges that a graph needs and the hazards that it must not have."""
+
     name: str
     description: str
     edges: Callable[[Graph, Objects], Iterable[Need]] = lambda graph, objects: ()

@@ -1,1 +1,1 @@
-"""Rendered objects in, installs and phases out. Pure: no cluster, no files, no programs."""
+"""This package turns rendered objects into installs and phases. It touches no cluster, file or program."""

@@ -1,4 +1,4 @@
-"""Assembling the rendered add-ons into one plan."""
+"""This module assembles the rendered add-ons into one plan."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -39,7 +39,7 @@ def build_plan(
     namespaced: Mapping[Kind, bool],
     live_defaults: Mapping[Ref, bool] = {},
 ) -> StackPlan:
-    """`namespaced` gives the scope of each kind that the cluster serves today."""
+    """Plan the stack. `namespaced` gives the scope of each kind that the cluster serves today."""
     installs: dict[str, Install] = {}
     providers = _providers(renders, settings)
     findings = [duplicate_copies(name, addons) for name, addons in providers.items() if len(addons) > 1]
@@ -60,7 +60,7 @@ def build_plan(
 
 
 def _install_for(item: Sourced, entry: Entry) -> str:
-    """By CRD group, then Helm's source comment, then the chart label, which outlives comments."""
+    """Name an object's install by CRD group, else Helm's source comment, else the longer-lived chart label."""
     folders = item.template.split("/")
     chart_label = labels_of(item.obj).get("helm.sh/chart") or ""
     for bundle in entry.bundles:
@@ -72,7 +72,7 @@ def _install_for(item: Sourced, entry: Entry) -> str:
 
 
 def _providers(renders: Sequence[Rendered], settings: StackSettings) -> dict[str, list[str]]:
-    """The add-ons that bring each install. A listed one, and else a shared copy, displaces the other copies.
+    """Return the add-ons that bring each install. A listed one, and else a shared copy, displaces the others.
 
     Manifests cannot be rendered again with a bundled copy off, so this is what leaves it out of them.
     """
@@ -144,7 +144,7 @@ def _fill_phases(
 def _displacement(
     default: Default, ref: Ref, users: Sequence[Ref], live: Mapping[Ref, bool], served: Collection[Kind]
 ) -> str:
-    """Why the chart's object is left out, or "". `live` tells, of each existing one, whether it is the stack's."""
+    """Say why a chart's default object is left out, or "". `live` says if each existing one is the stack's."""
     if ref.kind not in served:
         return "The cluster does not serve its kind."
 
@@ -160,7 +160,7 @@ def _displacement(
 
 
 def _note_runtime_crds(install: Install) -> None:
-    """A destroy has only the cluster to ask what should become of them."""
+    """Record on the RBAC what becomes of the controller's own CRDs, as a destroy can only ask the cluster."""
     policy = "keep" if install.settings.keep_crds else "adopt" if install.settings.adopt else "own"
     for obj in install.phases[Stage.CONFIGURATION] if install.entry.registers_crds else ():
         if Kind.of(obj) in kinds.RBAC:

@@ -1,4 +1,4 @@
-"""Where the planned installs do not add up, as far as that shows without a cluster."""
+"""This module finds conflicts and gaps among the planned installs, as far as they show without a cluster."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -73,7 +73,7 @@ def nfd_shortfalls(labelling: Labelling | None, installs: Iterable[str]) -> Iter
 
 
 def plugins_by_resource(installs: Sequence[Install]) -> dict[str, dict[str, Obj]]:
-    """For each extended resource: the installs that would offer it, and by which object."""
+    """Return, for each extended resource, the installs that would offer it and by which object."""
     offered: dict[str, dict[str, Obj]] = defaultdict(dict)
     for install in installs:
         if plugin := install.entry.device_plugin:

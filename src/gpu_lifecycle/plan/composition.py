@@ -1,4 +1,4 @@
-"""What one add-on's presence dictates for another's values, and why."""
+"""This module derives the chart values that one add-on's presence dictates for another, each with its reason."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -10,7 +10,7 @@ from gpu_lifecycle.model.values import merge, nested
 
 
 def derive(settings: StackSettings, values: Mapping[str, Obj]) -> list[Derived]:
-    """`values` are the user's, for every listed add-on. Nothing is derived for one that Helm does not render."""
+    """Derive values for the add-ons that Helm renders. `values` are the user's own, for every listed add-on."""
     needs = {name: each for name in values if (each := CATALOG[name].nfd_needs)}
     stack = Composition(values, _provider("nfd", settings, values), needs)
     derived = [
@@ -31,7 +31,7 @@ def values_for(addon: str, derived: Sequence[Derived]) -> Obj:
 
 
 def _provider(install: str, settings: StackSettings, values: Mapping[str, Obj]) -> str:
-    """The listed add-on itself; else the chart whose copy is meant to be shared; else the first with a copy."""
+    """Name the add-on that brings an install: itself if listed, else one that shares its copy, else the first."""
     if install in values:
         return install
     copies = [

@@ -1,4 +1,4 @@
-"""What a new CRD would do to one stored object. A schema change that touches no object harms nobody."""
+"""This module tells what a new CRD would do to stored objects. A change that touches no object is harmless."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +9,7 @@ from gpu_lifecycle.plan.schema import misfits
 
 
 def harms(obj: Obj, old: Obj, new: Obj, *, count_defaults: bool = True) -> list[str]:
-    """`obj` as the old CRD serves it. Its status is left out, since its controller writes that afresh."""
+    """List what `new` would do to `obj`, as `old` serves it. Status is left out, as its controller rewrites it."""
     version, new_versions = Kind.of(obj).version, served_versions(new)
     before = schema_of(served_versions(old)[version])
     # Without a converter, the same fields are simply read as the new storage version.
@@ -30,14 +30,14 @@ def _as_harm(misfit: str) -> str:
 
 
 def _below(schema: Obj, key: str | None) -> Obj:
-    """Of a field, or with None of a list's items."""
+    """Return the schema of a field or, if `key` is None, of a list's items."""
     fields = schema.get("properties", {})
     child = schema.get("items") if key is None else fields.get(key, schema.get("additionalProperties"))
     return child if isinstance(child, dict) else {}
 
 
 def _without_stale_defaults(value: Any, old: Obj, new: Obj) -> Any:
-    """Nobody chose the default of a field that goes."""
+    """Leave out each dropped field that only holds its old default, since nobody chose that value."""
     if isinstance(value, list):
         return [_without_stale_defaults(item, _below(old, None), _below(new, None)) for item in value]
     if not isinstance(value, dict):
@@ -51,7 +51,7 @@ def _without_stale_defaults(value: Any, old: Obj, new: Obj) -> Any:
 
 
 def _new_defaults(value: Any, old: Obj, new: Obj, path: str) -> Iterator[str]:
-    """A field that could have been set, and was left unset, would get a value."""
+    """Yield each field that could have been set, was left unset, and would now get a default."""
     if isinstance(value, list):
         for index, item in enumerate(value):
             yield from _new_defaults(item, _below(old, None), _below(new, None), f"{path}[{index}]")
@@ -65,7 +65,7 @@ def _new_defaults(value: Any, old: Obj, new: Obj, path: str) -> Iterator[str]:
 
 
 def new_rules(old: Any, new: Any) -> Iterator[str]:
-    """The CEL rules that two schemas' common fields gain. Only the API server can evaluate them."""
+    """Yield the CEL rules that two schemas' common fields gain. Only the API server can evaluate them."""
     if old and new:
         had = {each["rule"] for each in old.get("x-kubernetes-validations", [])}
         yield from (each["rule"] for each in new.get("x-kubernetes-validations", []) if each["rule"] not in had)
@@ -74,19 +74,19 @@ def new_rules(old: Any, new: Any) -> Iterator[str]:
 
 
 def lost_versions(live: Obj, new: Obj) -> list[str]:
-    """Those that objects may be stored in, and that the new CRD lacks. The API server refuses such a CRD."""
+    """Return the stored versions that the new CRD lacks. The API server refuses such a CRD."""
     names = {version["name"] for version in new["spec"]["versions"]}
     return [name for name in dig(live, "status", "storedVersions", default=[]) if name not in names]
 
 
 def common_version(live: Obj, new: Obj) -> str:
-    """One to which the objects can be moved first, or ""."""
+    """Return a version that both CRDs serve, to which the objects can be moved first, or ""."""
     shared = [name for name in served_versions(live) if name in served_versions(new)]
     return next((name for name in (stored_kind(new).version, stored_kind(live).version, *shared) if name in shared), "")
 
 
 def needs_recreating(live: Obj, new: Obj) -> str:
-    """Why no update can turn one into the other, or ""."""
+    """Say why no update can turn the live CRD into the new one, or ""."""
     if live["spec"]["scope"] != new["spec"]["scope"]:
         return f"Its scope changes from {live['spec']['scope']} to {new['spec']['scope']}"
     if (lost := lost_versions(live, new)) and not common_version(live, new):

@@ -1,4 +1,4 @@
-"""The images that a stack runs, and pointing them at a mirror."""
+"""This module finds the images that a stack runs, and points them at a mirror."""
 
 import base64
 import json
@@ -22,7 +22,7 @@ def image_fields(obj: Obj) -> Iterable[ImageField]:
 
 
 def use_mirror(installs: Sequence[Install], settings: StackSettings) -> None:
-    """After rendering, so that it works for every chart and for `manifests`."""
+    """Set the mirror and pull secrets in rendered objects, which works for every chart and for `manifests`."""
     objects = [obj for install in installs for obj in install.objects]
     names = [secret.name for secret in settings.image_pull_secrets]
     for obj in objects:

@@ -1,4 +1,4 @@
-"""The planned stack: installs, each split into the phases in which its objects are applied."""
+"""This module defines the plan: a list of installs, each split into the phases in which it is applied."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from gpu_lifecycle.teardown.order import CREATION_ORDER, Stage, stage_of
 
 
 def phase_of(kind: Kind, *, served_here: bool, from_user: bool) -> Stage:
-    """The user's `objects` come last. A chart's resource of another add-on's kind counts as its configuration."""
+    """Choose a kind's phase. Users' `objects` come last; a chart's object of another's CRD is configuration."""
     stage = stage_of(kind)
     if stage in (Stage.CRDS, Stage.REGISTRATIONS):
         return stage
@@ -29,6 +29,8 @@ def phase_of(kind: Kind, *, served_here: bool, from_user: bool) -> Stage:
 
 @dataclass(frozen=True)
 class Install:
+    """An install is an add-on, or a subchart split out of one, with its objects sorted into phases."""
+
     name: str  # The capability: `nfd`, whichever chart brings it.
     addon: str  # The stack file's entry that brings it.
     version: str
@@ -58,7 +60,7 @@ class Install:
         return adopted_releases(self.addon, self.settings, self.namespace)
 
     def claims_crd(self, crd: Obj) -> bool:
-        """Whether one with no owner becomes the stack's."""
+        """Tell whether an existing CRD that has no owner becomes the stack's."""
         return self.settings.adopt and group_of(crd) not in self.entry.shared_crd_groups
 
     @property
@@ -72,7 +74,7 @@ class Install:
 
     @property
     def by_products(self) -> list[str]:
-        """What other add-ons make for its chart's resources. What they make for the user's `objects` is the user's."""
+        """List what other add-ons make for this chart's resources. What they make for `objects` is the user's."""
         rules = ((obj, serving(Kind.of(obj).group)) for obj in self.phases[Stage.CONFIGURATION])
         made = (entry.by_product.of(obj) for obj, entry in rules if entry and entry.by_product)
         return sorted(ref.key for ref in made if ref)
@@ -80,6 +82,8 @@ class Install:
 
 @dataclass(frozen=True)
 class StackPlan:
+    """A stack plan is all that a stack would apply, with the findings that came up while planning it."""
+
     installs: list[Install]  # In the order in which they start.
     namespaces: list[Obj]
     external: list[str]
@@ -96,13 +100,13 @@ class StackPlan:
 
 
 def adopted_releases(addon: str, settings: AddonSettings, namespace: str) -> list[Release]:
-    """Those whose objects the add-on takes over, its own first."""
+    """Return the Helm releases whose objects the add-on takes over, its own first."""
     names = (settings.release or CATALOG[addon].release, *CATALOG[addon].runtime_releases)
     return [Release(namespace, name) for name in names] if settings.adopt else []
 
 
 def is_plain(kind: Kind) -> bool:
-    """Plain kinds go through pulumi-kubernetes. The others have providers that look at the live object."""
+    """Tell whether pulumi-kubernetes applies a kind. The others have providers that look at the live object."""
     return kinds.is_built_in(kind) and kind not in (kinds.CRD, kinds.NAMESPACE, *kinds.REGISTRATIONS)
 
 
@@ -120,7 +124,7 @@ def aggregated_roles(objects: Iterable[Obj]) -> list[str]:
 
 
 def serving_workloads(registration: Obj, objects: Sequence[Obj]) -> list[Ref]:
-    """The Services that a registration calls, and the workloads whose pods they select."""
+    """Return the Services that a webhook configuration or APIService calls, and the workloads behind them."""
     services = [service for service in kinds.SERVICE.among(objects) if Ref.of(service) in backends(registration)]
     workloads = [obj for obj in objects if any(selects(service, obj) for service in services)]
     return list(refs([*services, *workloads]))

@@ -1,4 +1,4 @@
-"""The namespaces that a stack needs. No chart renders one."""
+"""This module plans the namespaces that a stack needs, since the charts render none."""
 
 from collections.abc import Sequence
 

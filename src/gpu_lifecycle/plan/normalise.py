@@ -1,4 +1,4 @@
-"""Mending what charts render, so that server-side apply takes it and a second preview is empty."""
+"""This module cleans up rendered objects, so that server-side apply takes them and a second preview is empty."""
 
 from gpu_lifecycle.model.objects import Obj
 from gpu_lifecycle.model.ownership import HELM_NAMESPACE, HELM_RELEASE

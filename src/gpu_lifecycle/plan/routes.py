@@ -1,4 +1,4 @@
-"""Does the vendor support this jump, on this Kubernetes?"""
+"""This module checks that the vendor supports a version change, and the new version on this Kubernetes."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ def _series(version: str) -> tuple[int, ...]:
 
 
 def route_findings(entry: Entry, running: str, wanted: str, kubernetes: str) -> Iterator[Finding]:
-    """`running` is "" for a first install, which only warns: it has no working state to lose."""
+    """Check a change of version. `running` is "" for a first install, which only warns: it has nothing to lose."""
     try:
         old, new = Version(running or wanted), Version(wanted)
     except InvalidVersion:

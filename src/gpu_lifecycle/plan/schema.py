@@ -1,4 +1,4 @@
-"""Judging by a CRD's schema: whether an object fits it, and whether another CRD accepts all that it does."""
+"""This module checks whether an object fits a CRD's schema, and whether one CRD accepts all that another does."""
 
 import operator
 import re
@@ -28,7 +28,7 @@ _COMPARED_APART = {"description", "title", "example", "properties", "items", "ad
 
 
 def misfits(obj: Obj, crd: Obj) -> list[str]:
-    """What strict validation is sure to reject: versions, fields, types, enums, bounds and patterns."""
+    """List what strict validation is sure to reject: versions, fields, types, enums, bounds and patterns."""
     versions = served_versions(crd)
     version = Kind.of(obj).version
     if version not in versions:
@@ -96,7 +96,7 @@ def _field_misfits(value: Obj, schema: Obj, prefix: str) -> Iterator[str]:
 
 
 def accepts_all_of(newer: Obj, older: Obj) -> bool:
-    """Whether `newer` can take the place of `older` with no effect on any stored object. In doubt, no."""
+    """Tell whether `newer` can replace `older` with no effect on any stored object. In doubt, say no."""
     new_versions = served_versions(newer)
     return (
         newer["spec"]["scope"] == older["spec"]["scope"]

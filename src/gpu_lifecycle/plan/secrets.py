@@ -1,4 +1,4 @@
-"""Finding secret values again in what Helm rendered from them."""
+"""This module finds secret values again in what Helm rendered from them."""
 
 import base64
 import json
@@ -20,11 +20,13 @@ _IDENTITY = ("name", "namespace")
 
 
 class Secrets:
+    """This holds a stack's secret values, and recognises them in plain, JSON-escaped or base64 form."""
+
     def __init__(self, values: Iterable[str] = ()) -> None:
         self._forms = {form for value in values if value.strip() for form in _forms(value)}
 
     def seal(self, obj: Obj, wrap: Callable[[Any], Any]) -> Obj:
-        """A copy in which each leaf that shows a secret, and each value of a Secret, is wrapped."""
+        """Return a copy in which each leaf that shows a secret, and each value of a Secret, is wrapped."""
         sealed: Obj = self._sealed(obj, wrap) if self._forms else dict(obj)
         sealed |= {"apiVersion": obj["apiVersion"], "kind": obj["kind"]}
         sealed["metadata"] = sealed["metadata"] | {k: v for k, v in obj["metadata"].items() if k in _IDENTITY}
@@ -33,13 +35,13 @@ class Secrets:
         return sealed
 
     def values_in(self, obj: Obj) -> list[Any]:
-        """What `seal` would wrap."""
+        """Return the values that `seal` would wrap."""
         found: list[Any] = []
         self.seal(obj, found.append)
         return list(filter(None, found))
 
     def places(self, obj: Obj) -> dict[str, str]:
-        """The annotation that `placed_values` reads. It measures the text around a secret, never the secret."""
+        """Build the annotation that `placed_values` reads. It measures the text around a secret, not the secret."""
         found = []
         for path, leaf in leaves(obj) if self._forms and Kind.of(obj) != kinds.SECRET else ():
             if shown := [form for form in self._forms if isinstance(leaf, str) and form in leaf]:
@@ -64,7 +66,7 @@ class Secrets:
 
 
 def placed_values(live: Obj) -> Iterator[str]:
-    """The secrets that a live object shows, by its own annotation. Anyone may have edited either."""
+    """Yield the secrets that a live object shows, going by its annotation. Anyone may have edited either."""
     with suppress(ValueError, TypeError):
         for before, after, *path in json.loads(annotations_of(live).get(SECRET_PLACES, "[]")):
             with suppress(LookupError, TypeError):

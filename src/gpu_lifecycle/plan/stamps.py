@@ -1,4 +1,4 @@
-"""Annotations by which a later run knows what it would change, with no need for Pulumi's state."""
+"""This module writes the annotations by which a later run knows what it would change, without Pulumi's state."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from json import dumps
@@ -16,7 +16,7 @@ _MOST_DEFAULTS_SHOWN = 60
 
 
 def stamp(installs: Sequence[Install], secrets: Secrets) -> None:
-    """A CRD gets its digest from its provider."""
+    """Annotate the planned objects with their digest and version. A CRD gets its digest from its provider."""
     for install in installs:
         for obj in install.objects:
             if Kind.of(obj) != kinds.CRD:
@@ -29,7 +29,7 @@ def stamp(installs: Sequence[Install], secrets: Secrets) -> None:
 
 
 def flattened(values: Obj, prefix: str = "") -> dict[str, str]:
-    """Each value that Helm would replace whole, as JSON, by its dotted key."""
+    """Return each value that Helm would replace whole, as JSON, by its dotted key."""
     flat: dict[str, str] = {}
     for key, value in values.items():
         flat |= (

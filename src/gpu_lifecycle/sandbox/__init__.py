@@ -1,1 +1,1 @@
-"""A local cluster: the real control plane, with simulated nodes and pods. It uses loopback only."""
+"""The sandbox is a local cluster: a real control plane, with simulated nodes and pods. It uses loopback only."""

@@ -1,4 +1,4 @@
-"""etcd, the API server, the controller manager and the scheduler, as local processes."""
+"""This module runs etcd, the API server, the controller manager and the scheduler as local processes."""
 
 import base64
 import json
@@ -46,6 +46,8 @@ def kubeconfig_text(endpoint: Endpoint, token: str) -> str:
 
 
 class ControlPlane:
+    """This starts and stops one sandbox's control plane, whose keys, data and logs are in `folder`."""
+
     def __init__(self, folder: Path, egress_socket: Path) -> None:
         self._folder, self._egress_socket = folder, egress_socket
         self._children: dict[str, Child] = {}
@@ -146,7 +148,7 @@ class ControlPlane:
         self._start("kube-apiserver", [f"--{name}={value}" for name, value in flags.items()])
 
     def _egress_configuration(self) -> str:
-        """All calls to webhooks, APIServices and nodes go to our socket, so that no address is ever dialled."""
+        """Send all calls to webhooks, APIServices and nodes to our socket, so that no address is ever dialled."""
         connection = {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": str(self._egress_socket)}}}
         return json.dumps(
             {

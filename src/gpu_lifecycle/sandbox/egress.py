@@ -1,4 +1,4 @@
-"""The sandbox's network: the API server asks for a Service's address, and gets a program's loopback port."""
+"""This module is the sandbox's network: the API server asks for a Service, and gets a program's loopback port."""
 
 import select
 import socket
@@ -15,6 +15,8 @@ Route = Callable[[str, int], int | None]
 
 
 class Egress(socketserver.ThreadingUnixStreamServer):
+    """This is the HTTP CONNECT proxy, on a Unix socket, through which the API server reaches Services."""
+
     daemon_threads = True
     request_queue_size = 128
 

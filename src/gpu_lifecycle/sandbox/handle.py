@@ -1,4 +1,4 @@
-"""Starting and stopping a sandbox, and reaching it. Each lives in a folder of its own."""
+"""This module starts, stops and reaches a sandbox from outside it."""
 
 import fcntl
 import os
@@ -27,6 +27,8 @@ _STOP_SECONDS = 15
 
 
 class Sandbox:
+    """This is a handle on the sandbox in one folder, whether or not it is running."""
+
     context = CONTEXT
 
     def __init__(self, folder: Path) -> None:
@@ -50,7 +52,7 @@ class Sandbox:
 
     @property
     def pid(self) -> int | None:
-        """The supervisor's, while it runs."""
+        """Return the supervisor's process id, or None if it is not running."""
         with suppress(FileNotFoundError), (self.folder / PID_FILE).open() as pid_file:
             try:
                 fcntl.flock(pid_file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -1,4 +1,4 @@
-"""A cluster's contents at one moment, to compare with another."""
+"""This module records a cluster's contents at one moment, to compare them with another."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, dig, is_termin
 
 @dataclass(frozen=True)
 class Inventory:
-    """Every object of every stored kind but Events, with its UID, labels, annotations and taints."""
+    """An inventory lists every stored object but Events, with its UID, labels, annotations and taints."""
 
     facts: dict[Ref, frozenset[str]]
 

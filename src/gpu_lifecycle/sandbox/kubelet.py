@@ -1,4 +1,4 @@
-"""The kubelet of all simulated nodes: it runs each pod's program, reports its status, and ends it."""
+"""This module simulates the kubelet. No container runs: each pod is played by a `Program` in this process."""
 
 import ipaddress
 import itertools
@@ -29,6 +29,8 @@ class _Running:
 
 
 class Kubelet:
+    """This one kubelet serves all nodes: it runs each pod's program, reports its status, and ends it."""
+
     def __init__(self, world: World, program_for: Callable[[Obj], type[Program]]) -> None:
         self._world, self._program_for = world, program_for
         self._running: dict[str, _Running] = {}
@@ -136,7 +138,7 @@ class Kubelet:
 
 
 def _exits_at_once(pod: Obj) -> bool:
-    """A Job's pod succeeds having done nothing, unless its command is `sleep`."""
+    """Tell whether a pod succeeds at once, as a Job's pod does unless its command is `sleep`."""
     sleeps = any(container.get("command", [""])[0] == "sleep" for container in containers(pod))
     return pod["spec"].get("restartPolicy") != "Always" and not sleeps
 
@@ -150,7 +152,7 @@ def _mounted(pod: Obj) -> Iterator[Ref]:
 
 @contextmanager
 def _surviving(what: str) -> Iterator[None]:
-    """One pod's trouble must not stop the others. The next round tries again."""
+    """Log an error and go on, so that one pod's trouble does not stop the others. The next round tries again."""
     try:
         yield
     except NotYetKnown:

@@ -1,4 +1,4 @@
-"""Simulated nodes. A node's instance type says what hardware the stand-ins find in it."""
+"""This module makes simulated nodes. A node's instance type says what hardware the stand-ins find in it."""
 
 from dataclasses import dataclass
 
@@ -13,6 +13,8 @@ DEFAULT_NODES = ("cpu", "nvidia", "nvidia")
 
 @dataclass(frozen=True)
 class Hardware:
+    """This describes the GPUs of a simulated node. By default it has none."""
+
     pci_class: str = ""
     pci_vendor: str = ""
     pci_device: str = ""

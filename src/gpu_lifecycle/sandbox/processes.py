@@ -1,4 +1,4 @@
-"""The sandbox's child processes, none of which may outlive it."""
+"""This module runs the sandbox's child processes, none of which may outlive it."""
 
 import socket
 import subprocess
@@ -16,11 +16,13 @@ def free_ports(number: int) -> list[int]:
 
 
 def guard_process_group() -> subprocess.Popen[bytes]:
-    """Kills this whole process group when this process ends, even by SIGKILL: its pipe then closes."""
+    """Start a shell that kills this whole process group when this process ends, even by SIGKILL."""
     return subprocess.Popen(["sh", "-c", "read -r _; kill -9 0"], stdin=subprocess.PIPE)
 
 
 class Child:
+    """A child is a process that writes to a log file and inherits no environment variables."""
+
     def __init__(self, command: Sequence[str | Path], log: Path, variables: Mapping[str, str] | None = None) -> None:
         self.log = log
         with log.open("ab") as output:

@@ -1,4 +1,4 @@
-"""The process that is a running sandbox. When it ends, however it ends, so does all that it started."""
+"""The supervisor is the process that runs a sandbox. When it ends, however it ends, so does all it started."""
 
 import fcntl
 import os
@@ -26,6 +26,8 @@ OPTIONS_FILE, PID_FILE, READY_FILE = "sandbox.json", "supervisor.pid", "ready"
 
 
 class Options(BaseModel):
+    """These options say which nodes a sandbox has and how it runs."""
+
     nodes: tuple[str, ...] = DEFAULT_NODES
     real_kueue: bool = False
     detached: bool = False  # Otherwise it ends when its standard input closes, so with its parent.

@@ -1,4 +1,4 @@
-"""What the simulated pods see of the cluster: copies kept current by watches."""
+"""This module gives the simulated pods their view of the cluster."""
 
 import threading
 import time
@@ -15,10 +15,12 @@ from gpu_lifecycle.model.objects import Kind, Obj, Ref, holds, namespace_of, uid
 
 
 class NotYetKnown(Exception):
-    """A kind has not been listed yet. Acting as if it had no objects would be wrong."""
+    """This is raised for a kind that has not been listed yet. Acting as if it had no objects would be wrong."""
 
 
 class World:
+    """The world is a cache of the cluster, like an informer's. It watches each kind from its first use."""
+
     def __init__(self, cluster: Cluster, authority: trustme.CA, folder: Path) -> None:
         self.cluster, self.authority, self.folder = cluster, authority, folder
         self.changed = threading.Event()

@@ -1,4 +1,4 @@
-"""What runs in simulated pods: stand-ins for the controllers' lifecycle behaviour, and the real Kueue."""
+"""This package holds what runs in simulated pods: stand-ins that mimic the controllers, and the real Kueue."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Stand-ins for AMD's operator and two of its operands. No driver is ever loaded."""
+"""These programs stand in for AMD's operator and two of its operands. No driver is ever loaded."""
 
 from gpu_lifecycle.catalog import amd, kmm
 from gpu_lifecycle.model import kinds
@@ -15,7 +15,7 @@ def _driver_label(config: Obj) -> str:
 
 
 def _operands(config: Obj) -> list[tuple[Obj, bool]]:
-    """Each with whether it is wanted."""
+    """Return each object that a DeviceConfig can own, with whether its spec asks for it."""
     name, namespace, spec = name_of(config), namespace_of(config), config["spec"]
     selector = spec.get("selector") or {amd.GPU_LABELS[0]: "true"}
     loader = {
@@ -33,6 +33,8 @@ def _operands(config: Obj) -> list[tuple[Obj, bool]]:
 
 
 class Operator(Program):
+    """The operator makes each DeviceConfig's DaemonSets and KMM Module, and holds its finalizer."""
+
     manager = "amd-gpu-operator"
 
     def step(self) -> None:
@@ -65,7 +67,7 @@ class Operator(Program):
         self.report(config, {"Ready": (True, "OperatorReady")}, observedGeneration=generation, devicePlugin=plugin)
 
     def _finalize(self, config: Obj, nodes: list[Obj]) -> None:
-        """Like the real one, it cleans only the nodes that still match."""
+        """Remove the operands and labels. Like the real operator, clean only the nodes that still match."""
         left = [self.remove(Ref.of(operand)) for operand, _ in _operands(config)]
         for node in nodes if not any(left) else ():
             own = [key for key in labels_of(node) if key == _driver_label(config) or key.startswith(f"{amd.GPU}.")]
@@ -74,10 +76,14 @@ class Operator(Program):
 
 
 class Plugin(DevicePlugin):
+    """The device plugin advertises AMD's GPUs."""
+
     resource = amd.GPU
 
 
 class Labeller(Program):
+    """The node labeller writes the GPU's model and driver version on its node."""
+
     manager = "k8s-node-labeller"
 
     def step(self) -> None:

@@ -1,4 +1,4 @@
-"""A program in a simulated pod, and the writes that controllers commonly make."""
+"""This module defines a program in a simulated pod, with the writes that controllers commonly make."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -11,7 +11,7 @@ from gpu_lifecycle.sandbox.world import World, owner_reference
 
 
 class Program:
-    """By itself, a pod that is ready and does nothing. It runs exactly while its pod does."""
+    """A program plays one pod for as long as that runs. This base class is ready and does nothing."""
 
     manager: ClassVar[str] = "stand-in"
 
@@ -26,7 +26,7 @@ class Program:
         return False
 
     def step(self) -> None:
-        """Called after every change in the cluster, and a few times a second besides."""
+        """Reconcile once. This is called after every change in the cluster, and a few times a second besides."""
 
     def loopback_port(self, target: int | str) -> int | None:
         return None
@@ -39,7 +39,7 @@ class Program:
         return self.world.get(kinds.NODE.named(self.node_name)) or kinds.NODE.new(self.node_name)
 
     def mounted_file(self, name: str) -> str:
-        """From the ConfigMaps that the pod mounts."""
+        """Read a file from the ConfigMaps that the pod mounts, or return ""."""
         for volume in self.pod["spec"].get("volumes", []):
             if "configMap" in volume:
                 source = self.world.get(kinds.CONFIG_MAP.named(volume["configMap"]["name"], self.namespace)) or {}
@@ -48,7 +48,7 @@ class Program:
         return ""
 
     def ensure(self, obj: Obj, owner: Obj | None = None) -> Obj | None:
-        """Create it if it is missing, and correct what differs. Returns it if it was there already."""
+        """Create an object if it is missing, and correct what differs. Return the live one if there was one."""
         if owner:
             obj["metadata"]["ownerReferences"] = [owner_reference(owner)]
         live = self.world.get(Ref.of(obj))
@@ -62,7 +62,7 @@ class Program:
         return live
 
     def remove(self, ref: Ref) -> bool:
-        """Whether it is still there."""
+        """Delete an object, and tell whether it is still there."""
         live = self.world.get(ref)
         if live and not is_terminating(live):
             self.world.cluster.delete(live)
@@ -76,7 +76,7 @@ class Program:
         self.update(obj, {"metadata": {"labels": dict(labels), "annotations": dict(annotations)}})
 
     def report(self, obj: Obj, conditions: Mapping[str, tuple[bool, str]], **fields: Any) -> None:
-        """`conditions` maps each type to whether it holds, and the reason."""
+        """Write an object's status. `conditions` maps each type to whether it holds, and the reason."""
         listed = [{"type": name, "status": str(holds), "reason": why} for name, (holds, why) in conditions.items()]
         if not contains(obj, {"status": {**fields, "conditions": listed}}):
             now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
@@ -100,6 +100,8 @@ class Program:
 
 
 class DevicePlugin(Program):
+    """A device plugin advertises its node's GPUs as the extended resource `resource` while it runs."""
+
     resource: str
 
     def step(self) -> None:
@@ -117,7 +119,7 @@ class DevicePlugin(Program):
 
 
 def contains(live: Any, wanted: Any) -> bool:
-    """Whether writing `wanted` would change nothing. None stands for an absent field."""
+    """Tell whether writing `wanted` would change nothing. None stands for an absent field."""
     if isinstance(wanted, dict):
         return all(contains((live or {}).get(key), value) for key, value in wanted.items())
     if isinstance(wanted, list):

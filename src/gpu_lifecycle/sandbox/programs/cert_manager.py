@@ -1,4 +1,4 @@
-"""Stand-ins for cert-manager's three programs. The Secrets that they issue hold only the sandbox's CA."""
+"""These programs stand in for cert-manager. The Secrets that they issue hold only the sandbox's CA."""
 
 from gpu_lifecycle.catalog import cert_manager
 from gpu_lifecycle.model import kinds
@@ -18,6 +18,8 @@ def _issue(program: Program, name: str, namespace: str, annotations: dict[str, s
 
 
 class Controller(Program):
+    """The controller issues a Secret and a CertificateRequest for each Certificate."""
+
     manager = "cert-manager"
 
     def step(self) -> None:
@@ -32,6 +34,8 @@ class Controller(Program):
 
 
 class Injector(Program):
+    """The CA injector fills in the `caBundle` of annotated webhook configurations and CRDs."""
+
     manager = "cert-manager-cainjector"
 
     def step(self) -> None:
@@ -44,6 +48,8 @@ class Injector(Program):
 
 
 class Webhook(ServingProgram):
+    """The webhook admits everything, and keeps its CA in a Secret as the real one does."""
+
     manager = "cert-manager-webhook"
 
     def step(self) -> None:

@@ -1,4 +1,4 @@
-"""A stand-in for a CSI driver's sidecars, which leave Leases behind. It provisions nothing."""
+"""This program stands in for a CSI driver's sidecars."""
 
 from gpu_lifecycle.catalog.csi import lease_names
 from gpu_lifecycle.model.workloads import containers
@@ -6,6 +6,8 @@ from gpu_lifecycle.sandbox.programs.base import Program
 
 
 class Provisioner(Program):
+    """The provisioner takes the sidecars' Leases, which stay behind when it goes. It provisions nothing."""
+
     manager = "csi-provisioner"
 
     def step(self) -> None:

@@ -1,4 +1,4 @@
-"""Stand-ins for GPUStack's worker and device manager: all that they register, rebuild and finalize."""
+"""These programs stand in for GPUStack's worker and device manager."""
 
 import time
 
@@ -72,6 +72,8 @@ def _pool_of(node: Obj) -> str:
 
 
 class Worker(ServingProgram):
+    """The worker registers CRDs, APIServices and webhooks, builds Kueue's queues, and holds finalizers."""
+
     manager = "gpustack-operator"
 
     def __init__(self, world: World, pod: Obj) -> None:
@@ -86,13 +88,13 @@ class Worker(ServingProgram):
         return self._has_booted
 
     def is_crashing(self) -> bool:
-        """It cannot boot while another pod holds the install Lease."""
+        """Crash while another pod holds the install Lease."""
         lease = self.world.get(kinds.LEASE.named(gpustack.INSTALL_LEASE, self.namespace))
         holder = dig(lease, "spec", "holderIdentity", default=name_of(self.pod))
         return holder != name_of(self.pod) and bool(self.world.get(kinds.POD.named(holder, self.namespace)))
 
     def api_resources(self, group_version: str) -> list[Obj]:
-        """Its aggregated API has the same kinds again, at a version that discovery prefers."""
+        """List the aggregated API, which has the same kinds again at a version that discovery prefers."""
         view = {
             "name": "instancetypes",
             "singularName": "",
@@ -114,7 +116,7 @@ class Worker(ServingProgram):
         self._build_queues()
 
     def _register(self) -> None:
-        """What is missing is made again. What exists is never corrected."""
+        """Create the CRDs and APIServices that are missing. Those that exist are never corrected."""
         self._registered = self.services or self._registered  # Even once its Service is gone.
         apis = [_api_service(name, service) for name in gpustack.API_SERVICES for service in self._registered]
         for obj in (*(_crd(kind, plural) for kind, plural in _PLURALS.items()), *apis):
@@ -123,7 +125,7 @@ class Worker(ServingProgram):
         self._ensured_at = time.monotonic()
 
     def _boot(self) -> bool:
-        """It registers its APIs and webhooks before its port opens."""
+        """Register the APIs and webhooks, which comes before the port opens, and tell whether that is done."""
         self._register()
         for service in self.services:
             for configuration in gpustack.WEBHOOKS:
@@ -192,6 +194,8 @@ class Worker(ServingProgram):
 
 
 class DeviceManager(DevicePlugin):
+    """The device manager advertises one manufacturer's GPUs, and publishes them as a NodeFeature and Devices."""
+
     manager = "gpustack-operator"
 
     def __init__(self, world: World, pod: Obj) -> None:

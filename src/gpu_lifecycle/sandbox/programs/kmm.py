@@ -1,4 +1,4 @@
-"""Stand-ins for KMM: its finalizer, labels and webhooks. No module is ever loaded."""
+"""These programs stand in for Kernel Module Management. No kernel module is ever loaded."""
 
 from gpu_lifecycle.catalog import kmm
 from gpu_lifecycle.model import kinds
@@ -12,6 +12,8 @@ def ready_label(module: Obj) -> str:
 
 
 class Controller(Program):
+    """The controller labels each Module's nodes and namespace, and holds its finalizer."""
+
     manager = "kmm"
 
     def step(self) -> None:
@@ -31,5 +33,7 @@ class Controller(Program):
 
 
 class Webhook(ServingProgram):
+    """The webhook denies each request about a namespace, as the real one does for one that holds a Module."""
+
     def objection(self, request: Obj) -> str:
         return "this namespace holds a Module" if request["kind"]["kind"] == kinds.NAMESPACE.name else ""

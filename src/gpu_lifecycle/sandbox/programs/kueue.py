@@ -1,4 +1,4 @@
-"""A stand-in for Kueue: its webhooks, CA injection and finalizers. It admits no work."""
+"""This program stands in for Kueue where the real controller is not run."""
 
 from gpu_lifecycle.catalog import kueue
 from gpu_lifecycle.model import kinds
@@ -7,6 +7,8 @@ from gpu_lifecycle.sandbox.programs.serving import ServingProgram, authority_bun
 
 
 class Kueue(ServingProgram):
+    """This serves Kueue's webhooks, injects their CA and holds the queues' finalizers. It admits no work."""
+
     manager = "kueue"
 
     def step(self) -> None:

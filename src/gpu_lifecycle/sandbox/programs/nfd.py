@@ -1,4 +1,4 @@
-"""Stand-ins for NFD: workers publish each node's features, and the master turns them into labels."""
+"""These programs stand in for Node Feature Discovery."""
 
 from collections.abc import Mapping
 
@@ -23,6 +23,8 @@ def node_feature(name: str, namespace: str, node: str, labels: Mapping[str, str]
 
 
 class Worker(Program):
+    """A worker publishes its node's features as a NodeFeature."""
+
     manager = "nfd-worker"
 
     def step(self) -> None:
@@ -44,6 +46,8 @@ class Worker(Program):
 
 
 class Master(Program):
+    """The master turns NodeFeatures and NodeFeatureRules into node labels."""
+
     manager = "nfd-master"
 
     def step(self) -> None:
@@ -70,7 +74,7 @@ def _attributes(hardware: Hardware) -> dict[str, str]:
 
 
 def _matches(rule: Obj, hardware: Hardware) -> bool:
-    """Only `In` on PCI attributes is understood. Any other term does not match."""
+    """Tell whether a rule matches. Only `In` on PCI attributes is understood, and any other term fails."""
 
     def term_holds(term: Obj) -> bool:
         return term["feature"] == "pci.device" and all(

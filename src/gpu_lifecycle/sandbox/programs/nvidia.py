@@ -1,4 +1,4 @@
-"""Stand-ins for NVIDIA's operator and two of its operands. No driver is ever loaded."""
+"""These programs stand in for NVIDIA's operator and two of its operands. No driver is ever loaded."""
 
 from gpu_lifecycle.catalog import nfd, nvidia
 from gpu_lifecycle.model import kinds
@@ -18,6 +18,8 @@ _OPERANDS = {
 
 
 class Operator(Program):
+    """The operator labels the GPU nodes, and makes the ClusterPolicy's DaemonSets."""
+
     manager = nvidia.OPERATOR_MANAGER
 
     def step(self) -> None:
@@ -63,10 +65,14 @@ class Operator(Program):
 
 
 class Plugin(DevicePlugin):
+    """The device plugin advertises NVIDIA's GPUs."""
+
     resource = GPU
 
 
 class FeatureDiscovery(Program):
+    """GPU Feature Discovery publishes the node's GPU model, count and driver version as a NodeFeature."""
+
     manager = "gpu-feature-discovery"
     _driver = ""
 

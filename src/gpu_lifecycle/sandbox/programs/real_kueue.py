@@ -1,4 +1,4 @@
-"""The real Kueue controller, run on this machine for as long as its pod runs."""
+"""This module runs the real Kueue controller in place of its stand-in."""
 
 import base64
 import http.client
@@ -28,6 +28,8 @@ def is_real_version(pod: Obj) -> bool:
 
 
 class RealKueue(Program):
+    """This runs Kueue's binary as a local process for as long as its pod runs."""
+
     def __init__(self, world: World, pod: Obj) -> None:
         super().__init__(world, pod)
         self._folder = world.folder / f"kueue-{uid_of(pod)}"
@@ -82,7 +84,7 @@ class RealKueue(Program):
         return Child(command, self._folder / "kueue.log")
 
     def _account_token(self) -> str:
-        """Its own ServiceAccount's, so that it stops working when its RBAC goes."""
+        """Request a token for the pod's ServiceAccount, so that Kueue stops working when its RBAC is deleted."""
         path = f"/api/v1/namespaces/{self.namespace}/serviceaccounts/{self.pod['spec']['serviceAccountName']}/token"
         request = {
             "apiVersion": "authentication.k8s.io/v1",

@@ -1,4 +1,4 @@
-"""A stand-in that answers the API server: admission, conversion, and discovery for its APIServices."""
+"""This module lets a stand-in answer the API server over TLS."""
 
 import base64
 import json
@@ -17,13 +17,15 @@ from gpu_lifecycle.sandbox.world import World
 
 
 class ServingProgram(Program):
+    """This program serves admission and conversion webhooks, and discovery for its APIServices."""
+
     def __init__(self, world: World, pod: Obj) -> None:
         super().__init__(world, pod)
         self._server = _Server(self)
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
 
     def objection(self, request: Obj) -> str:
-        """Why an admission request is denied, or ""."""
+        """Say why an admission request is denied, or ""."""
         return ""
 
     def api_resources(self, group_version: str) -> list[Obj]:
@@ -75,7 +77,7 @@ class _Server(ThreadingHTTPServer):
         self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """Connections are cut whenever a pod or Service goes."""
+        """Stay silent, since connections are cut whenever a pod or Service is deleted."""
 
 
 class _Handler(BaseHTTPRequestHandler):
