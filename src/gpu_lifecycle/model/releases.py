@@ -14,6 +14,7 @@ from gpu_lifecycle.model.ownership import HELM_NAMESPACE, HELM_RELEASE
 
 RECORD_KINDS = (kinds.SECRET, kinds.CONFIG_MAP)
 RECORD_SELECTOR = "owner=helm"
+HOOK = "helm.sh/hook"
 _LARGEST_RECORD = 128 * 2**20
 
 
@@ -41,7 +42,7 @@ def survives_uninstall(obj: Obj) -> bool:
 
 
 def hook_events(obj: Obj) -> set[str]:
-    return {event.strip() for event in (annotations_of(obj).get("helm.sh/hook") or "").split(",")} - {""}
+    return {event.strip() for event in (annotations_of(obj).get(HOOK) or "").split(",")} - {""}
 
 
 def is_record(obj: Obj) -> bool:
