@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import chdir
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 from packaging.version import Version
 
-from gpu_lifecycle.automation.pulumi_cli import pulumi
+from gpu_lifecycle.automation.pulumi_cli import set_value
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.charts.manifests import parse_objects
@@ -29,7 +29,7 @@ from gpu_lifecycle.model.values import Path, leaves
 from gpu_lifecycle.plan.secrets import Secrets
 from gpu_lifecycle.program.prepare import connection_of
 from gpu_lifecycle.program.project import Project, short_name
-from gpu_lifecycle.program.stackfile import PREFIX, read_settings
+from gpu_lifecycle.program.stackfile import read_settings
 
 # Nothing marks a Helm value as secret. A key that ends in `Secret` mostly names one, and holds none.
 _SECRET_KEY = re.compile(r"(?i)passw|passphrase|token$|credentials?$|(secret|access|private|api|license)[_-]?key")
@@ -72,9 +72,14 @@ def write_entry(
     say(yaml.safe_dump({name: result.entry}, sort_keys=False).rstrip())
     if not confirm(f"Write this entry for {release} into {some(result.files)}?"):
         return
+    encrypted = {("values", *path) for path in secret_paths}
     original = stack_file.read_bytes()
     try:
-        _set(project, stack, name, entry, {("values", *path) for path in secret_paths}, replace=name in settings.addons)
+        if name in settings.addons:
+            set_value(project, stack, (name, "external"), False)
+        for path, value in leaves(entry):
+            if value not in (None, MASKED):
+                set_value(project, stack, (name, *path), value, is_secret=path in encrypted)
     except BaseException:
         stack_file.write_bytes(original)
         raise
@@ -153,24 +158,3 @@ def _parted(values: Obj, secret_paths: set[Path], path: Path) -> tuple[Obj, Obj]
         else:
             private[key] = value
     return public, private
-
-
-def _set(project: Project, stack: str, name: str, entry: Obj, secret_paths: set[Path], *, replace: bool) -> None:
-    """Through Pulumi, which encrypts, and keeps the file's comments."""
-    if replace:
-        set_value(project, stack, (name, "external"), False)
-    for path, value in _settable(entry):
-        set_value(project, stack, (name, *path), value, is_secret=path in secret_paths)
-
-
-def _settable(entry: Obj) -> Iterator[tuple[Path, Any]]:
-    return ((path, value) for path, value in leaves(entry) if value not in (None, MASKED))
-
-
-def set_value(project: Project, stack: str, path: Path, value: Any, *, is_secret: bool = False) -> None:
-    key = f"{PREFIX}addons" + "".join(f"[{json.dumps(step)}]" for step in path)
-    kind = {bool: "bool", int: "int", float: "float"}.get(type(value), "string")
-    options = ["--secret" if is_secret else f"--type={kind}"]
-    # Pulumi takes one newline off what it reads.
-    text = (value if kind == "string" else json.dumps(value)) + "\n"
-    pulumi(project, stack, "config", "set", "--path", *options, "--", key, stdin=text)

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from gpu_lifecycle.automation.steps import Step
@@ -28,7 +28,7 @@ class Change:
     restarts: str = ""  # What happens to pods, if anything.
 
     def to_json(self) -> dict[str, Any]:
-        fields = [change.to_json() for change in self.fields]
+        fields = [asdict(change) for change in self.fields]
         return {**self.step.to_json(), "fields": fields, "notes": list(self.notes), "restarts": self.restarts}
 
     @classmethod
@@ -60,10 +60,9 @@ def change_of(step: Step) -> Change:
     if not before:
         return Change(step)
     flagged = _flagging(after, {path.replace('["', ".").replace('"]', "").lstrip(".") for path in step.changed_paths})
-    fields = list(differences(with_secrets_sealed(before), with_secrets_sealed(flagged)))
     fields = [
         finer
-        for change in fields
+        for change in differences(with_secrets_sealed(before), with_secrets_sealed(flagged))
         if CONTENT_DIGEST not in change.path and SECRET_PLACES not in change.path
         for finer in _pinpointed(change, step.changed_paths)
     ]

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gpu_lifecycle.automation import lifecycle
+from gpu_lifecycle.automation.engine import Request
 from gpu_lifecycle.automation.report import Report
 from gpu_lifecycle.automation.scaffold import init_project
 from gpu_lifecycle.catalog import kueue, nvidia
@@ -39,7 +40,7 @@ def run_demo(tell: Tell) -> None:
         with running_sandbox(folder / "sandbox", Options()) as sandbox:
             init_project(folder / "project", "gpu-lifecycle", sandbox)
             project, variables = Project.around(folder / "project"), _private_backend(folder)
-            request = lifecycle.Request(project, _STACK, lambda question: True, variables=variables)
+            request = Request(project, _STACK, lambda question: True, variables=variables)
             _show_lifecycle(sandbox.cluster, request, tell)
     tell(f"Done in {time.monotonic() - started:.0f} s. The controllers were stand-ins, and no GPU was involved.")
 
@@ -53,7 +54,7 @@ def _private_backend(folder: Path) -> dict[str, str]:
     }
 
 
-def _show_lifecycle(cluster: Cluster, request: lifecycle.Request, tell: Tell) -> None:
+def _show_lifecycle(cluster: Cluster, request: Request, tell: Tell) -> None:
     before = take_inventory(cluster)
     tell("2. Up: install Kueue, NFD, a CSI driver and a GPU operator.")
     lifecycle.up(request, Report(_STACK))
@@ -80,7 +81,7 @@ def _show_lifecycle(cluster: Cluster, request: lifecycle.Request, tell: Tell) ->
     tell(f"   Before: {len(before.facts)} objects. After: {len(after.facts)}. Differences: {len(differences)}.")
 
 
-def _show_refusal(cluster: Cluster, request: lifecycle.Request, tell: Tell) -> None:
+def _show_refusal(cluster: Cluster, request: Request, tell: Tell) -> None:
     queue = cluster.create(kueue.CLUSTER_QUEUE.new("tenant-a", spec={}), manager="tenant")
     standing = take_inventory(cluster)
     try:

@@ -7,8 +7,8 @@ from contextlib import chdir
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpu_lifecycle.automation.engine import Engine, Request
 from gpu_lifecycle.automation.report import Report
-from gpu_lifecycle.automation.request import Request
 from gpu_lifecycle.automation.steps import Step, start_order
 from gpu_lifecycle.automation.stored import StoredStack, connect
 from gpu_lifecycle.cluster.session import Session
@@ -45,13 +45,17 @@ class Stage:
 
     def __str__(self) -> str:
         counts = Counter(_noun(node) for node in self.nodes if node.obj)
-        parts = [*(node.guard or str(node) for node in self.nodes if not node.obj)]
+        parts = [node.guard or str(node) for node in self.nodes if not node.obj]
         parts += [count(number, noun) for noun, number in sorted(counts.items())]
-        return f"{self.layer}. {self.install or 'stack'}: {', '.join(parts)}"
+        return f"{self.title}: {', '.join(parts)}"
 
     @property
-    def subjects(self) -> list[str]:
-        return sorted(f"{node}{' (kept)' if node.retained else ''}" for node in self.nodes if node.obj)
+    def title(self) -> str:
+        return f"{self.layer}. {self.install or 'stack'}"
+
+    def listing(self) -> list[str]:
+        subjects = sorted(f"    {node}{' (kept)' if node.retained else ''}" for node in self.nodes if node.obj)
+        return [self.title, *subjects] if subjects else []
 
 
 def _noun(node: Node) -> str:
@@ -114,7 +118,7 @@ class Teardown(Report):
         return f"{objects} to delete, in {count(self.stages[-1].layer, 'layer')}" if self.stages else "it holds nothing"
 
     def sections(self) -> list[Section]:
-        listed = [line for stage in self.stages if stage.subjects for line in _listing(stage)]
+        listed = [line for stage in self.stages for line in stage.listing()]
         return [
             self.finding_section(),
             Section("Order", [str(stage) for stage in self.stages]),
@@ -123,12 +127,8 @@ class Teardown(Report):
         ]
 
 
-def _listing(stage: Stage) -> list[str]:
-    return [f"{stage.layer}. {stage.install or 'stack'}", *(f"    {subject}" for subject in stage.subjects)]
-
-
 def plan_teardown(request: Request, teardown: Teardown) -> None:
-    stored = request.engine(teardown, create=False).stored()
+    stored = Engine(request, teardown).stored()
     teardown.stages = stages_of(stored.graph)
     teardown.diagram = list(mermaid(stored.graph, teardown.stages)) if teardown.stages else []
     clear_teardown(request, stored, teardown)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpu_lifecycle.automation.changes import whole_manifest
+from gpu_lifecycle.automation.engine import Engine, Request
 from gpu_lifecycle.automation.report import Report
-from gpu_lifecycle.automation.request import Request
 from gpu_lifecycle.automation.steps import start_order
 from gpu_lifecycle.automation.stored import connect
 from gpu_lifecycle.cluster.client import Cluster, concurrently
@@ -74,7 +74,7 @@ class Drift(Report):
 
 
 def find_drift(request: Request, drift: Drift) -> None:
-    stored = request.engine(drift, create=False).stored()
+    stored = Engine(request, drift).stored()
     if (target := stored.target) is None:
         return
     drift.cluster = target.connection.name

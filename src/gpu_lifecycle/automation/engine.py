@@ -36,7 +36,7 @@ _POLICY_PACK = "gpu-lifecycle-policies"
 
 
 class NoSuchStack(ConfigError):
-    pass
+    """The backend has no stack of this name."""
 
 
 @dataclass
@@ -46,37 +46,33 @@ class Preview:
     cluster_uid: str = ""
 
 
+@dataclass(frozen=True)
+class Request:
+    project: Project
+    stack: str
+    confirm: Callable[[str], bool] = lambda question: False  # False ends the run with nothing changed.
+    waivers: Sequence[Waiver] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
 class Engine:
-    def __init__(
-        self,
-        project: Project,
-        stack: str,
-        report: Report,
-        *,
-        waivers: Sequence[Waiver] = (),
-        variables: Mapping[str, str] | None = None,
-        create: bool = False,
-    ) -> None:
-        self.project, self.report, self._name = project, report, stack
+    def __init__(self, request: Request, report: Report, *, create: bool = False) -> None:
+        self._report, self._name = report, request.stack
         # The Automation API looks for `pulumi` on this process's own PATH.
         os.environ.update(pulumi_environment())
-        settings = {
-            "PULUMI_SKIP_UPDATE_CHECK": "true",
-            ALLOW_VARIABLE: ",".join(map(str, waivers)),
-            **(variables or {}),
-        }
+        allowed = ",".join(map(str, request.waivers))
+        settings = {"PULUMI_SKIP_UPDATE_CHECK": "true", ALLOW_VARIABLE: allowed, **request.variables}
         link_plugin(Path(settings["PULUMI_HOME"]) if "PULUMI_HOME" in settings else None)
-        self._workspace = Workspace(work_dir=str(project.root), env_vars=settings, pulumi_command=Command())
-        with self._failures(_Listener(0)):
+        self._workspace = Workspace(work_dir=str(request.project.root), env_vars=settings, pulumi_command=Command())
+        with self._failures():
             try:
-                self._stack = automation.Stack.select(stack, self._workspace)
+                self._stack = automation.Stack.select(self._name, self._workspace)
             except automation.StackNotFoundError:
                 if not create:
-                    raise NoSuchStack(
-                        f"The backend has no stack '{stack}'. Check the name and `pulumi whoami -v`."
-                    ) from None
-                say(f"creating stack {stack} in the backend")
-                self._stack = automation.Stack.create(stack, self._workspace)
+                    advice = "Check the name and `pulumi whoami -v`."
+                    raise NoSuchStack(f"The backend has no stack '{self._name}'. {advice}") from None
+                say(f"creating stack {self._name} in the backend")
+                self._stack = automation.Stack.create(self._name, self._workspace)
 
     def preview(self, *, refresh: bool = False, echo_findings: bool = True) -> Preview:
         """With the policy pack. An update would run its stack policies only after the last write."""
@@ -91,26 +87,26 @@ class Engine:
         self._run(self._stack.destroy, _Listener(expected_steps), show_secrets=False)
 
     def stored(self) -> StoredStack:
-        with self._failures(_Listener(0)):
+        with self._failures():
             return StoredStack(dict(self._stack.export_stack().deployment or {}))
 
     def last_run(self) -> automation.UpdateSummary | None:
-        with self._failures(_Listener(0)):
+        with self._failures():
             return self._stack.info(show_secrets=False)
 
     def _run(self, command: Callable[..., Any], listener: "_Listener", **options: Any) -> None:
-        with self._failures(listener):
+        with self._failures(listener.errors):
             command(on_event=listener.hear, color="never", **options)
 
     @contextmanager
-    def _failures(self, listener: "_Listener") -> Iterator[None]:
+    def _failures(self, diagnostics: Sequence[str] = ()) -> Iterator[None]:
         with tempfile.NamedTemporaryFile(prefix="gpu-lifecycle-report-") as file:
             self._workspace.env_vars = {**self._workspace.env_vars, REPORT_VARIABLE: file.name}
             try:
                 yield
             except automation.CommandError as error:
-                raise self.report.absorb(Path(file.name)) or _explained(error, self._name, listener.errors) from error
-            self.report.absorb(Path(file.name))
+                raise self._report.absorb(Path(file.name)) or _explained(error, self._name, diagnostics) from error
+            self._report.absorb(Path(file.name))
 
 
 def _explained(error: automation.CommandError, stack: str, diagnostics: Sequence[str]) -> LifecycleError:
@@ -157,11 +153,9 @@ class _Listener:
             if diagnostic.severity == "error":
                 self.errors.append(message)
             elif diagnostic.severity != "debug" and not diagnostic.ephemeral:
-                self._echo(message if self._echo_findings else _FINDING_LINE.sub("", message))
-
-    def _echo(self, message: str) -> None:
-        if message.strip():
-            say(message)
+                shown = message if self._echo_findings else _FINDING_LINE.sub("", message)
+                if shown.strip():
+                    say(shown)
 
     def _plan(self, metadata: automation.StepEventMetadata) -> None:
         old, new = metadata.old, metadata.new

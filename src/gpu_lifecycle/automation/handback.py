@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from gpu_lifecycle.automation.adopt import set_value
-from gpu_lifecycle.automation.pulumi_cli import decrypted_settings, pulumi
+from gpu_lifecycle.automation.pulumi_cli import decrypted_settings, pulumi, set_value
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.cluster.binding import verified
 from gpu_lifecycle.cluster.client import Cluster, concurrently
@@ -59,12 +58,8 @@ def hand_back(project: Project, stack: str, addon: str, confirm: Callable[[str],
         connection = prepared.target.connection
         session = Session(verified(Cluster.connect(connection), connection, target.cluster_uid), target)
     installs = [install for install in prepared.plan.installs if install.addon == addon]
-    pairs = [
-        p
-        for each in transitions(session.cluster, target.stack, installs)
-        for p in each.pairs
-        if owned_by(p.live, target.stack)
-    ]
+    existing = (pair for each in transitions(session.cluster, target.stack, installs) for pair in each.pairs)
+    pairs = [pair for pair in existing if owned_by(pair.live, target.stack)]
     if pending := refs(pair.planned for pair in pairs if pair.changes):
         raise ConfigError(f"The stack file differs from the cluster in {some(pending)}. Run `up` first.")
     release = Release(installs[0].namespace, listed[addon].release or CATALOG[addon].release)
@@ -78,9 +73,8 @@ def hand_back(project: Project, stack: str, addon: str, confirm: Callable[[str],
     concurrently(lambda pair: hand_over(session, pair.live, release if Ref.of(pair.live) in templated else None), pairs)
     write_record(session, release, _record(rendered, templated))
     home = session.cluster.get(kinds.NAMESPACE.named(release.namespace), metadata_only=True)
-    if home and all(
-        install.namespace != release.namespace for install in prepared.plan.installs if install not in installs
-    ):
+    others = (install for install in prepared.plan.installs if install not in installs)
+    if home and all(install.namespace != release.namespace for install in others):
         set_borrowed_labels(session, home, {}, undo=False)  # They stay, for whoever runs the add-on from now on.
     keys = {key for install in installs for key in inventory(install.objects)}
     _forget(state["deployment"], [install.name for install in installs], keys)

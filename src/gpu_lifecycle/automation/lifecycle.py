@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from gpu_lifecycle.automation.destroy_plan import clear_teardown
+from gpu_lifecycle.automation.engine import Engine, Request
 from gpu_lifecycle.automation.plans import fingerprint, read_fingerprint, require_fresh
 from gpu_lifecycle.automation.report import Report
-from gpu_lifecycle.automation.request import Request as Request
 from gpu_lifecycle.automation.steps import summary_lines
 from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.ordering.rules import ADVISORY
@@ -15,7 +15,7 @@ from gpu_lifecycle.program.stackfile import read_settings
 def up(request: Request, report: Report, *, refresh: bool = False, saved_plan: Path | None = None) -> None:
     report.cluster = read_settings(request.project, request.stack).cluster.name
     saved = read_fingerprint(saved_plan) if saved_plan else None
-    engine = request.engine(report, create=True)
+    engine = Engine(request, report, create=True)
     preview = engine.preview(refresh=refresh)
     report.steps = preview.steps
     if saved:
@@ -34,7 +34,7 @@ def up(request: Request, report: Report, *, refresh: bool = False, saved_plan: P
 
 
 def destroy(request: Request, report: Report) -> None:
-    engine = request.engine(report, create=False)
+    engine = Engine(request, report)
     stored = engine.stored()
     if not stored.resources:
         say(f"Stack {request.stack} holds nothing.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpu_lifecycle.catalog import CATALOG
-from gpu_lifecycle.charts.fetch import archive_digest, locate_chart
+from gpu_lifecycle.charts.fetch import file_digest, locate_chart
 from gpu_lifecycle.charts.helm import Capabilities
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.images import mirrored, qualified
@@ -55,14 +55,14 @@ def pull_charts(settings: StackSettings, root: Path, folder: Path) -> list[Pulle
         entry = CATALOG[name]
         archive = locate_chart(entry, addon, root, settings.repositories)
         file = folder / f"{entry.chart}-{entry.version_prefix}{(addon.version or '').removeprefix('v')}.tgz"
-        pulled.append((archive, PulledChart(name, str(file), f"sha256:{archive_digest(archive)}")))
+        pulled.append((archive, PulledChart(name, str(file), f"sha256:{file_digest(archive)}")))
     folder = root / folder
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for archive, chart in pulled:
             shutil.copyfile(archive, root / chart.chart)
         # Of all in the folder, as several stacks may share it.
-        lines = (f"{archive_digest(path)}  {path.name}\n" for path in sorted(folder.glob("*.tgz")))
+        lines = (f"{file_digest(path)}  {path.name}\n" for path in sorted(folder.glob("*.tgz")))
         (folder / _CHECKSUMS).write_text("".join(lines))
     except OSError as error:
         raise ConfigError(f"Cannot write in {folder}: {error.strerror}. Choose another folder.") from error

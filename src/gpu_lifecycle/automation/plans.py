@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from gpu_lifecycle.automation.changes import Change, change_of, whole_manifest
-from gpu_lifecycle.automation.engine import Preview
-from gpu_lifecycle.automation.inputs import inputs_digest
+from gpu_lifecycle.automation.engine import Engine, Preview, Request
 from gpu_lifecycle.automation.report import Report
-from gpu_lifecycle.automation.request import Request
 from gpu_lifecycle.automation.steps import start_order, tally
+from gpu_lifecycle.charts.fetch import file_digest
 from gpu_lifecycle.model.errors import ConfigError, Refused
 from gpu_lifecycle.model.findings import WAIVABLE, Finding, Waiver
 from gpu_lifecycle.model.objects import Obj
@@ -19,7 +18,7 @@ from gpu_lifecycle.model.packing import digest
 from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.model.yamlfile import read_mapping, read_text
 from gpu_lifecycle.ordering.graph import type_of
-from gpu_lifecycle.program.stackfile import read_settings
+from gpu_lifecycle.program.stackfile import input_paths, read_settings
 from gpu_lifecycle.review.masking import masked
 from gpu_lifecycle.review.page import Section
 
@@ -77,7 +76,7 @@ def make_plan(request: Request, plan: Plan) -> None:
     plan.cluster = read_settings(request.project, request.stack).cluster.name
     say(f"previewing stack {request.stack} on cluster {plan.cluster}")
     try:
-        preview = request.engine(plan, create=True).preview(echo_findings=False)
+        preview = Engine(request, plan, create=True).preview(echo_findings=False)
     except Refused as refusal:
         _take(plan, _past_blockers(request, refusal.findings))
         raise
@@ -97,7 +96,7 @@ def _past_blockers(request: Request, blockers: Sequence[Finding]) -> Preview:
     say("previewing again, to list the changes behind the blockers")
     lenient = replace(request, waivers=[Waiver(finding_id) for finding_id in WAIVABLE])
     try:
-        return lenient.engine(Report(request.stack), create=False).preview(echo_findings=False)
+        return Engine(lenient, Report(request.stack)).preview(echo_findings=False)
     except Refused:
         return Preview()
 
@@ -117,10 +116,20 @@ def fingerprint(request: Request, preview: Preview, findings: Sequence[Finding])
         "stack": f"{request.project.name}/{request.stack}",
         "cluster": preview.cluster_uid,
         "settings": digest(read_mapping(request.project.require_stack_file(request.stack)).get("config")),
-        "files": inputs_digest(request.project, request.stack),
+        "files": _inputs_digest(request),
         "changes": digest(steps),
         "waived": digest(sorted([f.id, f.addon, *(ref.key for ref in f.objects)] for f in findings if f.waived)),
     }
+
+
+def _inputs_digest(request: Request) -> str:
+    """Hash the stack's input files by their content alone, so that another checkout gives the same digest."""
+    paths = input_paths(request.project, request.stack)
+    files = (file for path in paths for file in (path, *sorted(path.rglob("[!.]*"))))
+    try:
+        return digest([file_digest(file) for file in files if file.is_file()])
+    except OSError as error:
+        raise ConfigError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
 
 def save_plan(plan: Plan, path: Path) -> None:

@@ -69,6 +69,5 @@ def role_objects(role: str) -> list[Obj]:
 
 def role_text(role: str) -> str:
     about = f"An account for gpu-lifecycle, from `gpu-lifecycle rbac {role}`.\n{ROLES[role]}"
-    return "".join(f"# {line}\n" for line in about.splitlines()) + yaml.safe_dump_all(
-        role_objects(role), sort_keys=False
-    )
+    header = "".join(f"# {line}\n" for line in about.splitlines())
+    return header + yaml.safe_dump_all(role_objects(role), sort_keys=False)

@@ -27,6 +27,7 @@ def init_project(folder: Path, name: str, sandbox: Sandbox | None = None) -> lis
         raise ConfigError(f"'{name}' is no project name. Use letters, digits, '-', '_' and '.'.")
     virtualenv = _virtualenv(folder)
     runtime = {"name": "python", "options": {"virtualenv": virtualenv}} if virtualenv else "python"
+    workflows = sorted(_TEMPLATES.glob("github/**/*.yaml"))
     files = {
         "Pulumi.yaml": _filled("project.yaml", name=name, runtime=runtime),
         "__main__.py": _filled("main.txt"),
@@ -34,9 +35,7 @@ def init_project(folder: Path, name: str, sandbox: Sandbox | None = None) -> lis
         "stacks/values/queues.yaml": _filled("queues.yaml"),
         "stacks/fleet.yaml": _filled("fleet.yaml"),
         **{f"rbac/{role}.yaml": role_text(role) for role in ROLES},
-        **{
-            f".{path.relative_to(_TEMPLATES)}": path.read_text() for path in sorted(_TEMPLATES.glob("github/**/*.yaml"))
-        },
+        **{f".{path.relative_to(_TEMPLATES)}": path.read_text() for path in workflows},
     }
     if sandbox:
         charts = SAMPLE_CHARTS / "gpustack-operator" / "charts"

@@ -4,19 +4,21 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from pulumi import automation
 from pulumi.automation.errors import create_command_error
 
-from gpu_lifecycle.automation.interrupts import on_interrupt
 from gpu_lifecycle.automation.supervisor import INTERRUPT, KILL
 from gpu_lifecycle.model.errors import LifecycleError, ToolError
 from gpu_lifecycle.model.progress import say
 
 _WITH_PLUGINS = ("preview", "up", "destroy")
+_SUPERVISOR = (sys.executable, "-P", "-m", "gpu_lifecycle.automation.supervisor")
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _SIGNALLED = 128
 _STOPPING = (
     "stopping after the steps under way; Ctrl-C again ends them",
@@ -31,29 +33,32 @@ class Interrupted(LifecycleError):
         super().__init__(f"Interrupted. {outcome if may_have_written else 'Nothing was changed.'}")
 
 
+@contextmanager
+def on_interrupt(handle: Callable[[], None]) -> Iterator[None]:
+    """A signal that is ignored, as under nohup, stays so. Only the main thread gets any."""
+    is_main = threading.current_thread() is threading.main_thread()
+    heeded = [number for number in _SIGNALS if is_main and signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, lambda *_: handle()) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
 class Command(automation.PulumiCommand):
     def run(
         self, args: list[str], cwd: str, additional_env: Mapping[str, str], on_output: Any = None, on_error: Any = None
     ) -> automation.CommandResult:
         if args[0] not in _WITH_PLUGINS:
             return super().run(args, cwd, additional_env, on_output, on_error)
-        supervisor = [
-            sys.executable,
-            "-P",
-            "-m",
-            "gpu_lifecycle.automation.supervisor",
-            self.command,
-            "--non-interactive",
-            *args,
-        ]
+        supervisor = [*_SUPERVISOR, self.command, "--non-interactive", *args]
         variables = {**os.environ, **additional_env, "PULUMI_AUTOMATION_API": "true"}
         result, interrupted = _run_interruptibly(supervisor, cwd, variables)
         if interrupted:
             raise Interrupted(may_have_written=args[0] != "preview")
-        if result.code - _SIGNALLED in signal.valid_signals():
-            raise ToolError(
-                f"Pulumi was ended by signal {result.code - _SIGNALLED}, perhaps for lack of memory. Run again."
-            )
+        if (number := result.code - _SIGNALLED) in signal.valid_signals():
+            raise ToolError(f"Pulumi was ended by signal {number}, perhaps for lack of memory. Run again.")
         if result.code:
             raise create_command_error(result)
         return result

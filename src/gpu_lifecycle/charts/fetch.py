@@ -32,9 +32,7 @@ def _public(url: str) -> str:
     return f"{scheme}://{rest.rpartition('@')[2]}"
 
 
-def locate_chart(
-    entry: Entry, settings: AddonSettings, root: Path, repositories: Sequence[RepositorySettings] = ()
-) -> Path:
+def locate_chart(entry: Entry, settings: AddonSettings, root: Path, repositories: Sequence[RepositorySettings]) -> Path:
     if not settings.is_local_chart:
         return _fetched(_remote(entry, settings), settings.digest, repositories, root)
     chart = root / Path(settings.chart or "").expanduser()
@@ -97,9 +95,8 @@ def _pull(remote: _Remote, access: RepositorySettings | None, root: Path, folder
         options.append(f"--registry-config={logins}")
     else:
         login = {"username": access.username, "password": access.password, "caFile": authority}
-        logins.write_text(
-            json.dumps({"repositories": [{"name": "private", "url": remote.repo or access.url, **login}]})
-        )
+        repository = {"name": "private", "url": remote.repo or access.url, **login}
+        logins.write_text(json.dumps({"repositories": [repository]}))
         private = [f"--repository-config={logins}", f"--repository-cache={folder / 'index'}"]
         run_helm(["repo", "update", *private], failure, advice)
         options, reference = [*options, *private], f"private/{reference}" if remote.repo else reference
@@ -109,15 +106,14 @@ def _pull(remote: _Remote, access: RepositorySettings | None, root: Path, folder
     return next((folder / "chart").iterdir())
 
 
-def archive_digest(archive: Path) -> str:
-    return hashlib.sha256(archive.read_bytes()).hexdigest()
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _require_digest(archive: Path, digest: str | None, name: str) -> None:
-    if digest:
-        actual = archive_digest(archive)
-        if actual != digest.removeprefix("sha256:").lower():
-            raise ConfigError(
-                f"{name} has the digest sha256:{actual}, not the pinned {digest}. "
-                "Find out why the archive changed before you update `digest`."
-            )
+    if digest and (actual := file_digest(archive)) != digest.removeprefix("sha256:").lower():
+        raise ConfigError(
+            f"{name} has the digest sha256:{actual}, not the pinned {digest}. "
+            "Find out why the archive changed before you update `digest`."
+        )

@@ -6,12 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from gpu_lifecycle.model.errors import ConfigError
-from gpu_lifecycle.model.objects import dig
+from gpu_lifecycle.model.objects import Obj, dig
 from gpu_lifecycle.model.rendered import Sourced
-from gpu_lifecycle.model.yamlfile import documents, read_text, refuse_numeric_versions
+from gpu_lifecycle.model.yamlfile import documents, parse_mapping, read_text, refuse_numeric_versions
 
 _SOURCE = re.compile(r"^# Source: (\S+)", re.MULTILINE)
 _SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def read_values(path: Path) -> Obj:
+    """Read a user's mapping, such as Helm values. A version that YAML would take for a number is refused."""
+    text = read_text(path)
+    values = parse_mapping(text, str(path))
+    refuse_numeric_versions(text, str(path))
+    return values
 
 
 def read_objects(path: Path, *, rendered: bool) -> list[Sourced]:

@@ -8,7 +8,7 @@ from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.charts.fetch import locate_chart
 from gpu_lifecycle.charts.helm import Capabilities, run_helm, template
-from gpu_lifecycle.charts.manifests import parse_objects, read_objects
+from gpu_lifecycle.charts.manifests import parse_objects, read_objects, read_values
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.objects import Kind, Obj, labels_of, namespace_of
@@ -16,11 +16,11 @@ from gpu_lifecycle.model.rendered import Rendered, Sourced
 from gpu_lifecycle.model.settings import AddonSettings, RepositorySettings, same_version
 from gpu_lifecycle.model.values import merge
 from gpu_lifecycle.model.workloads import containers, image_name, image_tag
-from gpu_lifecycle.model.yamlfile import documents, parse_mapping, read_text, refuse_numeric_versions
+from gpu_lifecycle.model.yamlfile import documents, parse_mapping
 
 
 def user_values(settings: AddonSettings, root: Path) -> Obj:
-    return merge(*(_values_file(root / Path(path).expanduser()) for path in settings.values_files), settings.values)
+    return merge(*(read_values(root / Path(path).expanduser()) for path in settings.values_files), settings.values)
 
 
 def render(
@@ -56,13 +56,6 @@ def _own_objects(addon: str, path: Path) -> list[Sourced]:
         return objects
     # A failed export would otherwise delete all that the file held.
     raise ConfigError(f"addons.{addon}.objects: {path} holds no object. If that is meant, take it off the list.")
-
-
-def _values_file(path: Path) -> Obj:
-    text = read_text(path)
-    values = parse_mapping(text, str(path))
-    refuse_numeric_versions(text, str(path))
-    return values
 
 
 def _chart_version(entry: Entry, chart: Path) -> str:

@@ -4,65 +4,66 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-output_option = click.option(
-    "--output", "-o", type=click.Choice(["text", "json"]), default="text", help="With json, the result goes to stdout."
-)
-stack_option = click.option("--stack", "-s", required=True, metavar="NAME", help="The stack: stacks/Pulumi.NAME.yaml.")
-folder_option = click.option(
-    "--cwd",
-    "-C",
-    "folder",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    default=".",
-    help="A folder in the Pulumi project.",
-)
-allow_option = click.option("--allow", multiple=True, metavar="ID[:ADDON]", help="Waive a blocker for this run.")
-yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
-dry_run_option = click.option("--dry-run", is_flag=True, help="Check and show the steps; change nothing.")
+from gpu_lifecycle.model.errors import ConfigError, LifecycleError, Refused
+from gpu_lifecycle.model.findings import Waiver
+from gpu_lifecycle.model.progress import say
+from gpu_lifecycle.model.text import printable
+
+if TYPE_CHECKING:
+    from gpu_lifecycle.program.project import Project
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
 
 
-def tell(text: str) -> None:
-    from gpu_lifecycle.model.text import printable
+def option_group(*options: Decorator, record: Any = None) -> Decorator:
+    """Combine options into one decorator.
 
-    click.echo(printable(text))
+    With a dataclass as `record`, the command gets their values in one argument, which is named after that class.
+    """
 
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def call(**given: Any) -> None:
+            if record:
+                given[record.__name__.lower()] = record(**{each.name: given.pop(each.name) for each in fields(record)})
+            command(**given)
 
-@contextmanager
-def reporting(
-    output: str = "text", result: Callable[[], dict[str, Any]] = dict, *, findings_shown: bool = False
-) -> Iterator[None]:
-    """Turn our errors into a message and an exit code. With JSON, print the result whatever happens."""
-    from gpu_lifecycle.model.errors import LifecycleError, Refused
-    from gpu_lifecycle.model.progress import say
+        decorated: Command = call
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
 
-    failure = None
-    try:
-        yield
-    except LifecycleError as error:
-        failure = error
-        if not (findings_shown and isinstance(error, Refused)):
-            say(str(error) if isinstance(error, Refused) else f"error: {error}")
-    if output == "json":
-        document = {"findings": [], **result(), "error": None if isinstance(failure, Refused | None) else str(failure)}
-        blockers = [finding.to_json() for finding in failure.findings] if isinstance(failure, Refused) else []
-        document["findings"] += [finding for finding in blockers if finding not in document["findings"]]
-        click.echo(json.dumps(document, indent=2))
-    if failure:
-        sys.exit(failure.exit_code)
+    return decorate
 
 
-def confirmer(*, yes: bool, dry_run: bool) -> Callable[[str], bool]:
-    from gpu_lifecycle.model.errors import ConfigError, LifecycleError
-    from gpu_lifecycle.model.text import printable
+@dataclass(frozen=True)
+class Dialog:
+    """A dialog is how a command that changes something talks to its user: --yes, --dry-run and --output."""
 
-    def confirm(question: str) -> bool:
-        if dry_run or yes:
-            return not dry_run
+    yes: bool = False
+    dry_run: bool = False
+    output: str = "text"
+
+    def show(self, text: str) -> None:
+        """Print to stdout, or to stderr if stdout is reserved for JSON."""
+        (tell if self.output == "text" else say)(text)
+
+    def confirm(self, question: str) -> bool:
+        """Return whether to go on, which a dry run does not. Raise if the user declines or cannot be asked."""
+        if self.dry_run or self.yes:
+            return not self.dry_run
         try:
             if click.confirm(printable(question), err=True):
                 return True
@@ -70,4 +71,60 @@ def confirmer(*, yes: bool, dry_run: bool) -> Callable[[str], bool]:
             raise ConfigError("Got no answer, and changed nothing. Where nobody can answer, pass --yes.") from None
         raise LifecycleError("Declined. Nothing was changed.")
 
-    return confirm
+
+output_option = click.option(
+    "--output", "-o", type=click.Choice(["text", "json"]), default="text", help="With json, the result goes to stdout."
+)
+folder_option = click.option(
+    "--cwd", "-C", "folder", type=EXISTING_FOLDER, default=".", help="A folder in the Pulumi project."
+)
+stack_options = option_group(
+    click.option("--stack", "-s", required=True, metavar="NAME", help="The stack: stacks/Pulumi.NAME.yaml."),
+    folder_option,
+)
+allow_option = click.option("--allow", multiple=True, metavar="ID[:ADDON]", help="Waive a blocker for this run.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Check and show the steps; change nothing.")
+dialog_options = option_group(yes_option, dry_run_option, output_option, record=Dialog)
+
+
+def project_around(folder: Path) -> "Project":
+    from gpu_lifecycle.program.project import Project
+
+    return Project.around(folder)
+
+
+def waivers(allow: tuple[str, ...]) -> list[Waiver]:
+    """Return the waivers from --allow and from the environment."""
+    from gpu_lifecycle.model.waivers import environment_waivers, parse_waivers
+
+    return [*parse_waivers(allow, "--allow"), *environment_waivers()]
+
+
+def tell(text: str) -> None:
+    click.echo(printable(text))
+
+
+@contextmanager
+def reporting(
+    output: str = "text", result: Callable[[], dict[str, Any]] = dict, *, findings_shown: bool = False
+) -> Iterator[dict[str, Any]]:
+    """Turn our errors into a message and an exit code. With JSON, print the result whatever happens.
+
+    The result is what `result` returns at the end, and what the block has put in the dictionary that it is given.
+    """
+    failure = None
+    document: dict[str, Any] = {"findings": []}
+    try:
+        yield document
+    except LifecycleError as error:
+        failure = error
+        if not (findings_shown and isinstance(error, Refused)):
+            say(str(error) if isinstance(error, Refused) else f"error: {error}")
+    if output == "json":
+        document.update(result(), error=None if isinstance(failure, Refused | None) else str(failure))
+        blockers = [finding.to_json() for finding in failure.findings] if isinstance(failure, Refused) else []
+        document["findings"] += [finding for finding in blockers if finding not in document["findings"]]
+        click.echo(json.dumps(document, indent=2))
+    if failure:
+        sys.exit(failure.exit_code)

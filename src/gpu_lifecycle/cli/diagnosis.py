@@ -11,7 +11,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gpu_lifecycle.cli import common
-from gpu_lifecycle.cli.target import Duration, Target, namespace_name, target_options
+from gpu_lifecycle.cli.target import Duration, Target, namespace_name, namespace_option, target_options
+from gpu_lifecycle.model.errors import ConfigError, LifecycleError, Refused
+from gpu_lifecycle.model.objects import refs
+from gpu_lifecycle.model.text import count, some, suggest
 
 if TYPE_CHECKING:
     from gpu_lifecycle.cluster.session import Session
@@ -40,12 +43,12 @@ _target_option = click.option(
     metavar="NAME",
     help="Consent to deleting this, of software that the catalog does not know. Its finding gives the name.",
 )
-_backup_option = click.option(
-    "--backup-dir",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Where objects are saved.  [default: backups]",
+_change_options = common.option_group(
+    click.option("--backup-dir", type=common.FOLDER, help="Where objects are saved.  [default: backups]"),
+    click.option("--timeout", type=Duration(), default="5m", show_default=True, help="For each wait."),
+    common.allow_option,
+    common.dialog_options,
 )
-_timeout_option = click.option("--timeout", type=Duration(), default="5m", show_default=True, help="For each wait.")
 
 
 def _findings_text(problems: Sequence["Problem"]) -> str:
@@ -60,7 +63,6 @@ def _steps_text(steps: Sequence["Remedy"], context: str) -> str:
 
 def tally(problems: Sequence["Problem"]) -> str:
     from gpu_lifecycle.doctor.problems import UNCHECKED
-    from gpu_lifecycle.model.text import count
 
     blockers = sum(problem.finding.blocks for problem in problems)
     partial = ", among what could be checked" if any(problem.finding.id == UNCHECKED for problem in problems) else ""
@@ -68,20 +70,17 @@ def tally(problems: Sequence["Problem"]) -> str:
 
 
 def _outcome_text(run: "Repair", left: Sequence["Problem"]) -> str:
-    from gpu_lifecycle.model.text import count
-
     idle = "Took no step." if run.left else "Nothing to repair."
     taken = f"Took {count(len(run.done), 'step')}." if run.planned else idle
     return f"{_findings_text(left)}{taken} Left: {tally(left)}"
 
 
-def _session(target: Target, name: str, allow: Sequence[str], backup_dir: Path | None) -> "Session":
+def _session(target: Target, name: str, allow: tuple[str, ...], backup_dir: Path | None) -> "Session":
     from gpu_lifecycle.backup.files import BACKUP_DIR_VARIABLE
     from gpu_lifecycle.cluster.session import Session
     from gpu_lifecycle.model.target import ClusterTarget
-    from gpu_lifecycle.model.waivers import environment_waivers, parse_waivers
 
-    waivers = [*parse_waivers(allow, "--allow"), *environment_waivers()]
+    waivers = common.waivers(allow)
     if backup_dir:
         os.environ[BACKUP_DIR_VARIABLE] = str(backup_dir)
     cluster, connection = target.connect()
@@ -94,7 +93,7 @@ def _place(session: "Session") -> str:
 
 @click.command()
 @target_options
-@click.option("--namespace", "-n", default="", metavar="NS", callback=namespace_name, help="Only what concerns it.")
+@namespace_option(default="", help="Only what concerns it.")
 @click.option("--bundle", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="Diagnose this archive.")
 @stuck_after_option
 @_abandon_option
@@ -115,10 +114,8 @@ def doctor(
     from gpu_lifecycle.doctor.diagnose import diagnose
     from gpu_lifecycle.doctor.diagnosis import Criteria
     from gpu_lifecycle.doctor.problems import UNCHECKED, Selection
-    from gpu_lifecycle.model.errors import ConfigError, Refused
 
-    result: dict[str, Any] = {}
-    with common.reporting(output, lambda: result):
+    with common.reporting(output) as result:
         if bundle and target.is_named:
             raise ConfigError("--bundle reads no cluster. Leave out --kubeconfig, --context and --in-cluster.")
         if bundle:
@@ -147,19 +144,12 @@ def doctor(
 
 @click.command()
 @target_options
-@click.option(
-    "--namespace", "-n", default="", metavar="NS", callback=namespace_name, help="Only the steps that are its business."
-)
+@namespace_option(default="", help="Only the steps that are its business.")
 @click.option("--only", multiple=True, metavar="ID", help="Only the steps for this finding.")
 @_abandon_option
 @_target_option
 @stuck_after_option
-@_backup_option
-@_timeout_option
-@common.allow_option
-@common.yes_option
-@common.dry_run_option
-@common.output_option
+@_change_options
 def repair(
     target: Target,
     namespace: str,
@@ -170,25 +160,19 @@ def repair(
     backup_dir: Path | None,
     timeout: int,
     allow: tuple[str, ...],
-    yes: bool,
-    dry_run: bool,
-    output: str,
+    dialog: common.Dialog,
 ) -> None:
     """Repair what `doctor` finds: show the steps, ask, save each object, act, and diagnose again."""
     from gpu_lifecycle.doctor.diagnosis import Criteria
     from gpu_lifecycle.doctor.problems import REPAIRABLE, Problem, Selection
     from gpu_lifecycle.doctor.repair import Repair
-    from gpu_lifecycle.model.errors import ConfigError, LifecycleError, Refused
-    from gpu_lifecycle.model.progress import say
-    from gpu_lifecycle.model.text import count, suggest
 
     run: Repair | None = None
-    show, confirm = common.tell if output == "text" else say, common.confirmer(yes=yes, dry_run=dry_run)
 
     def approve(problems: Sequence["Problem"], steps: Sequence["Remedy"]) -> bool:
-        show(f"{_findings_text(problems)}Steps on {_place(session)}:\n{_steps_text(steps, context)}")
+        dialog.show(f"{_findings_text(problems)}Steps on {_place(session)}:\n{_steps_text(steps, context)}")
         try:
-            return confirm(f"Take {count(len(steps), 'step')} on {_place(session)}?")
+            return dialog.confirm(f"Take {count(len(steps), 'step')} on {_place(session)}?")
         except LifecycleError:
             if run and run.done:  # So "nothing was changed" would be untrue.
                 return False
@@ -205,7 +189,7 @@ def repair(
             "context": context,
         }
 
-    with common.reporting(output, result):
+    with common.reporting(dialog.output, result):
         ids = [name.strip() for name in ",".join(only).split(",")] if only else []
         for unknown in sorted(set(ids) - set(REPAIRABLE)):
             raise ConfigError(f"--only: '{unknown}' is nothing that repair fixes. {suggest(unknown, REPAIRABLE)}")
@@ -215,7 +199,7 @@ def repair(
         run = Repair(session, criteria, Selection(namespace, ids, named), timeout, approve)
         run.run()
         left = [*run.left, *map(Problem, run.notes)]
-        show("Dry run: nothing was changed." if dry_run and run.planned else _outcome_text(run, left))
+        dialog.show("Dry run: nothing was changed." if dialog.dry_run and run.planned else _outcome_text(run, left))
         run.require_complete()
     if run and any(problem.finding.blocks for problem in run.left):
         sys.exit(Refused.exit_code)
@@ -223,19 +207,12 @@ def repair(
 
 @click.command()
 @target_options
-@click.option(
-    "--namespace", "-n", required=True, metavar="NS", callback=namespace_name, help="Where the install is, or was."
-)
+@namespace_option(required=True, help="Where the install is, or was.")
 @click.option(
     "--release", multiple=True, metavar="NAME", help="Only this Helm release, be it known to the catalog or not."
 )
 @click.option("--keep-crds", is_flag=True, help="Leave the CRDs, and the objects in them that are not the install's.")
-@_backup_option
-@_timeout_option
-@common.allow_option
-@common.yes_option
-@common.dry_run_option
-@common.output_option
+@_change_options
 def reset(
     target: Target,
     namespace: str,
@@ -244,22 +221,13 @@ def reset(
     backup_dir: Path | None,
     timeout: int,
     allow: tuple[str, ...],
-    yes: bool,
-    dry_run: bool,
-    output: str,
+    dialog: common.Dialog,
 ) -> None:
     """Remove an install that no stack owns, in the safe order, with a destroy's refusals and backups."""
     from gpu_lifecycle.cluster.snapshot import Snapshot
     from gpu_lifecycle.doctor.diagnosis import Criteria, Diagnosis
     from gpu_lifecycle.doctor.reset import obstacles, outline, reset_install
     from gpu_lifecycle.doctor.unmanaged import KEPT, UnmanagedInstall, install_in_namespace
-    from gpu_lifecycle.model.errors import LifecycleError
-    from gpu_lifecycle.model.objects import refs
-    from gpu_lifecycle.model.progress import say
-    from gpu_lifecycle.model.text import count, some
-
-    result: dict[str, Any] = {}
-    show = common.tell if output == "text" else say
 
     def examine() -> UnmanagedInstall:
         diagnosis = Diagnosis(Snapshot(session.cluster), Criteria())
@@ -269,23 +237,23 @@ def reset(
         session.judge(findings)
         return found
 
-    with common.reporting(output, lambda: result):
+    with common.reporting(dialog.output) as result:
         session = _session(target, "reset", allow, backup_dir)
         unmanaged = examine()
         going = refs([*unmanaged.objects, *unmanaged.records])
         result.update(objects=[ref.to_json() for ref in going], steps=outline(unmanaged) if going else [], done=False)
         if not going:
-            show(f"Nothing to reset: no install in {namespace} is left on {_place(session)}.")
+            dialog.show(f"Nothing to reset: no install in {namespace} is left on {_place(session)}.")
             return
         steps = (f"{number:>3}. {step}" for number, step in enumerate(outline(unmanaged), 1))
-        show("\n".join([f"Steps on {_place(session)}:", *steps, "Objects:", *(f"  - {ref}" for ref in going)]))
+        dialog.show("\n".join([f"Steps on {_place(session)}:", *steps, "Objects:", *(f"  - {ref}" for ref in going)]))
         question = f"Delete {count(len(going), 'object')} of {namespace} from {_place(session)}?"
-        if not common.confirmer(yes=yes, dry_run=dry_run)(question):
-            show("Dry run: nothing was changed.")
+        if not dialog.confirm(question):
+            dialog.show("Dry run: nothing was changed.")
             return
-        if not yes and examine().owners.keys() != unmanaged.owners.keys():
+        if not dialog.yes and examine().owners.keys() != unmanaged.owners.keys():
             raise LifecycleError("The install changed while you were asked. Nothing was deleted. Run again.")
         reset_install(session, unmanaged, timeout)
         result.update(done=True)
         kept = [ref for finding in unmanaged.findings if finding.id == KEPT for ref in finding.objects]
-        show(f"The install in {namespace} is gone" + (f", but for {some(kept)}." if kept else "."))
+        dialog.show(f"The install in {namespace} is gone" + (f", but for {some(kept)}." if kept else "."))

@@ -10,6 +10,9 @@ import click
 
 from gpu_lifecycle.cli import common
 from gpu_lifecycle.cli.plan import CHANGES_PENDING, exitcode_option, page_option, show
+from gpu_lifecycle.model.errors import LifecycleError
+from gpu_lifecycle.model.progress import say
+from gpu_lifecycle.review.page import Section, as_text
 
 if TYPE_CHECKING:
     from gpu_lifecycle.automation.fleet.outcomes import Results
@@ -26,20 +29,15 @@ def _labels(context: click.Context, parameter: click.Parameter, texts: tuple[str
     return labels
 
 
-def _fleet_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        page_option,
-        click.option("--concurrency", type=click.IntRange(1), metavar="N", help="At most N stacks at once."),
-        click.option("--changed-since", metavar="REF", help="Only stacks whose files differ from this Git revision."),
-        click.option("--wave", "waves", multiple=True, metavar="NAME", help="Only this wave."),
-        click.option(
-            "--label", "-l", "labels", multiple=True, metavar="KEY=VALUE", callback=_labels, help="Only these."
-        ),
-        click.option("--stack", "-s", "patterns", multiple=True, metavar="PATTERN", help="Only stacks that match."),
-        common.folder_option,
-    ):
-        command = option(command)
-    return command
+_fleet_options = common.option_group(
+    common.folder_option,
+    click.option("--stack", "-s", "patterns", multiple=True, metavar="PATTERN", help="Only stacks that match."),
+    click.option("--label", "-l", "labels", multiple=True, metavar="KEY=VALUE", callback=_labels, help="Only these."),
+    click.option("--wave", "waves", multiple=True, metavar="NAME", help="Only this wave."),
+    click.option("--changed-since", metavar="REF", help="Only stacks whose files differ from this Git revision."),
+    click.option("--concurrency", type=click.IntRange(1), metavar="N", help="At most N stacks at once."),
+    page_option,
+)
 
 
 @contextmanager
@@ -62,27 +60,31 @@ def _rollout(
     from gpu_lifecycle.automation.fleet.outcomes import Results
     from gpu_lifecycle.automation.fleet.rollout import Rollout
     from gpu_lifecycle.automation.workspace import Interrupted
-    from gpu_lifecycle.model.errors import LifecycleError
     from gpu_lifecycle.model.waivers import parse_waivers
-    from gpu_lifecycle.program.project import Project
-    from gpu_lifecycle.review.page import Section
 
     results = Results()
     with common.reporting(output, results.to_json):
         try:
-            selected = read_fleet(Project.around(folder)).selecting(Selector(patterns, labels), waves)
+            selected = read_fleet(common.project_around(folder)).selecting(Selector(patterns, labels), waves)
             selected = selected if changed_since is None else changed.changed_since(selected, changed_since)
             selected = selected.capped(concurrency) if concurrency else selected
             results.begin(selected)
             yield Rollout(selected, results, parse_waivers(allow, "--allow")), results
         except LifecycleError as error:
             if isinstance(error, Interrupted):
-                show(output, lambda _: f"{title} {results.verdict()}", results.sections())
+                show(output, f"{title} {results.verdict()}", results.sections())
             elif output == "markdown":
-                show(output, lambda _: f"{title} the fleet: failed", [Section("Error", [str(error)])])
+                show(output, f"{title} the fleet: failed", [Section("Error", [str(error)])])
             raise
-        show(output, lambda _: f"{title} {results.verdict()}", results.sections())
+        show(output, f"{title} {results.verdict()}", results.sections())
     sys.exit(results.exit_code or (CHANGES_PENDING if detailed_exitcode and results.pending else 0))
+
+
+def _with_progress(results: "Results", work: Callable[[], None]) -> None:
+    from gpu_lifecycle.cli.board import showing_progress
+
+    with showing_progress(results):
+        work()
 
 
 @click.group()
@@ -105,10 +107,8 @@ def list_stacks(**options: Any) -> None:
 @click.option("--drift", is_flag=True, help="Show what others have changed since each stack's last `up`.")
 def plan(drift: bool, **options: Any) -> None:
     """Show what `fleet up` would do. It changes no cluster."""
-    from gpu_lifecycle.cli.board import showing_progress
-
-    with _rollout("Drift of" if drift else "Plan for", **options) as (rollout, results), showing_progress(results):
-        rollout.plan(drift=drift)
+    with _rollout("Drift of" if drift else "Plan for", **options) as (rollout, results):
+        _with_progress(results, lambda: rollout.plan(drift=drift))
 
 
 @fleet.command()
@@ -121,42 +121,31 @@ def up(yes: bool, dry_run: bool, **options: Any) -> None:
 
     Without --yes, it first plans every stack and asks, and then applies only those plans.
     """
-    from gpu_lifecycle.cli.board import showing_progress
-    from gpu_lifecycle.model.progress import say
-    from gpu_lifecycle.review.page import as_text
-
     with _rollout("Plan for" if dry_run else "Update of", **options) as (rollout, results):
         if yes and not dry_run:
-            with showing_progress(results):
-                rollout.up()
+            _with_progress(results, rollout.up)
             return
         with rollout.holding_plans():
-            with showing_progress(results):
-                rollout.plan()
+            _with_progress(results, rollout.plan)
             if results.exit_code and not dry_run:
                 say("Nothing was changed, as not every stack could be planned.")
             elif results.pending and not dry_run:
                 say(as_text(f"Plan for {results.verdict()}", results.sections()))
-                common.confirmer(yes=False, dry_run=False)("Change these clusters, wave by wave?")
-                with showing_progress(results):
-                    rollout.up()
+                common.Dialog().confirm("Change these clusters, wave by wave?")
+                _with_progress(results, rollout.up)
 
 
 @fleet.command()
 @_fleet_options
 def soak(**options: Any) -> None:
     """Watch the stacks for what is left of their wave's soak time, as `fleet up` does after each wave."""
-    from gpu_lifecycle.cli.board import showing_progress
-
-    with _rollout("Soak of", **options) as (rollout, results), showing_progress(results):
-        rollout.soak()
+    with _rollout("Soak of", **options) as (rollout, results):
+        _with_progress(results, rollout.soak)
 
 
 @fleet.command()
 @_fleet_options
 def status(**options: Any) -> None:
     """Show each stack's versions and health."""
-    from gpu_lifecycle.cli.board import showing_progress
-
-    with _rollout("Status of", **options) as (rollout, results), showing_progress(results):
-        rollout.status()
+    with _rollout("Status of", **options) as (rollout, results):
+        _with_progress(results, rollout.status)

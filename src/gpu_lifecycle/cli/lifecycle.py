@@ -2,21 +2,16 @@
 
 import shlex
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from gpu_lifecycle.cli import common
 
-if TYPE_CHECKING:
-    from gpu_lifecycle.automation.lifecycle import Request
-    from gpu_lifecycle.automation.report import Report
-
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("folder", metavar="DIR", type=common.FOLDER)
 @click.option("--name", default="gpu-lifecycle", show_default=True, help="The Pulumi project's name.")
 @click.option("--sandbox", is_flag=True, help="Add a stack `sandbox`, of the sample charts, to try things on.")
 def init(folder: Path, name: str, sandbox: bool) -> None:
@@ -42,53 +37,36 @@ def rbac(role: str) -> None:
 
 
 def _run(
-    action: Callable[["Request", "Report"], None],
-    stack: str,
-    folder: Path,
-    allow: tuple[str, ...],
-    yes: bool,
-    dry_run: bool,
-    output: str,
+    action: Callable[..., None], stack: str, folder: Path, allow: tuple[str, ...], dialog: common.Dialog, **options: Any
 ) -> None:
-    from gpu_lifecycle.automation.lifecycle import Request
+    from gpu_lifecycle.automation.engine import Request
     from gpu_lifecycle.automation.report import Report
-    from gpu_lifecycle.model.waivers import environment_waivers, parse_waivers
-    from gpu_lifecycle.program.project import Project
 
     report = Report(stack)
-    with common.reporting(output, report.to_json):
-        waivers = [*parse_waivers(allow, "--allow"), *environment_waivers()]
-        action(Request(Project.around(folder), stack, common.confirmer(yes=yes, dry_run=dry_run), waivers), report)
+    with common.reporting(dialog.output, report.to_json):
+        waivers = common.waivers(allow)
+        action(Request(common.project_around(folder), stack, dialog.confirm, waivers), report, **options)
 
 
 @click.command()
-@common.stack_option
-@common.folder_option
+@common.stack_options
 @common.allow_option
-@common.yes_option
-@common.dry_run_option
-@common.output_option
+@common.dialog_options
 @click.option("--refresh", is_flag=True, help="First read the live objects, so that missing ones are made again.")
 @click.option(
-    "--plan",
-    "saved_plan",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Go on only if this plan, from `plan --save`, still holds.",
+    "--plan", "saved_plan", type=common.FILE, help="Go on only if this plan, from `plan --save`, still holds."
 )
-def up(refresh: bool, saved_plan: Path | None, **options: Any) -> None:
+def up(**options: Any) -> None:
     """Make the cluster match the stack file."""
     from gpu_lifecycle.automation import lifecycle
 
-    _run(partial(lifecycle.up, refresh=refresh, saved_plan=saved_plan), **options)
+    _run(lifecycle.up, **options)
 
 
 @click.command()
-@common.stack_option
-@common.folder_option
+@common.stack_options
 @common.allow_option
-@common.yes_option
-@common.dry_run_option
-@common.output_option
+@common.dialog_options
 def destroy(**options: Any) -> None:
     """Remove all that the stack installed."""
     from gpu_lifecycle.automation import lifecycle

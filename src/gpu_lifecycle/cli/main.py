@@ -5,6 +5,7 @@ import os
 import click
 
 from gpu_lifecycle.cli import backups, common, diagnosis, fleet, helm, lifecycle, plan, sandbox, sources, support, tools
+from gpu_lifecycle.model.progress import LOG_VARIABLE, configure_logging
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -19,8 +20,6 @@ def main() -> None:
 
 
 def _be_verbose(context: click.Context, option: click.Parameter, times: int) -> None:
-    from gpu_lifecycle.model.progress import LOG_VARIABLE, configure_logging
-
     if times:
         os.environ[LOG_VARIABLE] = "info" if times == 1 else "debug"
     with common.reporting():

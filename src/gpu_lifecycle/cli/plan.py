@@ -3,14 +3,14 @@
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from gpu_lifecycle.cli import common
-
-if TYPE_CHECKING:
-    from gpu_lifecycle.review.page import Section
+from gpu_lifecycle.model.errors import LifecycleError, Refused
+from gpu_lifecycle.review import page
+from gpu_lifecycle.review.page import Section
 
 CHANGES_PENDING = 4
 page_option = click.option(
@@ -23,25 +23,21 @@ page_option = click.option(
 exitcode_option = click.option("--detailed-exitcode", is_flag=True, help="Exit with 4 if there are changes or drift.")
 
 
-def show(output: str, heading: Callable[[Callable[[str], str]], str], sections: Sequence["Section"]) -> None:
-    """`heading` is given the way to quote a name."""
-    from gpu_lifecycle.review import page
-
+def show(output: str, heading: str, sections: Sequence[Section]) -> None:
     if output == "markdown":
-        click.echo(page.as_markdown(heading(page.code), sections))
+        click.echo(page.as_markdown(heading, sections))
     elif output == "text":
-        click.echo(page.as_text(heading(str), sections))
+        click.echo(page.as_text(heading, sections))
 
 
 @click.command()
-@common.stack_option
-@common.folder_option
+@common.stack_options
 @common.allow_option
 @page_option
 @exitcode_option
 @click.option("--destroy", is_flag=True, help="Show the ordered teardown and its blockers.")
 @click.option("--drift", is_flag=True, help="Show what others have changed since the last `up`.")
-@click.option("--save", type=click.Path(dir_okay=False, path_type=Path), help="Also write the plan, for `up --plan`.")
+@click.option("--save", type=common.FILE, help="Also write the plan, for `up --plan`.")
 def plan(
     stack: str,
     folder: Path,
@@ -55,34 +51,29 @@ def plan(
     """Show what `up` would do. It changes nothing on the cluster."""
     from gpu_lifecycle.automation.destroy_plan import Teardown, plan_teardown
     from gpu_lifecycle.automation.drift import Drift, find_drift
+    from gpu_lifecycle.automation.engine import Request
     from gpu_lifecycle.automation.plans import Plan, make_plan, save_plan
-    from gpu_lifecycle.automation.request import Request
-    from gpu_lifecycle.model.errors import LifecycleError, Refused
-    from gpu_lifecycle.model.waivers import environment_waivers, parse_waivers
-    from gpu_lifecycle.program.project import Project
-    from gpu_lifecycle.review.page import Section
 
     if destroy + drift + bool(save) > 1:
         raise click.UsageError("Choose one of --destroy, --drift and --save.")
-    modes: dict[str, tuple[Any, Any]] = {
-        "Plan for": (Plan, make_plan),
-        "Teardown of": (Teardown, plan_teardown),
-        "Drift of": (Drift, find_drift),
-    }
-    title = "Teardown of" if destroy else "Drift of" if drift else "Plan for"
-    result, fill = modes[title][0](stack), modes[title][1]
+    result: Any
+    fill: Callable[..., None]
+    if destroy:
+        title, result, fill = "Teardown of", Teardown(stack), plan_teardown
+    elif drift:
+        title, result, fill = "Drift of", Drift(stack), find_drift
+    else:
+        title, result, fill = "Plan for", Plan(stack), make_plan
 
     def tell(verdict: str, sections: Sequence[Section]) -> None:
-        def heading(quoted: Callable[[str], str]) -> str:
-            cluster = f" on cluster {quoted(result.cluster)}" if result.cluster else ""
-            return f"{title} stack {quoted(stack)}{cluster}: {verdict}"
-
-        show(output, heading, sections)
+        quoted = page.code if output == "markdown" else str
+        cluster = f" on cluster {quoted(result.cluster)}" if result.cluster else ""
+        show(output, f"{title} stack {quoted(stack)}{cluster}: {verdict}", sections)
 
     with common.reporting(output, result.to_json, findings_shown=output == "text"):
         try:
-            waivers = [*parse_waivers(allow, "--allow"), *environment_waivers()]
-            fill(Request(Project.around(folder), stack, waivers=waivers), result)
+            waivers = common.waivers(allow)
+            fill(Request(common.project_around(folder), stack, waivers=waivers), result)
         except Refused as refusal:
             result.add_findings(list(refusal.findings))
             tell(f"blocked; {result.verdict()}", result.sections())

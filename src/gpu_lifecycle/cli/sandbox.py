@@ -3,6 +3,7 @@
 import click
 
 from gpu_lifecycle.cli import common
+from gpu_lifecycle.toolchain.tools import FOR_DEMO, FOR_SANDBOX, KUEUE
 
 _name_option = click.option("--name", default="default", show_default=True, help="Several sandboxes can run at once.")
 
@@ -23,10 +24,8 @@ def up(name: str, nodes: str, real_kueue: bool, output: str) -> None:
     from gpu_lifecycle.sandbox.nodes import parse_nodes
     from gpu_lifecycle.sandbox.supervisor import Options
     from gpu_lifecycle.toolchain.install import install_missing
-    from gpu_lifecycle.toolchain.tools import FOR_SANDBOX, KUEUE
 
-    result: dict[str, str] = {}
-    with common.reporting(output, lambda: result):
+    with common.reporting(output) as result:
         box, options = (Sandbox.named(name), Options(nodes=parse_nodes(nodes), real_kueue=real_kueue, detached=True))
         install_missing([*FOR_SANDBOX, *([KUEUE] if real_kueue else [])])
         box.start(options)
@@ -53,7 +52,6 @@ def demo() -> None:
     """Show the whole lifecycle on a throwaway sandbox."""
     from gpu_lifecycle.automation.demo import run_demo
     from gpu_lifecycle.toolchain.install import install_missing
-    from gpu_lifecycle.toolchain.tools import FOR_DEMO
 
     with common.reporting():
         install_missing(FOR_DEMO)

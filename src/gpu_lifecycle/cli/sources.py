@@ -3,11 +3,11 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import click
 
 from gpu_lifecycle.cli import common
+from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.toolchain.tools import KUBERNETES
 
 
@@ -17,20 +17,17 @@ def config() -> None:
 
 
 @config.command()
-@common.stack_option
-@common.folder_option
+@common.stack_options
 @common.output_option
 def show(stack: str, folder: Path, output: str) -> None:
     """Print the settings with their profiles merged in, and each derived chart value with its reason."""
     import yaml
 
     from gpu_lifecycle.program.planning import derived_values
-    from gpu_lifecycle.program.project import Project
     from gpu_lifecycle.program.stackfile import read_settings
 
-    result: dict[str, Any] = {}
-    with common.reporting(output, lambda: result):
-        project = Project.around(folder)
+    with common.reporting(output) as result:
+        project = common.project_around(folder)
         settings = read_settings(project, stack)
         derived = derived_values(settings, project.root)
         result["settings"] = settings.model_dump(mode="json", by_alias=True, exclude_defaults=True)
@@ -43,8 +40,7 @@ def show(stack: str, folder: Path, output: str) -> None:
 
 
 @click.command()
-@common.stack_option
-@common.folder_option
+@common.stack_options
 @click.option("--os", "systems", multiple=True, metavar="NAME", help="Of the GPU nodes, such as ubuntu24.04.")
 @click.option("--all", "everything", is_flag=True, help="Also those of operands that are switched off.")
 @click.option("--kube-version", default=KUBERNETES.version, show_default=True, help="To render the charts for.")
@@ -58,12 +54,9 @@ def images(
     """
     from gpu_lifecycle.automation.mirroring import ANY_OS, list_images
     from gpu_lifecycle.automation.pulumi_cli import settings_with_logins
-    from gpu_lifecycle.model.progress import say
-    from gpu_lifecycle.program.project import Project
 
-    result: dict[str, Any] = {}
-    with common.reporting(output, lambda: result):
-        project = Project.around(folder)
+    with common.reporting(output) as result:
+        project = common.project_around(folder)
         found = list_images(settings_with_logins(project, stack), project.root, kube_version, systems)
         found = [each for each in found if each.used or everything]
         result["images"] = list(map(asdict, found))
@@ -79,9 +72,8 @@ def charts() -> None:
 
 
 @charts.command()
-@common.stack_option
-@common.folder_option
-@click.option("--to", "target", default="mirror", show_default=True, type=click.Path(file_okay=False, path_type=Path))
+@common.stack_options
+@click.option("--to", "target", default="mirror", show_default=True, type=common.FOLDER)
 @common.output_option
 def pull(stack: str, folder: Path, target: Path, output: str) -> None:
     """Save the stack's charts with a SHA256SUMS, and print the entries that use the copies.
@@ -90,11 +82,9 @@ def pull(stack: str, folder: Path, target: Path, output: str) -> None:
     """
     from gpu_lifecycle.automation.mirroring import pull_charts
     from gpu_lifecycle.automation.pulumi_cli import settings_with_logins
-    from gpu_lifecycle.program.project import Project
 
-    result: dict[str, Any] = {}
-    with common.reporting(output, lambda: result):
-        project = Project.around(folder)
+    with common.reporting(output) as result:
+        project = common.project_around(folder)
         pulled = pull_charts(settings_with_logins(project, stack), project.root, target)
         result["charts"] = list(map(asdict, pulled))
         for each in pulled if output == "text" else ():

@@ -3,20 +3,19 @@
 import os
 import socket
 import sys
+from collections.abc import Callable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from gpu_lifecycle.cli import common
 from gpu_lifecycle.cli.diagnosis import stuck_after_option, tally
-from gpu_lifecycle.cli.target import Duration, Target, namespace_name, target_options
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from gpu_lifecycle.model.results import Result
+from gpu_lifecycle.cli.target import Duration, Target, namespace_option, target_options
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.errors import ConfigError, Refused
+from gpu_lifecycle.model.results import Result, Status, table
 
 
 @click.command()
@@ -24,9 +23,7 @@ if TYPE_CHECKING:
 @click.option("--to", "path", type=click.Path(path_type=Path), metavar="FILE", help="[default: gpu-bundle-TIME.zip]")
 @click.option("--format", "syntax", type=click.Choice(["json", "yaml"]), default="json", help="Of the files in it.")
 @click.option("--node", "nodes", multiple=True, metavar="NAME", help="Leave out the other nodes and their agents.")
-@click.option(
-    "--namespace", "-n", "namespaces", multiple=True, metavar="NS", callback=namespace_name, help="Collect it too."
-)
+@namespace_option("namespaces", multiple=True, help="Collect it too.")
 @click.option("--log-lines", type=click.IntRange(0, 10**6), default=5000, show_default=True, help="Of each container.")
 @stuck_after_option
 @common.output_option
@@ -45,14 +42,12 @@ def bundle(
     from gpu_lifecycle.doctor.bundle import Order, collect
     from gpu_lifecycle.doctor.diagnosis import Criteria
 
-    result: dict[str, Any] = {}
-    with common.reporting(output, lambda: result):
+    with common.reporting(output) as result:
         cluster, connection = target.connect()
         path = path or Path(f"gpu-bundle-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.zip")
+        order = Order(connection.context, nodes, namespaces, log_lines, Criteria(stuck_after))
         with new_bundle(path, syntax) as archive:
-            problems = collect(
-                cluster, Order(connection.context, nodes, namespaces, log_lines, Criteria(stuck_after)), archive
-            )
+            problems = collect(cluster, order, archive)
         result.update(path=str(path), findings=[problem.to_json() for problem in problems])
         if output == "text":
             for problem in problems:
@@ -68,9 +63,7 @@ def bundle(
 @click.option("--node", default="", metavar="NAME", help="With --local: this node. Else NODE_NAME, else the host name.")
 @click.option("--smoke", is_flag=True, help="Also run a Job on one GPU of each vendor, and delete it.")
 @click.option("--smoke-image", default="", metavar="IMAGE", help="The Job's image.")
-@click.option(
-    "--namespace", "-n", default="default", metavar="NS", callback=namespace_name, help="The Job's namespace."
-)
+@namespace_option(default="default", help="The Job's namespace.")
 @click.option("--timeout", type=Duration(), default="5m", show_default=True, help="For the Job.")
 @common.yes_option
 @common.output_option
@@ -86,8 +79,6 @@ def verify(
     output: str,
 ) -> None:
     """Check that GPUs can be scheduled. On a GPU node, --local checks that NVML agrees."""
-    from gpu_lifecycle.model.errors import ConfigError, Refused
-    from gpu_lifecycle.model.results import Status, table
 
     results: list[Result] = []
 
@@ -103,29 +94,23 @@ def verify(
         if local:
             results += _on_this_machine(target, node)
         else:
-            confirm = common.confirmer(yes=yes, dry_run=False) if smoke else None
+            confirm = common.Dialog(yes).confirm if smoke else None
             results += _on_the_cluster(target, confirm, namespace, smoke_image, timeout)
         if output == "text":
-            fixes = dict.fromkeys(
-                f"[verify-{each.check}] {each.fix}" for each in results if each.status is not Status.OK
-            )
+            faults = (each for each in results if each.status is not Status.OK)
+            fixes = dict.fromkeys(f"[verify-{each.check}] {each.fix}" for each in faults)
             common.tell("\n".join([table(results), *([""] if fixes else []), *fixes]))
     if any(each.status is Status.FAILED for each in results):
         sys.exit(Refused.exit_code)
 
 
-def _on_this_machine(target: Target, node_name: str) -> list["Result"]:
+def _on_this_machine(target: Target, node_name: str) -> list[Result]:
     from gpu_lifecycle.catalog.nvidia_host import local_results
-    from gpu_lifecycle.model import kinds
-    from gpu_lifecycle.model.errors import ConfigError
-    from gpu_lifecycle.model.results import Result, Status
 
     if not target.is_named and not node_name:
         fix = "To compare them, add --node NAME, --context NAME or --in-cluster."
-        return [
-            *local_results(None),
-            Result("labels", "this machine", Status.WARNING, "not compared: no cluster was named", fix),
-        ]
+        skipped = Result("labels", "this machine", Status.WARNING, "not compared: no cluster was named", fix)
+        return [*local_results(None), skipped]
     cluster, connection = target.connect()
     name = node_name or os.environ.get("NODE_NAME") or socket.gethostname().lower()
     node = cluster.get(kinds.NODE.named(name))
@@ -135,8 +120,8 @@ def _on_this_machine(target: Target, node_name: str) -> list["Result"]:
 
 
 def _on_the_cluster(
-    target: Target, confirm: "Callable[[str], bool] | None", namespace: str, image: str, timeout: int
-) -> list["Result"]:
+    target: Target, confirm: Callable[[str], bool] | None, namespace: str, image: str, timeout: int
+) -> list[Result]:
     from gpu_lifecycle.cluster.snapshot import Snapshot
     from gpu_lifecycle.doctor import verify as verification
     from gpu_lifecycle.doctor.diagnosis import Criteria, Diagnosis
@@ -146,10 +131,7 @@ def _on_the_cluster(
     snapshot = Snapshot(cluster)
     results = verification.verify(cluster, Diagnosis(snapshot, Criteria()))
     jobs = smoke_jobs(snapshot, namespace, image, timeout) if confirm else {}
-    if (
-        jobs
-        and confirm
-        and confirm(f"Run a Job on one GPU of {', '.join(jobs)} in {namespace} on '{connection.name}'?")
-    ):
+    question = f"Run a Job on one GPU of {', '.join(jobs)} in {namespace} on '{connection.name}'?"
+    if jobs and confirm and confirm(question):
         results += [run_smoke(cluster, addon, job, timeout) for addon, job in jobs.items()]
     return results

@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from gpu_lifecycle.cli import common
+from gpu_lifecycle.model.errors import ConfigError
 
 if TYPE_CHECKING:
     from gpu_lifecycle.cluster.client import Cluster
@@ -29,7 +31,6 @@ class Target:
     def connect(self) -> tuple["Cluster", "Connection"]:
         from gpu_lifecycle.cluster.client import Cluster
         from gpu_lifecycle.cluster.credentials import KUBECONFIG_VARIABLE, current_context
-        from gpu_lifecycle.model.errors import ConfigError
         from gpu_lifecycle.model.target import Connection
 
         if self.in_cluster and (self.kubeconfig or self.context):
@@ -73,21 +74,17 @@ def _kubeconfig_path(ctx: click.Context, param: click.Parameter, value: str) -> 
     return value
 
 
-def target_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Hands the command a `target`."""
-
-    @click.option(
+namespace_option = partial(click.option, "--namespace", "-n", metavar="NS", callback=namespace_name)
+target_options = common.option_group(
+    click.option(
         "--kubeconfig",
         default="",
         metavar="FILE",
         callback=_kubeconfig_path,
         is_eager=True,
         help="Else KUBECONFIG, else ~/.kube/config.",
-    )
-    @click.option("--context", default="", metavar="NAME", help="Else the kubeconfig's current context.")
-    @click.option("--in-cluster", is_flag=True, help="Use the service account of the pod that this runs in.")
-    @wraps(command)
-    def with_target(kubeconfig: str, context: str, in_cluster: bool, **options: Any) -> None:
-        command(target=Target(kubeconfig, context, in_cluster), **options)
-
-    return with_target
+    ),
+    click.option("--context", default="", metavar="NAME", help="Else the kubeconfig's current context."),
+    click.option("--in-cluster", is_flag=True, help="Use the service account of the pod that this runs in."),
+    record=Target,
+)

@@ -21,7 +21,7 @@ def tools() -> None:
     "--from",
     "offline",
     metavar="DIR",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=common.EXISTING_FOLDER,
     help="Use no network: take the official release files, or the programs, from this folder.",
 )
 def install(names: tuple[str, ...], everything: bool, offline: Path | None) -> None:

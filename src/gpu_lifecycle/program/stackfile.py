@@ -8,12 +8,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from gpu_lifecycle.charts.manifests import read_values
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.objects import Obj
 from gpu_lifecycle.model.settings import MASKED, StackSettings
 from gpu_lifecycle.model.text import suggest
 from gpu_lifecycle.model.values import leaves, merge
-from gpu_lifecycle.model.yamlfile import parse_mapping, read_text, refuse_numeric_versions
 from gpu_lifecycle.plan.secrets import Secrets
 from gpu_lifecycle.program.project import Project
 
@@ -42,7 +42,7 @@ def load_settings(project: Project, stack: str, config: StackConfig) -> tuple[St
     file = project.stack_file(stack)
     origin = str(file or f"The configuration of stack {stack}")
     given = _own_keys({key: _decoded(text) for key, text in config.values.items()}, project, origin)
-    written = _own_keys(_config_section(file), project, origin) if file else {}
+    written = _written(file, project) if file else {}
     encrypted = {key: value for key, value in given.items() if PREFIX + key in config.secret_keys}
     secrets = list(_secret_leaves(encrypted, written))
     return _validated(given, project, origin, Secrets(secrets)), secrets
@@ -51,22 +51,28 @@ def load_settings(project: Project, stack: str, config: StackConfig) -> tuple[St
 def read_settings(project: Project, stack: str) -> StackSettings:
     """From the file alone, with no Pulumi and no passphrase. Secret leaves read as "[secret]"."""
     file = project.require_stack_file(stack)
-    return _validated(_masked(_own_keys(_config_section(file), project, str(file))), project, str(file), Secrets())
+    return _validated(_masked(_written(file, project)), project, str(file), Secrets())
 
 
-def profile_files(project: Project, stack: str) -> list[Path]:
-    """All that the stack file extends, directly or not. Call it once `read_settings` has accepted the file."""
+def input_paths(project: Project, stack: str) -> list[Path]:
+    """List the profiles, values, objects, manifests and charts that a stack file refers to. Some are folders."""
 
-    def extended(settings: Obj) -> Iterator[Path]:
+    def profiles(settings: Obj) -> Iterator[Path]:
         for path in (project.root / Path(name).expanduser() for name in _extends(settings, stack)):
-            yield from (path, *extended(_profile(path)))
+            yield from (path, *profiles(_profile(path)))
 
-    return list(extended(_own_keys(_config_section(project.require_stack_file(stack)), project, stack)))
+    sources = [
+        project.root / Path(name).expanduser()
+        for addon in read_settings(project, stack).addons.values()
+        for name in (*addon.values_files, *addon.objects, addon.manifests, addon.is_local_chart and addon.chart)
+        if name
+    ]
+    return [*profiles(_written(project.require_stack_file(stack), project)), *sources]
 
 
 def inherited_addons(project: Project, stack: str) -> Collection[str]:
     file = project.require_stack_file(stack)
-    extends = _own_keys(_config_section(file), project, str(file)).get("extends")
+    extends = _written(file, project).get("extends")
     return list(_with_profiles({"extends": extends}, project, str(file)).get("addons") or ())
 
 
@@ -77,22 +83,16 @@ def _decoded(text: str) -> Any:
         return text
 
 
-def _read(path: Path) -> Obj:
-    text = read_text(path)
-    document = parse_mapping(text, str(path))
-    refuse_numeric_versions(text, str(path))
-    return document
-
-
-def _config_section(path: Path) -> Obj:
-    document = _read(path)
+def _written(path: Path, project: Project) -> Obj:
+    """Return our keys as the stack file has them, without their prefix."""
+    document = read_values(path)
     # Pulumi ignores them there, and a stack without add-ons removes everything.
     if stray := [key for key in document if key.removeprefix(PREFIX) in _KEYS or key.startswith(PREFIX)]:
         raise ConfigError(f"{path}: `{stray[0]}` is outside `config:`. Indent it under that key.")
     section = document.get("config") or {}
     if not isinstance(section, dict):
         raise ConfigError(f"{path}: `config` must be a mapping of `{PREFIX}` keys.")
-    return section
+    return _own_keys(section, project, str(path))
 
 
 def _own_keys(config: Mapping[str, Any], project: Project, origin: str) -> Obj:
@@ -148,7 +148,7 @@ def _with_profiles(settings: Obj, project: Project, origin: str, trail: Sequence
 
 def _profile(path: Path) -> Obj:
     """Written like a stack file, or with bare keys."""
-    document = _read(path)
+    document = read_values(path)
     section = document["config"] if document.keys() == {"config"} and isinstance(document["config"], dict) else document
     profile = {key.removeprefix(PREFIX): value for key, value in section.items()}
     for key in profile.keys() - _KEYS:

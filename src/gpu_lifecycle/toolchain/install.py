@@ -10,7 +10,6 @@ from gpu_lifecycle.model.errors import ToolError
 from gpu_lifecycle.model.progress import say, wait_until
 from gpu_lifecycle.toolchain import conda, gobuild, releases
 from gpu_lifecycle.toolchain.locate import CACHE_VARIABLE, completion_mark, find, home_of, program
-from gpu_lifecycle.toolchain.offline import install_from
 from gpu_lifecycle.toolchain.tools import GO, Tool
 
 _OTHER_INSTALL_SECONDS = 3600
@@ -64,16 +63,13 @@ def _install(tool: Tool, home: Path, offline: Path | None) -> None:
             completion_mark(tool).write_text(source + "\n")
             return
     by_hand = f", or put {tool.programs[0]} {tool.suitable} on PATH" if tool.suitable else ""
-    raise ToolError(
-        "\n".join(
-            [f"Could not install {tool.name}.", *failures, f"Check the {'folder' if offline else 'network'}{by_hand}."]
-        )
-    )
+    advice = f"Check the {'folder' if offline else 'network'}{by_hand}."
+    raise ToolError("\n".join([f"Could not install {tool.name}.", *failures, advice]))
 
 
 def _ways(tool: Tool, home: Path, offline: Path | None) -> Iterator[tuple[str, Callable[[], None]]]:
     if offline:
-        yield str(offline), lambda: install_from(offline, tool, home)
+        yield str(offline), lambda: releases.install_from(offline, tool, home)
         return
     if tool.downloads and releases.releases_allowed():
         yield "the official release", lambda: releases.install_release(tool, home)

@@ -36,18 +36,12 @@ def plugin_folder(pulumi_home: Path | None = None) -> Path:
 
 def find(tool: Tool) -> Path | None:
     """The folder that holds all of the tool's programs."""
-    for folder in _candidates(tool):
+    cached = home_of(tool) / "bin" if completion_mark(tool).exists() else None
+    # What was installed stays in use, whatever appears on PATH later.
+    for folder in [cached, plugin_folder()] if tool is PROVIDER else [cached or _on_path(tool)]:
         if folder and all(os.access(folder / name, os.X_OK) for name in tool.programs):
             return folder
     return None
-
-
-def _candidates(tool: Tool) -> list[Path | None]:
-    cached = home_of(tool) / "bin" if completion_mark(tool).exists() else None
-    if tool is PROVIDER:
-        return [cached, plugin_folder()]
-    # What was installed stays in use, whatever appears on PATH later.
-    return [cached, None if cached else _on_path(tool)]
 
 
 def is_suitable(tool: Tool, file: Path) -> bool:

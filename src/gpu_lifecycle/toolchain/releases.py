@@ -12,7 +12,7 @@ import requests
 
 from gpu_lifecycle.model.errors import ToolError
 from gpu_lifecycle.model.progress import say
-from gpu_lifecycle.toolchain.locate import cache_root
+from gpu_lifecycle.toolchain.locate import cache_root, is_suitable
 from gpu_lifecycle.toolchain.tools import Tool
 
 NO_RELEASES_VARIABLE = "GPU_LIFECYCLE_NO_RELEASES"
@@ -29,7 +29,7 @@ def releases_allowed() -> bool:
 def install_release(tool: Tool, home: Path) -> None:
     for download in tool.downloads:
         url = address(download.url, tool)
-        partial = cache_root() / "downloads" / f"{tool.name}-{tool.version}-{url.rpartition('/')[2]}"
+        partial = cache_root() / "downloads" / f"{tool.name}-{tool.version}-{_file_name(url)}"
         try:
             expected = _published_digest(address(download.checksums, tool), url) if download.checksums else None
             _download(url, partial)
@@ -38,9 +38,38 @@ def install_release(tool: Tool, home: Path) -> None:
             raise ToolError(f"could not download {url} ({status})") from error
         try:
             verify(partial, expected, url)
-            unpack(partial, url.rpartition("/")[2], tool, home / "bin")
+            unpack(partial, _file_name(url), tool, home / "bin")
         finally:
             partial.unlink()
+
+
+def install_from(folder: Path, tool: Tool, home: Path) -> None:
+    """From the official release files, under their own names; else from the programs themselves."""
+    urls = [address(download.url, tool) for download in tool.downloads]
+    if urls and all((folder / _file_name(url)).is_file() for url in urls):
+        for download, url in zip(tool.downloads, urls, strict=True):
+            file, sums = folder / _file_name(url), address(download.checksums or "", tool)
+            if download.checksums and (folder / _file_name(sums)).is_file():
+                listing = (folder / _file_name(sums)).read_text(errors="replace")
+                verify(file, listed_digest(listing, _file_name(sums), url), str(file))
+            unpack(file, file.name, tool, home / "bin")
+        return
+    # The second is the layout of another machine's cache.
+    places = (folder, folder / home.name / "bin")
+    source = next((place for place in places if all((place / name).is_file() for name in tool.programs)), None)
+    if source is None:
+        wanted = f"{', '.join(urls)}; or " if urls else ""
+        raise ToolError(f"{tool.name} is not there. It takes {wanted}the programs {', '.join(tool.programs)}")
+    (home / "bin").mkdir(parents=True)
+    for name in tool.programs:
+        shutil.copyfile(source / name, home / "bin" / name)
+        (home / "bin" / name).chmod(0o755)
+    if tool.suitable and not is_suitable(tool, home / "bin" / tool.programs[0]):
+        raise ToolError(f"{source / tool.programs[0]} does not run here, or its version is not {tool.suitable}")
+
+
+def _file_name(url: str) -> str:
+    return url.rpartition("/")[2]
 
 
 def address(template: str, tool: Tool) -> str:
@@ -61,7 +90,7 @@ def _published_digest(checksums_url: str, url: str) -> str:
 
 def listed_digest(listing: str, origin: str, url: str) -> str:
     for fields in map(str.split, listing.splitlines()):
-        if len(fields) == 1 or (fields and fields[-1].lstrip("*./") == url.rpartition("/")[2]):
+        if len(fields) == 1 or (fields and fields[-1].lstrip("*./") == _file_name(url)):
             return fields[0].lower()
     raise ToolError(f"{origin} lists no checksum for {url}")
 

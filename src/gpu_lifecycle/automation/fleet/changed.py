@@ -6,10 +6,10 @@ from collections.abc import Collection
 from pathlib import Path
 
 from gpu_lifecycle.automation.fleet.file import Fleet, fleet_file
-from gpu_lifecycle.automation.inputs import input_paths
 from gpu_lifecycle.model.errors import ConfigError, ToolError
 from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.program.project import Project, short_name
+from gpu_lifecycle.program.stackfile import input_paths
 
 _GIT_SECONDS = 120
 # The program, and what pins its packages.

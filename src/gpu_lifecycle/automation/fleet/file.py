@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field, ValidationError, WrapValidator
 
@@ -69,9 +69,6 @@ class Wave:
     stacks: Sequence[str]
     soak: int
     concurrency: int
-
-    def to_json(self) -> dict[str, Any]:
-        return {"name": self.name, "stacks": list(self.stacks), "soak": self.soak, "concurrency": self.concurrency}
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from gpu_lifecycle.automation.engine import NoSuchStack
+from gpu_lifecycle.automation.engine import Engine, NoSuchStack, Request
 from gpu_lifecycle.automation.fleet.outcomes import Outcome, State
 from gpu_lifecycle.automation.report import Report
-from gpu_lifecycle.automation.request import Request
 from gpu_lifecycle.automation.steps import start_order
 from gpu_lifecycle.automation.stored import StoredStack, connect
 from gpu_lifecycle.cluster.client import Cluster
@@ -30,7 +29,7 @@ class Installed:
     @classmethod
     def read(cls, request: Request) -> "Installed":
         try:
-            engine = request.engine(Report(request.stack), create=False)
+            engine = Engine(request, Report(request.stack))
             stored, run = engine.stored(), engine.last_run()
         except NoSuchStack:
             return cls(StoredStack({}), {})

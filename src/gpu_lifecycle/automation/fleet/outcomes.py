@@ -1,14 +1,14 @@
 """How each stack of a fleet fares, and all of that as JSON, as a page and as an exit code."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
 from gpu_lifecycle.automation.changes import Change
 from gpu_lifecycle.automation.drift import Drifted
-from gpu_lifecycle.automation.fleet.file import Fleet
+from gpu_lifecycle.automation.fleet.file import Fleet, Wave
 from gpu_lifecycle.automation.plans import change_sections
 from gpu_lifecycle.model.errors import LifecycleError, Refused
 from gpu_lifecycle.model.findings import Finding
@@ -57,21 +57,26 @@ class Results:
     """Each stack's entry is written by one thread at a time. `listener` hears of each change."""
 
     def __init__(self) -> None:
-        self.fleet: Fleet | None = None
+        self._waves: Sequence[Wave] = ()
+        self._labels: Mapping[str, Mapping[str, str]] = {}
         self.outcomes: dict[str, Outcome] = {}
         self.halted_at = ""
         self.listener: Callable[[str, Outcome], None] = lambda stack, outcome: None
 
     def begin(self, fleet: Fleet) -> None:
-        self.fleet, self.outcomes = fleet, dict.fromkeys(fleet.stacks, Outcome(State.LISTED))
+        self._waves, self._labels = fleet.waves, fleet.labels
+        self.outcomes = dict.fromkeys(fleet.stacks, Outcome(State.LISTED))
 
     def note(self, stack: str, outcome: Outcome) -> None:
         self.outcomes[stack] = outcome
         self.listener(stack, outcome)
 
     def _members(self) -> Iterator[tuple[str, str, Outcome]]:
-        for wave in self.fleet.waves if self.fleet else ():
-            yield from ((wave.name, stack, self.outcomes[stack]) for stack in wave.stacks)
+        return ((wave.name, stack, self.outcomes[stack]) for wave in self._waves for stack in wave.stacks)
+
+    def _listed(self, key: str) -> Iterator[tuple[str, Any]]:
+        """Yield each item that a stack's JSON result lists under `key`, with that stack."""
+        return ((stack, item) for stack, outcome in self.outcomes.items() for item in outcome.result.get(key, []))
 
     def having(self, *states: State) -> list[str]:
         return [stack for stack, outcome in self.outcomes.items() if outcome.state in states]
@@ -87,17 +92,12 @@ class Results:
         return Refused.exit_code if self.having(State.BLOCKED) else 0
 
     def to_json(self) -> dict[str, Any]:
-        labels = self.fleet.labels if self.fleet else {}
         entries = [{"stack": stack, "wave": wave, "state": each.state.value} for wave, stack, each in self._members()]
         return {
-            "findings": [
-                {**finding, "stack": stack}
-                for stack, outcome in self.outcomes.items()
-                for finding in outcome.result.get("findings", [])
-            ],
-            "waves": [wave.to_json() for wave in self.fleet.waves] if self.fleet else [],
+            "findings": [{**finding, "stack": stack} for stack, finding in self._listed("findings")],
+            "waves": [asdict(wave) for wave in self._waves],
             "stacks": [
-                {**entry, "labels": dict(labels[stack]), "detail": each.detail, "result": each.result}
+                {**entry, "labels": dict(self._labels[stack]), "detail": each.detail, "result": each.result}
                 for entry, (_, stack, each) in zip(entries, self._members(), strict=True)
             ],
             "matrix": {"include": entries},
@@ -121,22 +121,18 @@ class Results:
             for stack in self.having(*_FAILURES)
             if _brief(self.outcomes[stack].detail) != self.outcomes[stack].detail
         ]
-        backups = [
-            f"{stack}: {path}" for stack, each in self.outcomes.items() for path in each.result.get("backups", [])
-        ]
         return [
             Section("Stacks", _aligned([COLUMNS, *self.rows()]) if self.outcomes else []),
             Section("Errors", errors),
             Section("Findings", self._finding_lines()),
-            Section("Backups", backups),
+            Section("Backups", [f"{stack}: {path}" for stack, path in self._listed("backups")]),
             *self._shared_sections(),
         ]
 
     def _finding_lines(self) -> list[str]:
         stacks: dict[Finding, list[str]] = {}
-        for stack, outcome in self.outcomes.items():
-            for finding in outcome.result.get("findings", []):
-                stacks.setdefault(Finding.from_json(finding), []).append(stack)
+        for stack, finding in self._listed("findings"):
+            stacks.setdefault(Finding.from_json(finding), []).append(stack)
         ordered = sorted(stacks, key=lambda finding: (not finding.blocks, not finding.waived))
         return [f"On {some(stacks[finding])}: {finding.text()}" for finding in ordered]
 

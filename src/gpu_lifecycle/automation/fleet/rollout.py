@@ -10,13 +10,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from gpu_lifecycle.automation.engine import Request
 from gpu_lifecycle.automation.fleet.file import Fleet, Wave
 from gpu_lifecycle.automation.fleet.health import Installed
 from gpu_lifecycle.automation.fleet.outcomes import Outcome, Results, State
 from gpu_lifecycle.automation.fleet.workers import Workers
-from gpu_lifecycle.automation.interrupts import on_interrupt
-from gpu_lifecycle.automation.request import Request
-from gpu_lifecycle.automation.workspace import Interrupted
+from gpu_lifecycle.automation.workspace import Interrupted, on_interrupt
 from gpu_lifecycle.model.findings import Waiver
 from gpu_lifecycle.program.project import short_name
 
@@ -123,7 +122,7 @@ class Rollout:
         for stack, outcome in seen.items():
             if earlier[stack].state is State.LISTED:
                 self._results.note(stack, outcome)
+            elif outcome.halts:
+                self._results.note(stack, replace(outcome, result=earlier[stack].result))
             else:
-                self._results.note(
-                    stack, replace(outcome, result=earlier[stack].result) if outcome.halts else earlier[stack]
-                )
+                self._results.note(stack, earlier[stack])
