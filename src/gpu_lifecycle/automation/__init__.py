@@ -1,1 +1,1 @@
-"""What drives Pulumi from outside, through its Automation API: `plan`, `up`, `destroy`, `fleet` and `adopt`."""
+"""This package drives Pulumi from outside, for commands such as `plan`, `up`, `destroy`, `fleet` and `adopt`."""

@@ -1,4 +1,4 @@
-"""`adopt`: writing the stack entry for a live Helm release. The cluster is only read; `up` takes it over."""
+"""`adopt` writes the stack entry for a live Helm release. It only reads the cluster; `up` then takes it over."""
 
 import json
 import re
@@ -38,6 +38,8 @@ _SHORTEST_MATCHED = 8
 
 @dataclass
 class Adoption:
+    """An adoption is the result of `adopt`: the new entry, and the files that it goes into."""
+
     addon: str = ""
     entry: Obj = field(default_factory=dict)  # With its secrets masked.
     files: list[str] = field(default_factory=list)
@@ -125,7 +127,7 @@ def _check_version(entry: Entry, version: str, values: Obj) -> None:
 
 
 def _split(content: Obj) -> tuple[Obj, Obj, set[Path]]:
-    """The values for a plain file, those for the stack file, and which of the latter are secret."""
+    """Return the values for a plain file, those for the stack file, and the paths of the secret ones."""
     values = content.get("config") or {}
     objects = (item.obj for item in parse_objects(content.get("manifest", ""), "the release", rendered=True))
     in_secrets = json.dumps([[s.get("data"), s.get("stringData")] for s in kinds.SECRET.among(objects)])
@@ -147,7 +149,7 @@ def _at(value: Any, path: Path) -> Any:
 
 
 def _parted(values: Obj, secret_paths: set[Path], path: Path) -> tuple[Obj, Obj]:
-    """Lists do not merge, so one with a secret in it moves whole."""
+    """Split values into public and private ones. Helm does not merge lists, so one with a secret moves whole."""
     public, private = {}, {}
     for key, value in values.items():
         here = (*path, key)

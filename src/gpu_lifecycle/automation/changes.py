@@ -1,4 +1,4 @@
-"""What one step of a preview does to its object: fields, restarts, and a CRD's versions."""
+"""This module explains one step of a preview: which fields change, which pods restart, and how a CRD differs."""
 
 import zlib
 from collections.abc import Sequence
@@ -22,6 +22,8 @@ _CRD_SETTINGS = {"keep": "keepCrds", "adopt": "adopt"}
 
 @dataclass(frozen=True)
 class Change:
+    """A change is a step together with the details that a reviewer needs."""
+
     step: Step
     fields: Sequence[FieldChange] = ()
     notes: Sequence[str] = ()
@@ -77,14 +79,14 @@ def change_of(step: Step) -> Change:
 
 
 def _pinpointed(change: FieldChange, changed_paths: Sequence[str]) -> list[FieldChange]:
-    """The provider seals a whole list for one secret in it, but still tells which of its fields change."""
+    """Name the changed fields inside a secret list. The provider hides a whole list for one secret in it."""
     inside = sorted(path for path in changed_paths if path.startswith((f"{change.path}[", f"{change.path}.")))
     is_sealed = change.before == change.after == MASK
     return [FieldChange(path, MASK, MASK) for path in inside] if is_sealed and inside else [change]
 
 
 def _flagging(value: Any, changed: set[str], path: str = "") -> Any:
-    """Events blank all secrets alike. Make those differ that the provider says have changed."""
+    """Make the secrets at the `changed` paths compare as different, as Pulumi's events blank all secrets alike."""
     if isinstance(value, dict):
         return {key: _flagging(child, changed, f"{path}.{key}".lstrip(".")) for key, child in value.items()}
     if isinstance(value, list):

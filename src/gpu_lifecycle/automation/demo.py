@@ -1,4 +1,4 @@
-"""The whole lifecycle on a throwaway sandbox, with the real engine and the sample charts."""
+"""`demo` runs the whole lifecycle on a throwaway sandbox, with the real Pulumi engine and the sample charts."""
 
 import os
 import secrets

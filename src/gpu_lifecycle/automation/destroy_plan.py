@@ -1,4 +1,4 @@
-"""What a destroy would do: its order, and what stands in its way. Pulumi's own preview of one checks nothing."""
+"""This module works out a destroy's order and blockers, since Pulumi's own preview of a destroy checks nothing."""
 
 import re
 from collections import Counter, defaultdict
@@ -37,7 +37,7 @@ _NOUNS = (
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """What one install loses in one of Pulumi's layers. The stages of a layer run side by side."""
+    """A stage is what one install loses in one layer of the dependency graph. A layer's stages run in parallel."""
 
     layer: int
     install: str
@@ -74,7 +74,7 @@ def stages_of(graph: Graph) -> list[Stage]:
 
 
 def mermaid(graph: Graph, stages: Sequence[Stage]) -> Iterator[str]:
-    """An arrow for each edge between stages that no longer path implies."""
+    """Draw the stages as a Mermaid flowchart, without the edges that a longer path implies."""
     index_of = {node: index for index, stage in enumerate(stages) for node in stage.nodes}
     yield "flowchart TD"
     for index, stage in enumerate(stages):
@@ -93,6 +93,8 @@ def mermaid(graph: Graph, stages: Sequence[Stage]) -> Iterator[str]:
 
 @dataclass
 class Teardown(Report):
+    """A teardown is the report of `plan --destroy`."""
+
     stages: list[Stage] = field(default_factory=list)
     diagram: list[str] = field(default_factory=list)
 
@@ -135,7 +137,7 @@ def plan_teardown(request: Request, teardown: Teardown) -> None:
 
 
 def clear_teardown(request: Request, stored: StoredStack, report: Report) -> None:
-    """Report the steps and findings. Raise if any blocks."""
+    """Add a destroy's steps and findings to the report, and raise `Refused` if any finding blocks."""
     nodes = (node for stage in stages_of(stored.graph) for node in sorted(stage.nodes, key=str))
     report.steps = [step for node in nodes if (step := Step.of("delete", node))]
     # CrossGuard never runs on a destroy. Its advice is about living with the install, so it is left out.

@@ -1,4 +1,4 @@
-"""`plan --drift`: the live objects against what the last `up` applied. It needs neither the program nor a chart."""
+"""`plan --drift` compares the live objects with what the last `up` applied. It needs no program and no chart."""
 
 from collections.abc import Sequence
 from contextlib import chdir
@@ -27,6 +27,8 @@ _SCHEMA = "spec.versions"
 
 @dataclass(frozen=True)
 class Drifted:
+    """This is one object that was edited or deleted since the last `up`."""
+
     ref: Ref
     install: str
     state: str  # edited, missing or terminating.
@@ -47,6 +49,8 @@ class Drifted:
 
 @dataclass
 class Drift(Report):
+    """This is the report of `plan --drift`."""
+
     drifted: list[Drifted] = field(default_factory=list)
     checked: int = 0
 

@@ -1,4 +1,4 @@
-"""One stack in the real Pulumi engine: events become progress, and failures become our errors."""
+"""This module runs one stack through Pulumi's Automation API, turning events into progress and failures into errors."""
 
 import os
 import re
@@ -41,6 +41,8 @@ class NoSuchStack(ConfigError):
 
 @dataclass
 class Preview:
+    """A preview holds what Pulumi says that `up` would do."""
+
     steps: list[Step] = field(default_factory=list)
     pending: bool = False  # Also for what is no step: a provider's settings, or `protect`.
     cluster_uid: str = ""
@@ -48,6 +50,8 @@ class Preview:
 
 @dataclass(frozen=True)
 class Request:
+    """A request names the stack that a command is about, and what its user allows."""
+
     project: Project
     stack: str
     confirm: Callable[[str], bool] = lambda question: False  # False ends the run with nothing changed.
@@ -56,6 +60,8 @@ class Request:
 
 
 class Engine:
+    """An engine runs Pulumi's operations on one stack, and adds what they find and do to a report."""
+
     def __init__(self, request: Request, report: Report, *, create: bool = False) -> None:
         self._report, self._name = report, request.stack
         # The Automation API looks for `pulumi` on this process's own PATH.
@@ -75,7 +81,7 @@ class Engine:
                 self._stack = automation.Stack.create(self._name, self._workspace)
 
     def preview(self, *, refresh: bool = False, echo_findings: bool = True) -> Preview:
-        """With the policy pack. An update would run its stack policies only after the last write."""
+        """Preview with the policy pack. An update would run its stack policies only after the last write."""
         listener = _Listener(0, echo_findings=echo_findings)
         self._run(self._stack.preview, listener, refresh=refresh or None, policy_packs=[_policy_pack()])
         return replace(listener.preview, steps=in_order(listener.preview.steps))

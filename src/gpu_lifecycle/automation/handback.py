@@ -1,4 +1,4 @@
-"""`handback`: making an add-on a Helm release again, and taking it out of the stack without touching a pod."""
+"""`handback` makes an add-on a Helm release again, and takes it out of the stack without restarting a pod."""
 
 import json
 from collections.abc import Callable, Collection, Sequence
@@ -33,6 +33,8 @@ from gpu_lifecycle.teardown.namespaces import set_borrowed_labels
 
 @dataclass
 class Handback:
+    """A handback is the result of the command: the release, and the objects that pass to it."""
+
     release: str = ""
     namespace: str = ""
     objects: list[dict[str, str]] = field(default_factory=list)
@@ -40,7 +42,7 @@ class Handback:
 
 
 def hand_back(project: Project, stack: str, addon: str, confirm: Callable[[str], bool], result: Handback) -> None:
-    """The cluster first, then the state: in between, a destroy is refused, and running this again finishes it."""
+    """Give the objects to Helm, then drop them from state. In between, a destroy is refused and a rerun finishes."""
     settings, secrets = decrypted_settings(project, stack)
     listed = {str(name): each for name, each in settings.addons.items() if not each.external}
     if addon not in listed:
@@ -86,7 +88,7 @@ def hand_back(project: Project, stack: str, addon: str, confirm: Callable[[str],
 
 
 def _templated(rendered: Rendered, installs: Sequence[Install]) -> dict[Ref, Obj]:
-    """Those that a release holds: not the files under crds/, and not what the stack added."""
+    """Return the objects that belong in a Helm release: not those under crds/, nor those that the stack added."""
     planned = {(Kind.of(obj), Ref.of(obj).name): Ref.of(obj) for install in installs for obj in install.objects}
     exact = {Ref.of(obj) for install in installs for obj in install.objects}
     found = {}
@@ -110,7 +112,7 @@ def _record(rendered: Rendered, templated: dict[Ref, Obj]) -> Obj:
 
 
 def _forget(deployment: Obj, installs: Collection[str], keys: Collection[str]) -> None:
-    """Parents come before their children in a state."""
+    """Remove the installs from an exported state. One pass is enough, as parents are listed before their children."""
     gone: set[str] = set()
     for resource in deployment["resources"]:
         is_install = "gpu:lifecycle:Platform::" in resource.get("parent", "") and not resource.get("custom")

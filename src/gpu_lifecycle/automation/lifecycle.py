@@ -1,4 +1,4 @@
-"""`up` and `destroy`: check, show the steps, ask, and run."""
+"""`up` and `destroy` check the stack, show the steps, ask, and then run Pulumi."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""What to tell a run that finds its stack locked."""
+"""This module explains a locked stack: who holds the lock, whether that process still runs, and what to do."""
 
 import re
 import shlex

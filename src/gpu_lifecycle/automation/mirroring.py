@@ -1,4 +1,4 @@
-"""What an air-gapped site must carry over: a stack's images and charts. Neither needs the cluster."""
+"""This module lists a stack's images and downloads its charts, for an air-gapped site. Neither needs the cluster."""
 
 import shutil
 from collections.abc import Sequence
@@ -21,6 +21,8 @@ _CHECKSUMS = "SHA256SUMS"
 
 @dataclass(frozen=True)
 class Image:
+    """This is a container image that an add-on can run."""
+
     image: str
     mirror: str  # Where the stack would pull it from, if it has an `imageRegistry`.
     addon: str
@@ -29,6 +31,8 @@ class Image:
 
 @dataclass(frozen=True)
 class PulledChart:
+    """This is a downloaded chart, with the `chart` and `digest` settings that select the copy."""
+
     addon: str
     chart: str
     digest: str

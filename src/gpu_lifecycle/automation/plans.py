@@ -1,4 +1,4 @@
-"""`plan`: what `up` would do, and the proof that it still would when a saved plan is applied."""
+"""`plan` shows what `up` would do. A saved plan has a fingerprint, by which `up --plan` checks that it still holds."""
 
 import json
 from collections.abc import Sequence
@@ -35,6 +35,8 @@ _STALE_CAUSES = {
 
 @dataclass
 class Plan(Report):
+    """A plan is the report of `plan`, and what `--save` writes."""
+
     changes: list[Change] = field(default_factory=list)
     pending: bool = False  # Whether `up` has anything to do, if only in Pulumi's state.
     fingerprint: dict[str, str] = field(default_factory=dict)  # Empty unless the plan can be applied.
@@ -90,7 +92,7 @@ def _take(plan: Plan, preview: Preview) -> None:
 
 
 def _past_blockers(request: Request, blockers: Sequence[Finding]) -> Preview:
-    """A refusal ends the preview, and a reviewer needs to see what caused it. A preview writes nothing."""
+    """Preview again with the blockers waived, so that a reviewer sees their cause. A preview writes nothing."""
     if any(finding.id not in WAIVABLE for finding in blockers):
         return Preview()
     say("previewing again, to list the changes behind the blockers")
@@ -102,7 +104,7 @@ def _past_blockers(request: Request, blockers: Sequence[Finding]) -> Preview:
 
 
 def fingerprint(request: Request, preview: Preview, findings: Sequence[Finding]) -> dict[str, str]:
-    """Pulumi's events blank secrets, so those count by the files that they come from: `secure:` ones encrypted."""
+    """Hash what a plan depends on. Events blank secrets, so those count by their files, `secure:` ones encrypted."""
 
     def content(urn: str, inputs: Obj) -> Any:
         return inputs and masked(whole_manifest(type_of(urn), inputs))

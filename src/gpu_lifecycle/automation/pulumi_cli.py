@@ -1,4 +1,4 @@
-"""Single `pulumi` commands whose input or output must not pass through arguments or files."""
+"""This module runs single `pulumi` commands whose input or output must not pass through arguments or files."""
 
 import json
 import os
@@ -36,14 +36,14 @@ def pulumi(project: Project, stack: str, *arguments: str, stdin: str = "") -> st
 
 
 def decrypted_settings(project: Project, stack: str) -> tuple[StackSettings, list[str]]:
-    """The settings, and the secret values among them."""
+    """Return the decrypted settings, and the secret values among them."""
     config = json.loads(pulumi(project, stack, "config", "--json", "--show-secrets"))
     values, secret = {key: each["value"] for key, each in config.items()}, [k for k in config if config[k]["secret"]]
     return load_settings(project, stack, StackConfig(values, secret))
 
 
 def settings_with_logins(project: Project, stack: str) -> StackSettings:
-    """Only the logins of `repositories` are decrypted, and Pulumi is asked only if one is encrypted."""
+    """Read the settings with only the logins of `repositories` decrypted. Pulumi runs only if one is encrypted."""
     settings = read_settings(project, stack)
     if not any(MASKED in (each.username, each.password) for each in settings.repositories):
         return settings

@@ -1,4 +1,4 @@
-"""What a run did and found. The program and its providers are other processes, so they report through a file."""
+"""This module collects what a run did and found. The program and providers, being other processes, use a file."""
 
 import json
 from dataclasses import dataclass, field
@@ -13,6 +13,8 @@ from gpu_lifecycle.review.page import Section
 
 @dataclass
 class Report:
+    """A report holds one command's steps, findings, actions and backups for one stack."""
+
     stack: str
     cluster: str = ""
     steps: list[Step] = field(default_factory=list)
@@ -37,7 +39,7 @@ class Report:
         self.findings = list(dict.fromkeys([*self.findings, *findings]))
 
     def absorb(self, file: Path) -> LifecycleError | None:
-        """Take in a report file. Returns the failure that it tells of, if any."""
+        """Add the entries of a report file, and return the failure that it records, if any."""
         entries = [json.loads(line) for line in file.read_bytes().splitlines()]
         findings = [Finding.from_json(entry["finding"]) for entry in entries if "finding" in entry]
         self.add_findings(findings)

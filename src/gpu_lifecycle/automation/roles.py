@@ -1,4 +1,4 @@
-"""RBAC for a pipeline: one role that can plan, and one that can apply. Their API groups come from the catalog."""
+"""This module builds a pipeline's RBAC roles, one to plan and one to apply. The catalog gives their API groups."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Starting a Pulumi project in a folder of the user's."""
+"""`init` writes a new Pulumi project into a folder of the user's."""
 
 import json
 import os
@@ -22,7 +22,7 @@ _IGNORED = ("__pycache__/", "backups/", _VENV)
 
 
 def init_project(folder: Path, name: str, sandbox: Sandbox | None = None) -> list[Path]:
-    """Returns the files written. With `sandbox`, there is also a stack of the sample charts for it."""
+    """Write the project and return its files. With `sandbox`, add a stack of the sample charts for it."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name):
         raise ConfigError(f"'{name}' is no project name. Use letters, digits, '-', '_' and '.'.")
     virtualenv = _virtualenv(folder)
@@ -58,7 +58,7 @@ def init_project(folder: Path, name: str, sandbox: Sandbox | None = None) -> lis
 
 
 def _virtualenv(folder: Path) -> str:
-    """`.venv` is a link to this one, so that a pipeline or a colleague can put their own there."""
+    """Choose Pulumi.yaml's `virtualenv`: if possible `.venv`, a link that a pipeline or a colleague can replace."""
     if sys.prefix == sys.base_prefix:
         return ""
     is_taken = os.path.lexists(folder / _VENV) and (folder / _VENV).resolve() != Path(sys.prefix).resolve()
@@ -66,7 +66,7 @@ def _virtualenv(folder: Path) -> str:
 
 
 def _requirements() -> str:
-    """Only a source that this copy really came from is named: a bare name could fetch a stranger's package."""
+    """Write requirements.txt's text. It names only this copy's real source: a bare name could fetch a stranger's."""
     origin = json.loads(metadata.distribution("gpu-lifecycle").read_text("direct_url.json") or "{}")
     address = urlsplit(origin.get("url", ""))
     if dig(origin, "vcs_info", "vcs") == "git" and address.scheme != "file" and not address.password:

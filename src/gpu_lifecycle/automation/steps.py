@@ -1,4 +1,4 @@
-"""Pulumi's steps, told as changes to Kubernetes objects."""
+"""This module describes Pulumi's steps as changes to Kubernetes objects."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -14,6 +14,8 @@ OPERATIONS = ("delete", "replace", "update", "create")
 
 @dataclass(frozen=True)
 class Step:
+    """A step is one operation, such as create or delete, on one Pulumi resource."""
+
     operation: str
     install: str  # "" for what belongs to the whole stack.
     subject: str
@@ -26,7 +28,7 @@ class Step:
 
     @classmethod
     def of(cls, operation: str, node: Node) -> "Step | None":
-        """None for components, which only group, and for providers, which only connect."""
+        """Make the step for a resource. Components only group and providers only connect, so they get None."""
         if node.type.startswith((COMPONENT, "pulumi:pulumi:", "pulumi:providers:")) or operation not in OPERATIONS:
             return None
         return cls(operation, node.install, str(node), bool(node.obj), node.urn)
@@ -36,12 +38,12 @@ class Step:
 
 
 def start_order(install: str) -> tuple[int, str]:
-    """The stack's own objects, then the installs as they start."""
+    """Return a sort key that puts the stack's own objects first, then the installs in the order that they start."""
     return (CATALOG[install].tier if install in CATALOG else -1, install)
 
 
 def in_order(steps: Iterable[Step]) -> list[Step]:
-    """Pulumi reports them as they happen to arrive."""
+    """Sort steps by install, operation and subject. Pulumi reports them in no fixed order."""
     return sorted(steps, key=lambda step: (start_order(step.install), OPERATIONS.index(step.operation), step.subject))
 
 
@@ -51,7 +53,7 @@ def tally(operations: Iterable[str]) -> str:
 
 
 def summary_lines(steps: Sequence[Step], *, removing: bool = False) -> list[str]:
-    """A count per add-on, in the order in which they start or go. Of an update, also all but the new objects."""
+    """Count the steps per add-on, in running order. For an update, also list each step that is not a create."""
     lines = []
     for install in sorted({step.install for step in steps}, key=start_order, reverse=removing):
         own = [step for step in in_order(steps) if step.install == install and step.is_object]

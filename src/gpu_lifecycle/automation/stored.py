@@ -1,4 +1,4 @@
-"""A stack as its last run left it in the backend."""
+"""This module reads a stack as its last run left it in Pulumi's backend."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +13,8 @@ from gpu_lifecycle.ordering.graph import DYNAMIC, PREFLIGHT, Graph
 
 @dataclass(frozen=True)
 class StoredStack:
+    """A stored stack wraps the deployment that `pulumi stack export` prints."""
+
     deployment: Obj
 
     @property
@@ -38,5 +40,5 @@ class StoredStack:
 
 
 def connect(target: ClusterTarget) -> Cluster:
-    """A relative kubeconfig is found from the working folder, which must be the project's."""
+    """Connect to the stack's cluster and check its UID. A relative kubeconfig needs the project as working folder."""
     return verified(Cluster.connect(target.connection), target.connection, target.cluster_uid)

@@ -1,7 +1,7 @@
-"""Runs one command in a session of its own, and lets nothing of that session outlive it or the caller.
+"""The supervisor runs one command in its own process session, and kills that session when it or the caller ends.
 
 Pulumi's plugins have their own process groups, so they survive it, and one that does goes on writing to the cluster.
-Each byte on stdin is an order. The end of stdin is the caller's death.
+Each byte on stdin asks for a signal to the command. The end of stdin means that the caller has died.
 """
 
 import os
@@ -30,7 +30,7 @@ def _obey(command: "subprocess.Popen[bytes]") -> None:
 
 
 def _pass_on(source: IO[bytes], target: int) -> None:
-    """The command must not die of a broken pipe when the caller does."""
+    """Copy the command's output to ours, so that it does not die of a broken pipe when the caller is gone."""
     while chunk := os.read(source.fileno(), 2**16):
         with suppress(OSError), os.fdopen(target, "wb", closefd=False) as output:
             output.write(chunk)

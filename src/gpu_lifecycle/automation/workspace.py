@@ -1,4 +1,4 @@
-"""The Automation API, changed in two ways: no plugin outlives a run, and the user's selected stack stays selected."""
+"""This module adapts the Automation API: no plugin outlives a run, and the user's selected stack stays selected."""
 
 import os
 import signal
@@ -28,6 +28,8 @@ _STOPPING = (
 
 
 class Interrupted(LifecycleError):
+    """The user, or a pipeline that cancelled its job, stopped the run with a signal."""
+
     def __init__(self, *, may_have_written: bool) -> None:
         outcome = "Run `up` or `destroy` again: either finishes what this run began."
         super().__init__(f"Interrupted. {outcome if may_have_written else 'Nothing was changed.'}")
@@ -35,7 +37,7 @@ class Interrupted(LifecycleError):
 
 @contextmanager
 def on_interrupt(handle: Callable[[], None]) -> Iterator[None]:
-    """A signal that is ignored, as under nohup, stays so. Only the main thread gets any."""
+    """Call `handle` on Ctrl-C, SIGTERM or SIGHUP, in the main thread only. An ignored signal (nohup) stays so."""
     is_main = threading.current_thread() is threading.main_thread()
     heeded = [number for number in _SIGNALS if is_main and signal.getsignal(number) != signal.SIG_IGN]
     before = {number: signal.signal(number, lambda *_: handle()) for number in heeded}
@@ -47,6 +49,8 @@ def on_interrupt(handle: Callable[[], None]) -> Iterator[None]:
 
 
 class Command(automation.PulumiCommand):
+    """This `pulumi` command runs under the supervisor whenever it starts plugins, and passes interrupts on."""
+
     def run(
         self, args: list[str], cwd: str, additional_env: Mapping[str, str], on_output: Any = None, on_error: Any = None
     ) -> automation.CommandResult:
@@ -92,7 +96,7 @@ def _run_interruptibly(
 
 
 class Workspace(automation.LocalWorkspace):
-    """Selecting a stack would point the user's next plain `pulumi destroy` at it."""
+    """This workspace never selects a stack, which would point the user's next plain `pulumi destroy` at it."""
 
     def select_stack(self, stack_name: str) -> None:
         self._run_pulumi_cmd_sync(["stack", "--show-name", "--stack", stack_name])

@@ -1,1 +1,1 @@
-"""Reading an add-on's source. The only code that runs Helm."""
+"""This package reads an add-on's chart or manifests. It is the only code that runs Helm."""

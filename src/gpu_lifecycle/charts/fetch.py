@@ -1,4 +1,4 @@
-"""Finding an add-on's chart on disk, fetching it first if it is in a repository or registry."""
+"""This module finds an add-on's chart on disk, and first fetches it if it is in a repository or registry."""
 
 import hashlib
 import json
@@ -56,7 +56,7 @@ def _remote(entry: Entry, settings: AddonSettings) -> _Remote:
 
 
 def _access(remote: _Remote, repositories: Sequence[RepositorySettings]) -> RepositorySettings | None:
-    """The most specific one. A whole path segment must match, or a login could go to a look-alike host."""
+    """Find the longest matching `repositories` entry. Whole segments must match, or a look-alike gets the login."""
     address = f"{remote.repo or remote.reference}/"
     matching = [each for each in repositories if address.startswith(each.url.rstrip("/") + "/")]
     return max(matching, key=lambda each: len(each.url), default=None)

@@ -1,4 +1,4 @@
-"""Running the real Helm, which only ever fetches and renders: it is given no cluster."""
+"""This module runs Helm, which only ever fetches and renders: it is given no cluster."""
 
 import json
 import os
@@ -17,6 +17,8 @@ _DEADLINE_SECONDS = 180
 
 @dataclass(frozen=True)
 class Capabilities:
+    """Capabilities are what a chart may know of the cluster, as in Helm's `.Capabilities`."""
+
     kube_version: str
     api_versions: Sequence[str]
 

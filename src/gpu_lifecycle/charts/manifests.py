@@ -1,4 +1,4 @@
-"""Reading Kubernetes objects from Helm's output or from users' files."""
+"""This module reads Kubernetes objects from Helm's output, and objects and values from users' files."""
 
 import re
 from collections.abc import Iterator
@@ -23,13 +23,13 @@ def read_values(path: Path) -> Obj:
 
 
 def read_objects(path: Path, *, rendered: bool) -> list[Sourced]:
-    """The objects in a file, or in every manifest below a folder."""
+    """Read the objects in a file, or in every manifest below a folder."""
     files = sorted(p for p in path.rglob("*") if p.suffix.lower() in _SUFFIXES) if path.is_dir() else [path]
     return [item for file in files for item in parse_objects(read_text(file), str(file), rendered=rendered)]
 
 
 def parse_objects(text: str, origin: str, *, rendered: bool) -> Iterator[Sourced]:
-    """Helm lets the later of two equal keys win, and charts rely on it, so `rendered` text may have them."""
+    """Yield the objects in YAML text. If `rendered`, a repeated key is allowed: the later wins, as charts expect."""
     template = ""
     for document in documents(text, origin, strict_keys=not rendered):
         # A file under crds/ can hold several documents, and only the first names it.

@@ -1,4 +1,4 @@
-"""From an add-on's settings to its objects, whichever source they name."""
+"""This module turns an add-on's settings into its objects, whether they name a chart or plain manifests."""
 
 import re
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def render(
     root: Path,
     repositories: Sequence[RepositorySettings] = (),
 ) -> Rendered:
-    """`derived` holds the values that the rest of the stack dictates. They win over the user's."""
+    """Render one add-on. `derived` holds the values that the rest of the stack dictates, which win over the user's."""
     entry, defaults, values = CATALOG[name], {}, merge(user_values(settings, root), derived)
     if settings.manifests:
         objects = read_objects(root / Path(settings.manifests).expanduser(), rendered=True)
@@ -95,7 +95,7 @@ def _version_of(entry: Entry, objects: Sequence[Sourced]) -> str:
 
 
 def _namespace_of(entry: Entry, settings: AddonSettings, objects: Sequence[Sourced]) -> str:
-    """Rendered objects refer to their namespace in many places, so it cannot be changed afterwards."""
+    """Find the namespace that manifests were rendered for. They name it in many places, so it cannot be changed."""
     used = {namespace_of(item.obj) for item in objects if Kind.of(item.obj) in kinds.WORKLOADS} - {""}
     if settings.namespace and used and settings.namespace not in used:
         raise ConfigError(

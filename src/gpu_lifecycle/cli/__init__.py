@@ -1,1 +1,1 @@
-"""Commands and their output; no logic. Each imports what it needs when it runs, so that --help is quick."""
+"""This package holds the commands and their output. Each imports what is slow when it runs, so --help is quick."""

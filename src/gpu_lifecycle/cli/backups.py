@@ -1,4 +1,4 @@
-"""`backup` and `restore`."""
+"""This module defines the `backup` and `restore` commands."""
 
 from pathlib import Path
 

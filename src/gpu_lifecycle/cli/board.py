@@ -1,4 +1,4 @@
-"""A fleet's progress on stderr: a live table on a terminal, and a line per event in a log."""
+"""This module shows a fleet's progress on stderr: as a live table on a terminal, else as a line per event."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ _ACTIVE = (State.RUNNING, State.SOAKING)
 
 
 def progress_table(results: Results, height: int) -> Table:
-    """If the fleet is taller than the terminal, stacks that are busy or in trouble get the room."""
+    """Build the table. If it is taller than the terminal, stacks that are busy or in trouble get the room."""
     rows = results.rows()
     outcomes = dict(results.outcomes)
     urgent = sorted(rows, key=lambda row: (outcomes[row[1]].state not in _ACTIVE, not outcomes[row[1]].halts))

@@ -1,4 +1,4 @@
-"""Options and output that the commands share."""
+"""This module holds the options, the output and the error handling that the commands share."""
 
 import json
 import sys

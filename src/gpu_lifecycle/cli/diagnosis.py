@@ -1,4 +1,4 @@
-"""`doctor`, `repair` and `reset`."""
+"""This module defines the `doctor`, `repair` and `reset` commands."""
 
 import gc
 import os

@@ -1,4 +1,4 @@
-"""`fleet list`, `plan`, `up`, `soak` and `status`."""
+"""This module defines the `fleet` commands: `list`, `plan`, `up`, `soak` and `status`."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -54,7 +54,7 @@ def _rollout(
     allow: tuple[str, ...] = (),
     detailed_exitcode: bool = False,
 ) -> Iterator[tuple["Rollout", "Results"]]:
-    """Selects the stacks, and afterwards prints the results and exits with their code."""
+    """Select the stacks for a command. After it, print the results and exit with their code."""
     from gpu_lifecycle.automation.fleet import changed
     from gpu_lifecycle.automation.fleet.file import Selector, read_fleet
     from gpu_lifecycle.automation.fleet.outcomes import Results

@@ -1,4 +1,4 @@
-"""`adopt` and `handback`: from Helm into a stack, and out again."""
+"""This module defines `adopt` and `handback`, which move an add-on from Helm into a stack and out again."""
 
 from dataclasses import asdict
 from pathlib import Path

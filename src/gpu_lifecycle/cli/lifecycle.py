@@ -1,4 +1,4 @@
-"""`init`, `rbac`, `up` and `destroy`."""
+"""This module defines the `init`, `rbac`, `up` and `destroy` commands."""
 
 import shlex
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The `gpu-lifecycle` command."""
+"""This module assembles the `gpu-lifecycle` command from its subcommands."""
 
 import os
 

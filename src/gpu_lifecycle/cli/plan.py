@@ -1,4 +1,4 @@
-"""`plan`."""
+"""This module defines the `plan` command, and the text and Markdown output that it shares with `fleet`."""
 
 import sys
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""`sandbox up`, `sandbox down` and `demo`."""
+"""This module defines the `sandbox up`, `sandbox down` and `demo` commands."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""`config show`, `images` and `charts pull`: what a stack is made of. None of them needs its cluster."""
+"""This module defines `config show`, `images` and `charts pull`, which inspect a stack without its cluster."""
 
 import json
 from dataclasses import asdict

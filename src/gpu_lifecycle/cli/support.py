@@ -1,4 +1,4 @@
-"""`bundle` and `verify`."""
+"""This module defines the `bundle` and `verify` commands."""
 
 import os
 import socket

@@ -57,7 +57,7 @@ class Duration(click.ParamType):  # type: ignore[type-arg]  # Only newer version
 
 
 def namespace_name(ctx: click.Context, param: click.Parameter, value: Any) -> Any:
-    """An empty name is refused: from an unset shell variable, it would otherwise mean the whole cluster."""
+    """Check a namespace option. An empty name, as from an unset shell variable, would mean the whole cluster."""
     is_typed = ctx.get_parameter_source(param.name or "") is not click.core.ParameterSource.DEFAULT
     for name in ([value] if isinstance(value, str) else value or ()) if is_typed else ():
         if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
@@ -66,7 +66,7 @@ def namespace_name(ctx: click.Context, param: click.Parameter, value: Any) -> An
 
 
 def _kubeconfig_path(ctx: click.Context, param: click.Parameter, value: str) -> str:
-    """Checked first, as Click would quote the rest of an unquoted kubeconfig as extra arguments."""
+    """Refuse a kubeconfig's content as its path. This runs first, or Click would echo it as extra arguments."""
     from gpu_lifecycle.model.settings import NOT_A_PATH, is_file_content
 
     if is_file_content(value):

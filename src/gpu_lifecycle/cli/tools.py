@@ -1,4 +1,4 @@
-"""`tools install` and `tools env`."""
+"""This module defines the `tools install` and `tools env` commands."""
 
 import shlex
 from pathlib import Path

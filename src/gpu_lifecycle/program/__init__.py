@@ -1,1 +1,1 @@
-"""What runs inside Pulumi before a resource is declared. Settings go in, and a plan comes out."""
+"""This package runs inside Pulumi before a resource is declared. Settings go in, and a plan comes out."""

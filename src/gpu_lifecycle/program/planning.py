@@ -1,4 +1,4 @@
-"""From settings to a plan: derive values, render each add-on, and assemble. It needs Helm, and no cluster."""
+"""This module turns settings into a plan: it derives values and renders each add-on. It needs Helm, and no cluster."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""All that a Pulumi program needs before it declares its first resource. It only reads."""
+"""This module gathers all that a Pulumi program needs before it declares its first resource. It only reads."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -27,6 +27,8 @@ from gpu_lifecycle.program.planning import plan_stack
 
 @dataclass(frozen=True)
 class Prepared:
+    """This is a stack's plan, with the facts about its cluster that declaring the resources depends on."""
+
     plan: StackPlan
     target: ClusterTarget
     endpoint: Endpoint
@@ -64,7 +66,7 @@ def prepare(settings: StackSettings, stack: str, root: Path, secrets: Secrets) -
 
 
 def _judge_against(cluster: Cluster, stack: str, plan: StackPlan, secrets: Secrets, kubernetes: str) -> list[Pair]:
-    """The checks that need the objects' bodies. Preflight makes the others, and does all the refusing."""
+    """Run the checks that need the objects' bodies, and return what changes. Preflight does the rest, and refuses."""
     stamp(plan.installs, secrets)
     steps = transitions(cluster, stack, plan.installs)
     for transition in steps:
@@ -81,6 +83,6 @@ def _judge_against(cluster: Cluster, stack: str, plan: StackPlan, secrets: Secre
 
 
 def _api_versions(served: Mapping[Kind, Sequence[Resource]]) -> list[str]:
-    """As Helm lists them for `.Capabilities.APIVersions`."""
+    """List the served APIs as Helm does for `.Capabilities.APIVersions`."""
     found = [resource.kind for versions in served.values() for resource in versions]
     return sorted({name for kind in found for name in (kind.api_version, f"{kind.api_version}/{kind.name}")})

@@ -1,4 +1,4 @@
-"""A Pulumi project on disk, and its stack files."""
+"""This module finds a Pulumi project on disk, and its stack files."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,8 @@ _SUFFIXES = (".yaml", ".yml")
 
 @dataclass(frozen=True)
 class Project:
+    """A project is a folder with a Pulumi.yaml."""
+
     root: Path
     name: str
     stack_folder: Path
@@ -20,7 +22,7 @@ class Project:
 
     @classmethod
     def around(cls, folder: Path) -> "Project":
-        """The nearest one, as Pulumi finds it."""
+        """Find the nearest project in or above the folder, as Pulumi does."""
         start = folder.absolute()
         candidates = (place / f"Pulumi{suffix}" for place in (start, *start.parents) for suffix in _SUFFIXES)
         file = next((path for path in candidates if path.is_file()), None)
@@ -52,5 +54,5 @@ class Project:
 
 
 def short_name(stack: str) -> str:
-    """`prod` for organization/project/prod."""
+    """Return a stack's own name, such as `prod` for organization/project/prod."""
     return stack.rpartition("/")[2]

@@ -1,4 +1,4 @@
-"""From a stack's configuration, with its profiles, to validated settings."""
+"""This module turns a stack's configuration, and the profiles that it `extends`, into validated settings."""
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -23,14 +23,14 @@ _KEYS = ("extends", *(field.alias or name for name, field in StackSettings.model
 
 @dataclass(frozen=True)
 class StackConfig:
-    """As Pulumi hands it over: decrypted, with objects as JSON text."""
+    """This is a stack's configuration as Pulumi hands it over: decrypted, with objects as JSON text."""
 
     values: Mapping[str, str]
     secret_keys: Collection[str] = ()
 
 
 def engine_config() -> StackConfig:
-    """Inside a Pulumi program."""
+    """Return the configuration of the Pulumi program that is running."""
     from pulumi.runtime import config
 
     values = {**config.get_config_env(), **config.CONFIG.get()}
@@ -38,7 +38,7 @@ def engine_config() -> StackConfig:
 
 
 def load_settings(project: Project, stack: str, config: StackConfig) -> tuple[StackSettings, list[str]]:
-    """The settings, and the secret values among them."""
+    """Return the validated settings, and the secret values among them."""
     file = project.stack_file(stack)
     origin = str(file or f"The configuration of stack {stack}")
     given = _own_keys({key: _decoded(text) for key, text in config.values.items()}, project, origin)
@@ -49,7 +49,7 @@ def load_settings(project: Project, stack: str, config: StackConfig) -> tuple[St
 
 
 def read_settings(project: Project, stack: str) -> StackSettings:
-    """From the file alone, with no Pulumi and no passphrase. Secret leaves read as "[secret]"."""
+    """Read the settings from the files alone, with no Pulumi and no passphrase. Secrets read as "[secret]"."""
     file = project.require_stack_file(stack)
     return _validated(_masked(_written(file, project)), project, str(file), Secrets())
 
@@ -108,7 +108,7 @@ def _own_keys(config: Mapping[str, Any], project: Project, origin: str) -> Obj:
 
 
 def _secret_leaves(encrypted: Obj, written: Obj) -> Iterator[str]:
-    """Pulumi marks a whole key as secret. A leaf of it is public if the file shows it in clear."""
+    """Yield the secret values. Pulumi marks a whole key as secret, but a leaf that the file shows is public."""
     shown = {path for path, _ in leaves(written)}
     for path, value in leaves(encrypted):
         is_marked = (*path, "secure") in shown
@@ -147,7 +147,7 @@ def _with_profiles(settings: Obj, project: Project, origin: str, trail: Sequence
 
 
 def _profile(path: Path) -> Obj:
-    """Written like a stack file, or with bare keys."""
+    """Read a profile, which is written like a stack file or with bare keys."""
     document = read_values(path)
     section = document["config"] if document.keys() == {"config"} and isinstance(document["config"], dict) else document
     profile = {key.removeprefix(PREFIX): value for key, value in section.items()}

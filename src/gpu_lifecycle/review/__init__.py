@@ -1,1 +1,1 @@
-"""Differences between objects, and pages that tell a reviewer of them. Pure."""
+"""This package compares objects, and lays out the differences for a reviewer. It does no input or output."""

@@ -1,4 +1,4 @@
-"""A CRD as its versions and fields. The schema itself can run to megabytes, and is never shown."""
+"""This module summarises and compares CRDs by version and field. A schema can be megabytes, and is never shown."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ _NO_CONSTRAINT = ("description", "title", "example", "externalDocs", "properties
 
 
 def _fields(schema: Obj, path: str = "") -> Iterator[tuple[str, Obj]]:
-    """Each field, with what its own part of the schema demands."""
+    """Yield each field's path, with the constraints that the schema puts on that field itself."""
     yield path, {key: value for key, value in schema.items() if key not in _NO_CONSTRAINT}
     for name, child in schema.get("properties", {}).items():
         yield from _fields(child, f"{path}.{name}" if path else name)

@@ -1,4 +1,4 @@
-"""What others have changed in a live object since the stack applied it.
+"""This module finds what others have changed in a live object since the stack applied it.
 
 Kubernetes moves a field to the manager that changes it. So a field that is still ours has not drifted, however the
 server or a mutating webhook rewrote it, and a field that nobody owns is a default.
@@ -32,6 +32,8 @@ Owners = Mapping[str, Obj]  # Each manager's part of `managedFields`, from the c
 
 @dataclass(frozen=True)
 class Edit:
+    """An edit is one field that has drifted, with the field managers that now own it."""
+
     change: FieldChange
     managers: tuple[str, ...]  # Empty for a removal, of which Kubernetes keeps no record.
 
@@ -53,7 +55,7 @@ def edits(applied: Obj, live: Obj) -> list[Edit]:
 
 
 def _sealed_by_leaf(value: Any, is_secret: bool = False) -> Any:
-    """The provider seals a whole list for one secret in it. Its items must still be found by name."""
+    """Mark each leaf of a secret list as secret in place of the whole, so that its items can be found by name."""
     if isinstance(value, SecretValue):
         return _sealed_by_leaf(value.value, True)
     if isinstance(value, dict):
@@ -91,7 +93,7 @@ def _edits(applied: Any, live: Any, owners: Owners, path: str) -> Iterator[Edit]
 
 
 def _is_own_item(owners: Owners) -> bool:
-    """An item that was added to a list is one edit, however many fields it has."""
+    """Tell whether a manager added this list item. That counts as one edit, however many fields it has."""
     return any("f:name" in fields and "." in fields for fields in owners.values())
 
 
@@ -116,7 +118,7 @@ def _item_edits(applied: list[Any], live: list[Any], owners: Owners, keys: list[
 
 
 def _is_blank(value: Any) -> bool:
-    """The server stores no zero values."""
+    """Tell whether this holds only zero values, which the API server does not store."""
     value = revealed(value)
     return all(map(_is_blank, value.values())) if isinstance(value, dict) else not value
 

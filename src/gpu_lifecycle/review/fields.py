@@ -1,4 +1,4 @@
-"""What differs between two forms of one object, field by field."""
+"""This module lists the differences between two versions of one object, field by field."""
 
 import difflib
 import json
@@ -14,7 +14,7 @@ from gpu_lifecycle.review.masking import MASK, has_secret, masked
 
 @dataclass(frozen=True)
 class FieldChange:
-    """The values are masked. None stands for an absent field."""
+    """A field change holds a field's old and new values, with secrets masked. None stands for an absent field."""
 
     path: str
     before: Any

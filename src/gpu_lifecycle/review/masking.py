@@ -1,4 +1,4 @@
-"""Keeping secrets out of what reviewers read: those that Pulumi marks, and those that only look like one."""
+"""This module hides secrets from reviewers: those that Pulumi marks, and values that only look like one."""
 
 import re
 from typing import Any
@@ -19,7 +19,7 @@ LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def with_secrets_sealed(obj: Obj) -> Obj:
-    """Secret values still compare, so a diff can tell that one changed."""
+    """Wrap each likely secret in a `SecretValue`. Those still compare, so a diff can tell that one changed."""
     sealed: Obj = _sealed(obj)
     if Kind.of(obj) == kinds.SECRET:
         for section in ("data", "stringData"):
@@ -45,7 +45,7 @@ def has_secret(value: Any) -> bool:
 
 
 def without_logins(text: str) -> str:
-    """Without the passwords in its addresses."""
+    """Mask the passwords in the text's URLs."""
     return _LOGIN.sub(lambda match: (match[1] or match[2]) + MASK, text)
 
 

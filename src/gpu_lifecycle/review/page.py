@@ -1,4 +1,4 @@
-"""Sections of lines, as terminal text or as Markdown that fits a pull request's comment.
+"""This module lays out sections of lines as terminal text, or as Markdown that fits a pull request's comment.
 
 Titles are the product's own words. Everything that came from a chart or a cluster is in `lines`, which Markdown
 shows in a code fence: there, no tag, link or mention has any effect.
@@ -18,6 +18,8 @@ _ROOM_FOR_NOTES = 200
 
 @dataclass(frozen=True)
 class Section:
+    """A section is a titled block of lines. One with no lines is not shown."""
+
     title: str
     lines: Sequence[str]
     detail: bool = False  # Folded in Markdown, and the first to be shortened.
@@ -43,14 +45,14 @@ def _fence(text: str, least: int) -> str:
 
 
 def code(text: str) -> str:
-    """Anybody's text, for a heading."""
+    """Quote untrusted text as inline Markdown code, for a heading."""
     line = " ".join(printable(text).split())[:_LONGEST_LINE]
     fence = _fence(line, 1)
     return f"{fence}{line}{fence}" if len(fence) == 1 else f"{fence} {line} {fence}"
 
 
 def _size(text: str) -> int:
-    """In bytes, which are never fewer than characters, however a forge counts those."""
+    """Measure text in bytes, which are never fewer than its characters, however a Git host counts those."""
     return len(text.encode(errors="replace"))
 
 
@@ -65,7 +67,7 @@ def _block(section: Section) -> str:
 
 
 def _within(section: Section, room: int) -> str:
-    """As many of its first lines as fit, or nothing."""
+    """Render as many of a section's first lines as fit in `room`, or nothing."""
     whole = _block(section)
     if _size(whole) <= room:
         return whole
@@ -82,7 +84,7 @@ def _within(section: Section, room: int) -> str:
 
 
 def as_markdown(heading: str, sections: Sequence[Section], limit: int = COMMENT_LIMIT) -> str:
-    """`heading` is Markdown. What must be read gets room before any detail, and small sections stay whole."""
+    """Render a page within `limit`. `heading` is Markdown. Details are cut first, and small sections stay whole."""
     shown = [replace(section, lines=_split(section.lines)) for section in sections if section.lines]
     sizes = [_size(_block(section)) for section in shown]
     room = limit - _size(heading) - _ROOM_FOR_NOTES

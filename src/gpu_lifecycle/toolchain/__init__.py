@@ -1,1 +1,1 @@
-"""The pinned programs: finding them, and installing them into a cache outside the project."""
+"""This package finds the pinned programs, such as Pulumi and Helm, and installs them in a cache outside the project."""

@@ -1,4 +1,4 @@
-"""Installing a tool from conda-forge, with no need for conda itself."""
+"""This module installs a tool from conda-forge, with no need for conda itself."""
 
 import asyncio
 from pathlib import Path

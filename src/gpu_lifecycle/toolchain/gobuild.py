@@ -1,4 +1,4 @@
-"""Building a tool from the Go modules pinned in gomodules/. Go's own caches make a rerun resume."""
+"""This module builds a tool from the Go modules pinned in gomodules/. Go's own caches make a rerun resume."""
 
 import json
 import os

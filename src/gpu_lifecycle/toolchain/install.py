@@ -1,4 +1,4 @@
-"""Getting a tool by the first way that works: PATH, the official release, conda-forge, Go."""
+"""This module gets a tool from the first source that works: PATH, the official release, conda-forge or Go."""
 
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +16,7 @@ _OTHER_INSTALL_SECONDS = 3600
 
 
 def install_missing(tools: Iterable[Tool], offline: Path | None = None) -> None:
-    """With `offline`, that folder is the only source."""
+    """Install the tools that cannot be found. With `offline`, that folder is the only source."""
     for tool in tools:
         if not find(tool):
             try:

@@ -1,4 +1,4 @@
-"""Finding a program that is already there. Nothing here downloads or builds."""
+"""This module finds a program that is already installed. Nothing here downloads or builds."""
 
 import os
 import re
@@ -35,7 +35,7 @@ def plugin_folder(pulumi_home: Path | None = None) -> Path:
 
 
 def find(tool: Tool) -> Path | None:
-    """The folder that holds all of the tool's programs."""
+    """Return the folder that holds all of the tool's programs, if there is one."""
     cached = home_of(tool) / "bin" if completion_mark(tool).exists() else None
     # What was installed stays in use, whatever appears on PATH later.
     for folder in [cached, plugin_folder()] if tool is PROVIDER else [cached or _on_path(tool)]:
@@ -86,7 +86,7 @@ def link_plugin(pulumi_home: Path | None = None) -> None:
 
 
 def pulumi_environment() -> dict[str, str]:
-    """The variables with which plain `pulumi` runs this package's programs and providers."""
+    """Return the variables with which plain `pulumi` runs this package's programs and providers."""
     first = [Path(sys.executable).parent, *(program(tool).parent for tool in FOR_RUNS if tool is not PROVIDER)]
     rest = os.environ.get("PATH", os.defpath).split(os.pathsep)
     # A folder that is on PATH already keeps its place: moving /usr/bin forward would shadow much else.

@@ -1,4 +1,4 @@
-"""Installing a tool from its makers' own release files."""
+"""This module installs a tool from its makers' own release files, downloaded or taken from a local folder."""
 
 import hashlib
 import os
@@ -44,7 +44,7 @@ def install_release(tool: Tool, home: Path) -> None:
 
 
 def install_from(folder: Path, tool: Tool, home: Path) -> None:
-    """From the official release files, under their own names; else from the programs themselves."""
+    """Install with no network: from the folder's release files, under their own names, or else from its programs."""
     urls = [address(download.url, tool) for download in tool.downloads]
     if urls and all((folder / _file_name(url)).is_file() for url in urls):
         for download, url in zip(tool.downloads, urls, strict=True):

@@ -1,11 +1,11 @@
-"""Which programs the product needs, at which versions, and where each can be had."""
+"""This module lists the programs that the product needs, their versions, and where each can be had."""
 
 from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
 class Download:
-    """An official file. Addresses may use {version}, {os}, {arch} and {pulumi_arch}."""
+    """A download is an official release file. Its addresses may use {version}, {os}, {arch} and {pulumi_arch}."""
 
     url: str
     checksums: str | None
@@ -13,6 +13,8 @@ class Download:
 
 @dataclass(frozen=True)
 class GoProgram:
+    """This says how to compile one executable. `module` is a folder of gomodules/, and the linker sets `variables`."""
+
     name: str
     module: str
     package: str
@@ -23,6 +25,8 @@ class GoProgram:
 
 @dataclass(frozen=True)
 class Tool:
+    """A tool is a set of executables that are installed together, with the sources that offer them."""
+
     name: str
     version: str
     programs: tuple[str, ...]

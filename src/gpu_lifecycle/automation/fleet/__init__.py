@@ -1,1 +1,1 @@
-"""Many stacks at once: which they are, in which waves they change, and how each fares."""
+"""This package runs commands on many stacks at once, and rolls changes out to them in waves."""

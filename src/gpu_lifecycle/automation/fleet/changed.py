@@ -1,4 +1,4 @@
-"""`--changed-since`: the stacks that read a file which differs from a Git revision. In doubt, a stack has changed."""
+"""`--changed-since` keeps the stacks that read a file which differs from a Git revision. In doubt, one is kept."""
 
 import os
 import subprocess
@@ -49,7 +49,7 @@ def _changed_files(folder: Path, revision: str) -> set[Path]:
 
 
 def _touches(path: Path, changed: Collection[Path]) -> bool:
-    """The file, anything in the folder, or a link or submodule on the way to it."""
+    """Tell whether the file changed, or anything in the folder, or a link or submodule on the way to it."""
     places = {place.parent.resolve() / place.name for place in (path, *path.parents)}
     target = path.resolve()
     return any(other in places or other.is_relative_to(target) or other in target.parents for other in changed)

@@ -1,4 +1,4 @@
-"""stacks/fleet.yaml: the stacks, their labels, and the waves that they fall into."""
+"""This module reads stacks/fleet.yaml, which lists the stacks, their labels, and the waves that they fall into."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -39,7 +39,7 @@ class _FleetSettings(Settings):
 
 @dataclass(frozen=True)
 class Selector:
-    """Any of the name patterns, and for each label any of its values. An empty one selects all."""
+    """A selector matches stacks by any name pattern, and by any value of each label. An empty one matches all."""
 
     patterns: Sequence[str]
     labels: Mapping[str, Sequence[str]]
@@ -49,7 +49,7 @@ class Selector:
         return is_named and all(labels.get(key) in values for key, values in self.labels.items())
 
     def require_known(self, stacks: Mapping[str, Mapping[str, str]], origin: str) -> None:
-        """A misspelt canary must not quietly join a later wave."""
+        """Refuse a pattern or label that no stack has, or a misspelt canary would quietly join a later wave."""
         for pattern in self.patterns:
             if not any(fnmatchcase(stack, pattern) for stack in stacks):
                 raise ConfigError(f"{origin}: no stack of the fleet matches '{pattern}'. {_hint(pattern, stacks)}")
@@ -65,6 +65,8 @@ def _hint(word: str, known: Collection[str]) -> str:
 
 @dataclass(frozen=True)
 class Wave:
+    """A wave is a group of stacks that are updated together, then watched for `soak` seconds before the next."""
+
     name: str
     stacks: Sequence[str]
     soak: int
@@ -73,6 +75,8 @@ class Wave:
 
 @dataclass(frozen=True)
 class Fleet:
+    """A fleet is the stacks of a project that a command works on, in their waves."""
+
     project: Project
     waves: Sequence[Wave]  # None is empty.
     labels: Mapping[str, Mapping[str, str]]

@@ -1,4 +1,4 @@
-"""Does what a stack installed still work? A cluster that cannot be asked is unknown, never healthy."""
+"""This module checks that what a stack installed still works. A cluster that cannot be asked is never healthy."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from gpu_lifecycle.ordering.graph import COMPONENT, READINESS
 
 @dataclass(frozen=True)
 class Installed:
-    """What the backend says of a stack. It is read once; the cluster is asked at every look."""
+    """This is what the backend says of a stack. It is read once, whereas each `look` asks the cluster again."""
 
     stored: StoredStack
     last_run: Obj
@@ -42,7 +42,7 @@ class Installed:
 
     @property
     def age(self) -> float:
-        """Seconds since its last run ended. A clock that is behind, or a run still under way, gives 0."""
+        """Return the seconds since the last run ended. A clock that is behind, or a run under way, gives 0."""
         ended = self.last_run.get("ended")
         return max((datetime.now(UTC) - datetime.fromisoformat(ended)).total_seconds(), 0) if ended else 0
 
@@ -66,7 +66,7 @@ class Installed:
         return Outcome(State.HEALTHY, "; ".join([listed or "no add-ons", *doubts]), result)
 
     def status(self) -> Outcome:
-        """Pods can run well on a cluster that a failed run left half changed."""
+        """Check health as `look` does, and report a failed last run: pods can run well on a half-changed cluster."""
         seen = self.look()
         if seen.state is State.HEALTHY and self.last_run.get("result") == "failed":
             return Outcome(State.FAILED, f"Its last {self.last_run['kind']} failed. {seen.detail}", seen.result)

@@ -1,4 +1,4 @@
-"""How each stack of a fleet fares, and all of that as JSON, as a page and as an exit code."""
+"""This module holds the outcome for each stack of a fleet, and turns them into JSON, a page and an exit code."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ _LONGEST_DETAIL = 160
 
 
 class State(StrEnum):
-    """The worst first."""
+    """A state says how one stack fares. The worst are listed first."""
 
     FAILED = "failed"
     UNHEALTHY = "unhealthy"
@@ -44,6 +44,8 @@ _FAILURES = (State.FAILED, State.UNHEALTHY, State.UNKNOWN, State.ABSENT)
 
 @dataclass(frozen=True)
 class Outcome:
+    """An outcome is one stack's state, with its explanation."""
+
     state: State
     detail: str = ""
     result: Obj = field(default_factory=dict)  # What the stack's own command printed as JSON.
@@ -54,7 +56,7 @@ class Outcome:
 
 
 class Results:
-    """Each stack's entry is written by one thread at a time. `listener` hears of each change."""
+    """The results hold each stack's latest outcome, written by one thread at a time. `listener` hears each change."""
 
     def __init__(self) -> None:
         self._waves: Sequence[Wave] = ()
@@ -137,7 +139,7 @@ class Results:
         return [f"On {some(stacks[finding])}: {finding.text()}" for finding in ordered]
 
     def _shared_sections(self) -> list[Section]:
-        """What is the same on many clusters is told once."""
+        """List the drift and the changes. A section that is the same on many clusters appears once."""
         stacks: dict[Section, list[str]] = {}
         rank: dict[Section, int] = {}
         for stack, outcome in self.outcomes.items():

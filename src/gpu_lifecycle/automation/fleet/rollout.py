@@ -1,4 +1,4 @@
-"""`fleet plan`, `up`, `soak` and `status`: so many stacks at a time, and one wave only after the last has held."""
+"""This module runs `fleet plan`, `up`, `soak` and `status`. A wave starts only if the one before stayed healthy."""
 
 import math
 import tempfile
@@ -23,6 +23,8 @@ _LOOK_EVERY = 10
 
 
 class Rollout:
+    """A rollout runs commands on a fleet's stacks, a limited number at a time, and records their outcomes."""
+
     def __init__(self, fleet: Fleet, results: Results, waivers: Sequence[Waiver] = ()) -> None:
         self._fleet, self._results = fleet, results
         self._allowances = [f"--allow={waiver}" for waiver in waivers]
@@ -38,7 +40,7 @@ class Rollout:
 
     @contextmanager
     def holding_plans(self) -> Iterator[None]:
-        """Within it, `up` does what `plan` showed, or refuses."""
+        """Save the plans that `plan` makes within this block, so that `up` applies exactly those or refuses."""
         with tempfile.TemporaryDirectory(prefix="gpu-lifecycle-plans-") as folder:
             self._plans = Path(folder)
             yield
@@ -93,7 +95,7 @@ class Rollout:
         return self._workers.run(stack, [*arguments, *self._allowances], hear)
 
     def _update(self, stack: str, wave: Wave) -> Outcome:
-        """Runs under way are left to finish: a cluster that is half changed helps nobody."""
+        """Update a stack unless its wave has halted. Runs under way finish: a half-changed cluster helps nobody."""
         if self._has_halted(wave):
             return Outcome(State.SKIPPED)
         return self._run(stack, ["up", "--yes", *self._saved("--plan", stack)])
@@ -105,7 +107,7 @@ class Rollout:
         return Installed.read(Request(self._fleet.project, stack))
 
     def _soak(self, wave: Wave) -> None:
-        """It counts from each stack's last run. So a rerun neither skips what is left of it nor waits again."""
+        """Watch a wave's health for its soak time. That counts from the last run, so a rerun waits only the rest."""
         earlier = {stack: self._results.outcomes[stack] for stack in wave.stacks}
         with ThreadPoolExecutor(self._fleet.concurrency) as pool:
             installed = dict(zip(wave.stacks, pool.map(self._installed, wave.stacks), strict=True))

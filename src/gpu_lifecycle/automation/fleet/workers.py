@@ -1,4 +1,4 @@
-"""One stack's `plan` or `up`, in a process of its own: a run has its working folder and variables to itself."""
+"""This module runs each stack's `plan` or `up` in a subprocess, which has its own working folder and variables."""
 
 import json
 import signal
@@ -23,6 +23,8 @@ _LAST_WORDS = 20
 
 
 class Workers:
+    """The workers are the running `gpu-lifecycle` subprocesses of one rollout, which can be interrupted together."""
+
     def __init__(self, project: Project) -> None:
         self._project = project
         self._running: set[subprocess.Popen[str]] = set()
