@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from gpu_lifecycle.automation.steps import Step
@@ -30,7 +30,7 @@ class Change:
     restarts: str = ""  # What happens to pods, if anything.
 
     def to_json(self) -> dict[str, Any]:
-        fields = [asdict(change) for change in self.fields]
+        fields = [change.to_json() for change in self.fields]
         return {**self.step.to_json(), "fields": fields, "notes": list(self.notes), "restarts": self.restarts}
 
     @classmethod

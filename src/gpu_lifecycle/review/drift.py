@@ -8,7 +8,7 @@ import base64
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from gpu_lifecycle.model import kinds
@@ -38,7 +38,7 @@ class Edit:
     managers: tuple[str, ...]  # Empty for a removal, of which Kubernetes keeps no record.
 
     def to_json(self) -> dict[str, Any]:
-        return {**asdict(self.change), "managers": list(self.managers)}
+        return {**self.change.to_json(), "managers": list(self.managers)}
 
     def lines(self) -> list[str]:
         first, *rest = self.change.lines()

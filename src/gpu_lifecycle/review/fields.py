@@ -27,6 +27,9 @@ class FieldChange:
             return cls(path, MASK, MASK)
         return cls(path, masked(before), masked(after))
 
+    def to_json(self) -> dict[str, Any]:
+        return {"path": self.path, "before": self.before, "after": self.after}
+
     def lines(self) -> list[str]:
         if self.before is None:
             return [f"{self.path}: added {_shown(self.after)}"]
