@@ -26,7 +26,7 @@ def runs(workload: Obj, command: str) -> bool:
     return any(
         word.rpartition("/")[2] == command
         for container in containers(workload)
-        for word in container.get("command", [])
+        for word in container.get("command") or []
     )
 
 
