@@ -172,6 +172,10 @@ class Run:
     def finish(self):
         while self.step():
             pass
+        return self.result()
+
+    def result(self):
+        """What the run has done and said so far."""
         return Result(self._code, "".join(f"{verb} {urn}\n" for verb, urn in self.operations), self._text)
 
     def step(self):
