@@ -21,7 +21,8 @@ from tests.properties.neighbours import KUEUE, NAMESPACES, TEAM, essence, is_str
 from tests.support import objects
 
 WAIVERS = "user-objects-at-risk,workloads-running,volumes-in-use"
-GUARDS = ("Preflight", "StackLease", "TeardownGate", "FinalizerDrain", "WebhookReaper", "ResidueCheck", "Readiness")
+# Preflight is apart: it holds the state's identity, so a new one is refused as another stack's.
+GUARDS = ("StackLease", "TeardownGate", "FinalizerDrain", "WebhookReaper", "ResidueCheck", "Readiness")
 
 
 def _kueue(version, queues):
@@ -133,22 +134,30 @@ class Promises(RuleBasedStateMachine):
         is_lease = write.ref.kind == kinds.LEASE and any("StackLease" in urn for urn in urns)
         return is_content or is_reaped or is_lease or any(urn.endswith(write.ref.name) for urn in urns)
 
-    @rule(pick=picks, by_renaming=st.booleans())
-    def replace_a_guard(self, pick, by_renaming):
-        stack = self.stacks[0]
-        guards = sorted(u for u, each in stack.state.items() if u == each.urn and each.type.endswith(GUARDS))
-        if not guards:
-            return
-        urn, was_whole, before = guards[pick % len(guards)], stack in self.whole, self.fake.inventory()
-        # Preflight holds the state's identity, so under another name it stands for another stack.
-        if by_renaming := by_renaming and was_whole and not stack.state[urn].type.endswith("Preflight"):
-            stack.rename(urn, f"earlier-{len(stack.state)}")
-        result = self._judged(stack.start_up(replace=[] if by_renaming else [urn]), None, "")
-        if was_whole:
-            changed = self._changed_since(before)
-            self._require(not changed, f"replacing {urn} changed {changed}")
-        if not result.code:
+    @rule(spared=st.sets(st.sampled_from(GUARDS), max_size=4), with_preflight=_one_in(5, st.just(True), False))
+    def replace_guards(self, spared, with_preflight):
+        if urns := self._guards(*(set(GUARDS) - spared), *["Preflight"] * with_preflight):
+            self._up_in_vain(urns)
+
+    @rule(pick=picks)
+    def rename_a_guard(self, pick):
+        if (stack := self.stacks[0]) in self.whole:
+            urns = self._guards(*GUARDS)
+            stack.rename(urns[pick % len(urns)], "earlier")
+            self._up_in_vain([])
+
+    def _guards(self, *types):
+        return sorted(
+            urn for urn, each in self.stacks[0].state.items() if urn == each.urn and each.type.endswith(types)
+        )
+
+    def _up_in_vain(self, replace):
+        stack, before = self.stacks[0], self.fake.inventory()
+        was_whole = stack in self.whole
+        if not self._judged(stack.start_up(replace=replace), None, "").code:
             self.whole.add(stack)
+        changed = self._changed_since(before)
+        self._require(not (was_whole and changed), f"replacing guards changed {changed}")
 
     @rule(name=st.sampled_from(list(TENANCIES)))
     def tenant_comes_or_goes(self, name):
@@ -296,4 +305,11 @@ def test_a_renamed_reaper_still_takes_its_labels_off_the_nodes(history, fake_sta
     history.up(0, "gpus and csi", None, "")
     fake_stack.rename("WebhookReaper::nvidia", "earlier")
     history.up(0, "gpus and csi", None, "")
+    history.teardown()
+
+
+def test_a_namespace_that_a_killed_up_made_goes_with_the_last_add_on(history):
+    history.up(0, "csi", None, "")
+    history.up(0, "gpus and csi", (1, True), "")
+    history.up(0, "nothing", None, "")
     history.teardown()
