@@ -37,7 +37,9 @@ class Group(pulumi.ComponentResource):
         self._install_type = parent.pulumi_resource_type.removeprefix(TYPE_PREFIX)
         self.register_outputs({})
 
-    def _options(self, obj: Obj, after: Edges, types: Sequence[str], **more: Any) -> pulumi.ResourceOptions:
+    def _options(
+        self, obj: Obj, after: Sequence[pulumi.Input[pulumi.Resource]], types: Sequence[str], **more: Any
+    ) -> pulumi.ResourceOptions:
         """`types` are the leaf's own, and then those that it may have had."""
         ref = Ref.of(obj)
         # Only direct edges order a deletion, so each leaf names all that it needs.
@@ -114,7 +116,7 @@ class Objects(Group):
 
     type_name = "Objects"
 
-    def add(self, obj: Obj, after: Edges) -> pulumi.Resource:
+    def add(self, obj: Obj, after: Sequence[pulumi.Input[pulumi.Resource]]) -> pulumi.Resource:
         ref = Ref.of(obj)
         if not is_plain(ref.kind):
             inputs = self._inputs(manifest=self._context.manifest(obj, self._install))

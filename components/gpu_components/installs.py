@@ -60,7 +60,8 @@ class InstallComponent(pulumi.ComponentResource):
                     resources.WebhookReaper, [*after, *self._earlier], **inputs, adopt=install.settings.adopt
                 )
             case Stage.WORKLOADS:
-                return [self._objects.add(obj, after) for obj in install.phases[stage]]
+                checked = self._in_use_check(shared)
+                return [self._objects.add(obj, [*after, checked]) for obj in install.phases[stage]]
             case Stage.REGISTRATIONS:
                 return self._registrations(after)
             case Stage.RESOURCES:
@@ -74,6 +75,25 @@ class InstallComponent(pulumi.ComponentResource):
         # Deleting first lets a replacement inherit what the old copy has recorded.
         options = pulumi.ResourceOptions(parent=self, depends_on=list(after), delete_before_replace=True)
         return [guard(self._install.name, inputs, options)]
+
+    def _in_use_check(self, inputs: dict[str, Any]) -> pulumi.Input[pulumi.Resource]:
+        """This guard must be both created and deleted before the workloads, which no edge can say.
+
+        Pulumi deletes in layers, the deepest first, and an empty parent in the workloads' layer puts the guard one
+        deeper. The workloads wait for it through the result, which is only the reaper, and so adds no edge.
+        """
+        (reaper,) = self._declared[Stage.REAPER]
+        beside_workloads = pulumi.ResourceOptions(parent=self, depends_on=[reaper])
+        layer = pulumi.ComponentResource(TYPE_PREFIX + "Layer", self._install.name, None, beside_workloads)
+        layer.register_outputs({})
+        options = pulumi.ResourceOptions(parent=layer, delete_before_replace=True)
+        check = resources.InUseCheck(self._install.name, {**inputs, "site": self._context.preflight.site}, options)
+
+        async def once_created() -> pulumi.Resource:
+            await check.urn.future()
+            return reaper
+
+        return pulumi.Output.from_input(once_created())
 
     def _crds(self, after: Edges) -> list[pulumi.Resource]:
         """Declare the CRDs. The smallest depends on all the others, so later stages need an edge to it alone."""

@@ -48,6 +48,7 @@ def preflight_inputs(prepared: Prepared, settings: StackSettings, secrets: Secre
             if each.defaults
         },
         "plan": {
+            "isPreview": pulumi.runtime.is_dry_run(),
             "overridden": {name: list(flattened(each.given)) for name, each in plan.renders.items()},
             "adopting": {i.name: [[each.namespace, each.name] for each in i.releases] for i in plan.installs},
             "objects": [{**Ref.of(obj).to_json(), "install": install} for obj, install in placed],

@@ -44,7 +44,7 @@ def test_a_released_stack_previews_no_change_applies_its_plan_and_destroys_clean
 
     assert {uid_of(pod) for pod in box.cluster.each(kinds.POD, "gpu-operator")} == controllers
     stack.assert_no_changes()
-    twin = Stack(tmp_path / "twin", box.kubeconfig).configure(addons)
+    twin = Stack(tmp_path / "twin", box.kubeconfig).configure({"nfd": sample("nfd")})
     twin.up().refused("foreign-owner", "Lease kube-system/gpu-lifecycle-")
     stack.destroy().ok()
     box.assert_as_before(before)

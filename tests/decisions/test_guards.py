@@ -13,7 +13,7 @@ from tests.support.objects import CLUSTER_QUEUE
 GUARDS = [
     *(
         f"{guard}::{name}"
-        for guard in ("FinalizerDrain", "WebhookReaper", "ResidueCheck")
+        for guard in ("FinalizerDrain", "InUseCheck", "WebhookReaper", "ResidueCheck")
         for name in ("kueue", "nvidia")
     ),
     *("TeardownGate::gate", "Readiness::readiness", "StackLease::lease"),

@@ -136,7 +136,7 @@ class Program:
         if key not in _declared:
             recorder = _Recorder(self._stack, preflight_outputs)
             contextvars.Context().run(asyncio.run, self._declare(recorder))
-            _declared[key] = tuple(each for layer in layers(recorder.declared) for each in layer)
+            _declared[key] = tuple(recorder.declared)
         return _declared[key]
 
     async def _declare(self, recorder):

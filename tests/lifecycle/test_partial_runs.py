@@ -15,7 +15,7 @@ from tests.support.sources import sample
 from tests.support.stacks import Stack
 
 QUEUES = [objects.cluster_queue(name, "plain") for name in ("first", "second")]
-GUARDS = ("FinalizerDrain", "WebhookReaper", "ResidueCheck", "TeardownGate", "Readiness", "StackLease")
+GUARDS = ("FinalizerDrain", "InUseCheck", "WebhookReaper", "ResidueCheck", "TeardownGate", "Readiness", "StackLease")
 
 
 def install(box, stack, *others):

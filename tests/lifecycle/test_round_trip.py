@@ -96,6 +96,29 @@ def test_a_failed_first_up_is_removed_by_destroy(box, stack):
     box.assert_as_before(before)
 
 
+def test_a_volume_keeps_its_driver_though_the_first_up_failed_before_the_gate(box, stack):
+    before = box.inventory()
+    stack.configure({"csi-nfs": sample("csi-nfs", values={"registry": "unpullable.invalid"}, timeout=2)})
+    stack.up().fails("csi-nfs-controller")
+    volume = Ref.of(box.create(objects.volume("models", "nfs.csi.k8s.io")))
+    writes = box.writes()
+
+    stack.destroy().refused("volumes-in-use", "PersistentVolume models")
+
+    assert box.writes() == writes
+    box.remove(volume)
+    stack.destroy().ok()
+    box.assert_as_before(before)
+
+
+def test_pulumis_own_saved_plan_of_a_first_install_applies(box, stack):
+    stack.configure({"csi-nfs": sample("csi-nfs")})
+    stack.pulumi("preview", "--save-plan", "plan.json", PULUMI_EXPERIMENTAL="true").ok()
+    stack.up("--plan", "plan.json", PULUMI_EXPERIMENTAL="true").ok()
+    assert box.cluster.get(kinds.CSI_DRIVER.named("nfs.csi.k8s.io"))
+    stack.destroy().ok()
+
+
 def test_what_someone_deleted_is_made_again(box, stack):
     before, flavor = box.inventory(), objects.flavor("spot")
     stack.configure({"kueue": sample("kueue", objects=[stack.objects_file([flavor])])}).up().ok()

@@ -22,7 +22,7 @@ from tests.support import objects
 
 WAIVERS = "user-objects-at-risk,workloads-running,volumes-in-use"
 # Preflight is apart: it holds the state's identity, so a new one is refused as another stack's.
-GUARDS = ("StackLease", "TeardownGate", "FinalizerDrain", "WebhookReaper", "ResidueCheck", "Readiness")
+GUARDS = ("StackLease", "TeardownGate", "FinalizerDrain", "InUseCheck", "WebhookReaper", "ResidueCheck", "Readiness")
 
 
 def _kueue(version, queues):
@@ -142,7 +142,8 @@ class Promises(RuleBasedStateMachine):
     @rule(pick=picks)
     def rename_a_guard(self, pick):
         if (stack := self.stacks[0]) in self.whole:
-            urns = self._guards(*GUARDS)
+            # A renamed reaper forgets the nodes' labels, which a test below shows.
+            urns = self._guards(*set(GUARDS) - {"WebhookReaper"})
             stack.rename(urns[pick % len(urns)], "earlier")
             self._up_in_vain([])
 
@@ -301,11 +302,12 @@ def test_a_destroy_ends_right_after_a_killed_up_that_added_nfd(history, fake_sta
     history.teardown()
 
 
-def test_a_renamed_reaper_still_takes_its_labels_off_the_nodes(history, fake_stack):
+def test_a_renamed_reaper_leaves_the_labels_that_it_cannot_prove_are_its_own(history, fake_stack):
     history.up(0, "gpus and csi", None, "")
     fake_stack.rename("WebhookReaper::nvidia", "earlier")
     history.up(0, "gpus and csi", None, "")
-    history.teardown()
+    history.destroy(0, None, "")
+    assert history._changed_since(history.before) == ["Node gpu-0"]
 
 
 def test_a_namespace_that_a_killed_up_made_goes_with_the_last_add_on(history):

@@ -47,7 +47,7 @@ def closing(session: Session, install: str) -> Session | None:
     """
     if session.is_leaving(install):
         return session
-    own = take_inventory(session.cluster, session.stack, [kinds.DAEMON_SET.key], crds=()).objects
+    own = take_inventory(session.cluster, session.stack, (), crds=()).objects
     if any(Kind.of(obj) in kinds.LONG_RUNNING and install in ("", install_of(obj)) for obj in own):
         return None
     return replace(session, is_leaving=lambda name: install in ("", name))
@@ -142,14 +142,22 @@ class WebhookReaperProvider(Provider):
             reap_install(leaving, footprint, unpack(props["baseline"]), props["timeout"], props["namespaces"])
 
 
+class InUseCheckProvider(Provider):
+    """Makes the drain's refusals if the drain is not in state, as after an `up` that failed among the workloads."""
+
+    def remove(self, session: Session, props: Props) -> None:
+        if session.is_leaving(install := props["install"]) and install not in RUN.drained:
+            session.judge(gate_findings(session, assess(session, Scope.of_install(install, props["kinds"]))))
+
+
 class FinalizerDrainProvider(Provider):
     """Deleted first of its install, to empty its CRDs while the controller and its webhooks still stand."""
 
     def remove(self, session: Session, props: Props) -> None:
         if session.is_leaving(install := props["install"]):
-            drain_install(
-                session, install, Scope.of_install(install, props["kinds"], props["inventory"]), props["timeout"]
-            )
+            scope = Scope.of_install(install, props["kinds"], props["inventory"])
+            drain_install(session, install, scope, props["timeout"])
+            RUN.drained.add(install)
 
 
 class TeardownGateProvider(Provider):

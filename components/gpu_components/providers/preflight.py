@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pulumi import dynamic
+from pulumi.runtime.rpc import UNKNOWN
 
 from gpu_components.providers.base import Props, Provider, session_of, whole_numbers
 from gpu_components.providers.guards import close_stack
@@ -35,9 +36,10 @@ class PreflightProvider(Provider):
 
     def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
         super().check(olds, news)
-        news["stateId"] = olds.get("stateId") or str(uuid.uuid4())
         # The plan is for this check alone, and stays out of state.
         plan = news.pop("plan")
+        # An id that a preview drew would differ from the update's, and so violate `pulumi up --plan`.
+        news["stateId"] = olds.get("stateId") or (UNKNOWN if plan["isPreview"] else str(uuid.uuid4()))
         objects = {Ref.from_json(item): item["install"] for item in plan["objects"]}
         # Every kind that the stack ever had: that is where marked objects can be.
         news["kinds"] = sorted({*olds.get("kinds", []), *(ref.kind.key for ref in objects)})

@@ -73,6 +73,7 @@ class Run:
     # By provider and subject: what the program still declares, and whether the copy that stays is in place yet.
     declared: dict[tuple[str, str], bool] = field(default_factory=dict)
     replaced: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)  # The outputs of the old copies.
+    drained: set[str] = field(default_factory=set)  # The installs whose drain has run.
     _clusters: dict[Connection, Cluster] = field(default_factory=dict)
 
     @cached_property

@@ -21,6 +21,7 @@ GUARDS = {
     (GATE := "TeardownGate"): Stage.GATE,
     (READINESS := "Readiness"): Stage.GATE,
     (DRAIN := "FinalizerDrain"): Stage.DRAIN,
+    "InUseCheck": Stage.DRAIN,
     (REAPER := "WebhookReaper"): Stage.REAPER,
     (RESIDUE_CHECK := "ResidueCheck"): Stage.RESIDUE_CHECK,
     "StackLease": Stage.PREFLIGHT,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.ordering import references
-from gpu_lifecycle.ordering.graph import GUARDS, Graph, Node, Objects
+from gpu_lifecycle.ordering.graph import DRAIN, GATE, GUARDS, PREFLIGHT, REAPER, RESIDUE_CHECK, Graph, Node, Objects
 from gpu_lifecycle.teardown.order import Stage, stage_of
 
 
@@ -72,12 +72,12 @@ def namespaces(graph: Graph, objects: Objects) -> Iterator[Need]:
 
 
 def guards(graph: Graph, objects: Objects) -> Iterator[Need]:
-    by_install = {(GUARDS[node.guard], node.install): node for node in graph.nodes.values() if node.guard}
+    by_install = {(node.guard, node.install): node for node in graph.nodes.values() if node.guard}
     for node in (node for node in objects.all if node.install):
-        reaper = [Stage.REAPER] if node.kind in (*kinds.LONG_RUNNING, kinds.CRD) else []
-        for stage in (Stage.DRAIN, Stage.RESIDUE_CHECK, *reaper):
-            yield from _by_order(node, [by_install.get((stage, node.install))], stage)
+        reaper = [REAPER] if node.kind in (*kinds.LONG_RUNNING, kinds.CRD) else []
+        for name in (DRAIN, RESIDUE_CHECK, *reaper):
+            yield from _by_order(node, [by_install.get((name, node.install))], GUARDS[name])
     for install in sorted({node.install for node in objects.all} - {""}):
-        for own, stacks in ((Stage.DRAIN, Stage.GATE), (Stage.RESIDUE_CHECK, Stage.PREFLIGHT)):
+        for own, stacks in ((DRAIN, GATE), (RESIDUE_CHECK, PREFLIGHT)):
             if guard := by_install.get((own, install)):
-                yield from _by_order(guard, [by_install.get((stacks, ""))], stacks)
+                yield from _by_order(guard, [by_install.get((stacks, ""))], GUARDS[stacks])

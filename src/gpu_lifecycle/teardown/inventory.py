@@ -66,7 +66,8 @@ def take_inventory(
 
     `crds` stand in for the list of all CRDs, for which an API server may decode every schema.
     """
-    wanted = {*map(Kind.from_key, kind_keys), *kinds.CONTROLLERS, kinds.SERVICE_ACCOUNT, kinds.CRD} - set(kinds.STORAGE)
+    wanted = {*map(Kind.from_key, kind_keys), *kinds.LONG_RUNNING, kinds.SERVICE_ACCOUNT, kinds.CRD}
+    wanted -= set(kinds.STORAGE)
     hidden: dict[Kind, str] = {}
 
     def marked(kind: Kind) -> list[Obj]:

@@ -35,5 +35,6 @@ _STAND_INS: dict[type[Program], Callable[[Obj], bool]] = {
 
 
 def chooser(*, real_kueue: bool) -> Callable[[Obj], type[Program]]:
-    programs = {RealKueue: is_real_version, **_STAND_INS} if real_kueue else _STAND_INS
+    programs: dict[type[Program], Callable[[Obj], bool]] = {RealKueue: is_real_version} if real_kueue else {}
+    programs |= _STAND_INS
     return lambda pod: next((program for program, runs_in in programs.items() if runs_in(pod)), Program)
