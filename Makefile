@@ -3,9 +3,10 @@ CASES ?= all
 BIN := .venv/bin
 # The tests often wait on a cluster, so there is one more worker than a small machine has cores.
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
+IN_MEMORY := tests/unit tests/fake tests/decisions tests/properties
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test test-long sweep bench lint format lock
+.PHONY: setup demo test-fast test test-long sweep bench lint format lock
 
 setup: .venv/installed
 	$(BIN)/gpu-lifecycle tools install --all
@@ -13,8 +14,11 @@ setup: .venv/installed
 demo: .venv/installed
 	$(BIN)/gpu-lifecycle demo
 
-test: setup
-	$(PYTEST) -m 'not long' $(ARGS)
+test-fast: setup
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not sandbox' $(IN_MEMORY) tests/contract $(ARGS)
+
+test: test-fast
+	$(PYTEST) -m 'not long' $(IN_MEMORY:%=--ignore=%) $(ARGS)
 
 test-long: setup
 	$(PYTEST) -m long $(ARGS)

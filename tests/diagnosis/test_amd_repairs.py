@@ -11,7 +11,7 @@ from tests.support.front import fronted
 from tests.support.sick import sick_pod
 from tests.support.sources import SAMPLES, render_path
 
-pytestmark = pytest.mark.sandbox(nodes=MIXED_NODES)
+pytestmark = [pytest.mark.long, pytest.mark.sandbox(nodes=MIXED_NODES)]
 HOME, NODE = "kube-amd-gpu", kinds.NODE.named("amd-0")
 CONFIG, MODULE = (kind.named("default", HOME) for kind in (amd.DEVICE_CONFIG, kmm.MODULE))
 
@@ -58,7 +58,6 @@ def test_a_deviceconfig_without_an_operator_is_stripped_and_cleaned_up_after(adm
     install(admin, chart)
 
 
-@pytest.mark.long
 def test_a_failed_build_and_a_rejected_deviceconfig_are_explained_and_reset_removes_it_all(admin, chart):
     before = admin.box.inventory()
     install(admin, chart)

@@ -13,6 +13,7 @@ from tests.support.clusters import eventually, position
 from tests.support.front import fronted
 from tests.support.sources import SAMPLES
 
+pytestmark = pytest.mark.long
 CHART, HOME = SAMPLES["gpustack"], "gpustack-system"
 WORKER = kinds.DEPLOYMENT.named("gpustack-operator-worker", HOME)
 WORKERS_API = kinds.API_SERVICE.named("v1.gpustack.ai")
@@ -121,7 +122,6 @@ def test_the_old_replicaset_that_holds_the_install_lease_is_deleted(admin):
     assert admin.cluster.get(missing)
 
 
-@pytest.mark.long
 def test_repair_frees_what_a_deleted_namespace_left(admin):
     install(admin)
     home = kinds.NAMESPACE.named(HOME)
@@ -154,7 +154,6 @@ def test_repair_frees_what_a_deleted_namespace_left(admin):
     install(admin, release="again", namespace="gpustack")
 
 
-@pytest.mark.long
 def test_reset_in_chart_mode_follows_the_safe_order(admin):
     before = admin.box.inventory()
     install(admin, "--set", "cleanupOnUninstall=true")

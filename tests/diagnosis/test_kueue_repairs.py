@@ -1,5 +1,7 @@
 """What a Kueue that was installed with Helm leaves behind."""
 
+import pytest
+
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Ref, finalizers_of, uid_of
 from tests.support import objects
@@ -7,6 +9,7 @@ from tests.support.admin import blockers, findings, steps
 from tests.support.clusters import eventually
 from tests.support.sources import SAMPLES
 
+pytestmark = pytest.mark.long
 KUEUE = SAMPLES["kueue"]
 QUEUES_CRD, FLAVORS_CRD = (kinds.CRD.named(f"{name}.kueue.x-k8s.io") for name in ("clusterqueues", "resourceflavors"))
 WEB = objects.workload(kinds.DEPLOYMENT, "web")

@@ -11,6 +11,7 @@ from tests.support.admin import findings, steps
 from tests.support.clusters import eventually
 from tests.support.sources import SAMPLES
 
+pytestmark = pytest.mark.long
 GPU_NODE = kinds.NODE.named("nvidia-0")
 
 

@@ -1,9 +1,13 @@
+import pytest
+
 from gpu_lifecycle.catalog.nvidia import DEPLOY_PREFIX
 from gpu_lifecycle.model import kinds
 from tests.support import objects
 from tests.support.admin import blockers
 from tests.support.clusters import eventually
 from tests.support.sources import SAMPLES
+
+pytestmark = pytest.mark.long
 
 
 def rows(result):

@@ -16,6 +16,7 @@ from tests.support.clusters import eventually
 from tests.support.sources import SAMPLES, samples, variant
 from tests.support.stacks import run
 
+pytestmark = pytest.mark.long
 MARKER = "hunter2-marker"
 
 
@@ -35,7 +36,7 @@ def identities(box, *namespaces):
     }
 
 
-@pytest.mark.parametrize("tool", [pytest.param(HELM_3, marks=pytest.mark.long), HELM], ids=lambda tool: tool.version)
+@pytest.mark.parametrize("tool", [HELM_3, HELM], ids=lambda tool: tool.version)
 def test_into_a_stack_and_out_again_with_no_restart(box, stack, tool):
     values = {
         "driver": {
@@ -96,7 +97,6 @@ def test_into_a_stack_and_out_again_with_no_restart(box, stack, tool):
     assert "nvidia.com" not in str(labels_of(box.cluster.get(kinds.NODE.named("nvidia-0"))))
 
 
-@pytest.mark.long
 def test_gpustacks_separate_releases_become_one_addon(box, stack, tmp_path):
     namespace, values = "gpustack-system", yaml.safe_load((SAMPLES["gpustack"] / "values.yaml").read_text())
     older = variant(

@@ -2,9 +2,13 @@
 
 import shutil
 
+import pytest
+
 from gpu_lifecycle.model import kinds
 from tests.support.sources import samples
 from tests.support.stacks import Stack
+
+pytestmark = pytest.mark.long
 
 
 def test_the_wrong_cluster_gets_no_write_even_midway_through_a_destroy(new_box, tmp_path):

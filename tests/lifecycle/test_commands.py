@@ -1,8 +1,12 @@
 """`up` and `destroy` as a pipeline uses them: exit codes, JSON, and no change without consent."""
 
+import pytest
+
 from gpu_lifecycle.model.objects import Ref
 from tests.support import objects
 from tests.support.sources import samples
+
+pytestmark = pytest.mark.long
 
 
 def test_up_and_destroy_ask_report_and_refuse(box, stack):

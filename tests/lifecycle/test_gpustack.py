@@ -13,6 +13,7 @@ from tests.support.clusters import eventually, position
 from tests.support.sources import sample, upstream
 from tests.support.stacks import Stack
 
+pytestmark = pytest.mark.long
 NAMESPACE = "gpustack-system"
 INSTANCE, INSTANCE_TYPE = (Kind(gpustack.GROUP, name, "v1alpha1") for name in ("Instance", "InstanceType"))
 GENERIC_QUEUE = kueue.CLUSTER_QUEUE.named("gpustack--generic-linux-amd64")
@@ -29,7 +30,6 @@ def start_instance(box):
     return instance
 
 
-@pytest.mark.long
 def test_the_worker_drains_its_objects_and_is_stopped_before_any_reaping(box, stack):
     look_alike = box.create(
         objects.webhooks("gpustack-worker-validation-2", "gpustack-operator-worker", f"{NAMESPACE}-2")
@@ -71,7 +71,6 @@ def test_the_worker_drains_its_objects_and_is_stopped_before_any_reaping(box, st
     box.remove(Ref.of(look_alike))
 
 
-@pytest.mark.long
 def test_a_dead_worker_and_kueue_need_no_backup_and_leave_nothing(box, stack):
     before = box.inventory()
     stack.configure({"gpustack": worker()}).up().ok()
@@ -87,7 +86,6 @@ def test_a_dead_worker_and_kueue_need_no_backup_and_leave_nothing(box, stack):
     box.assert_as_before(before)
 
 
-@pytest.mark.long
 def test_beside_nvidia_the_plugin_changes_hands_in_two_steps(box, stack):
     before, node = box.inventory(), kinds.NODE.named("nvidia-0")
     base = {"nfd": sample("nfd"), "nvidia": sample("nvidia")}
@@ -114,7 +112,6 @@ def test_beside_nvidia_the_plugin_changes_hands_in_two_steps(box, stack):
 
 
 @pytest.mark.sandbox(real_kueue=True)
-@pytest.mark.long
 def test_an_external_kueue_comes_through_untouched(box, stack, tmp_path):
     theirs = Stack(tmp_path / "theirs", box.kubeconfig, "theirs")
     theirs.configure({"kueue": upstream("kueue", objects=[theirs.objects_file(objects.queue_chain())])}).up().ok()

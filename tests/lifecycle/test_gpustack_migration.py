@@ -11,6 +11,7 @@ from tests.support.admin import Admin, blockers, findings, steps
 from tests.support.clusters import eventually
 from tests.support.sources import SAMPLES, sample, upstream
 
+pytestmark = pytest.mark.long
 OLD, BUSY = "gpustack--generic-ln-x64-1c-2g", "gpustack--generic-ln-x64-4c-16g--nvidia-tesla-t4-1d"
 CURRENT, LOOK_ALIKE = "gpustack--team-4c-16g", "gpustack--mine-2c-4g"
 COHORT = Kind(kueue.GROUP, "Cohort", "v1beta2")
@@ -35,7 +36,6 @@ def old_chain(box, name, local_name):
 
 
 @pytest.mark.sandbox(real_kueue=True)
-@pytest.mark.long
 def test_only_the_orphans_go_and_admitted_work_is_refused(box, stack, tmp_path):
     admin, only = Admin(box, tmp_path), ("--only", "legacy-orphans")
     stack.configure({"kueue": upstream("kueue"), "gpustack": sample("gpustack", values=WITHOUT_STORAGE)}).up().ok()
@@ -75,7 +75,6 @@ def test_only_the_orphans_go_and_admitted_work_is_refused(box, stack, tmp_path):
     assert "no v0.5 node label" in admin.cli("verify").ok().stdout
 
 
-@pytest.mark.long
 def test_a_reinstall_leaves_running_pods_alone_and_a_stuck_crd_names_the_repair(box, stack, tmp_path):
     admin, switches = Admin(box, tmp_path), (f"--set={name}.enabled=false" for name in WITHOUT_STORAGE)
     admin.install("gpustack-operator", SAMPLES["gpustack"], "gpustack-system", *switches).ok()

@@ -13,8 +13,9 @@ from tests.support import objects
 from tests.support.clusters import eventually
 from tests.support.sources import sample, samples
 
+pytestmark = pytest.mark.long
 
-@pytest.mark.long
+
 def test_restore_brings_back_what_a_waived_destroy_deleted(box, stack, tmp_path):
     before = box.inventory()
     stack.configure({"kueue": sample("kueue", objects=[stack.objects_file([objects.flavor("stacks")])])}).up().ok()
@@ -53,7 +54,6 @@ def test_restore_brings_back_what_a_waived_destroy_deleted(box, stack, tmp_path)
     box.assert_as_before(before)
 
 
-@pytest.mark.long
 def test_protect_refuses_and_keep_crds_hands_the_tenants_objects_on(box, stack):
     before = box.inventory()
     stack.configure({"kueue": sample("kueue", protect=True), **samples("csi-nfs")}).up().ok()

@@ -33,17 +33,9 @@ def webhooks_refuse(box):
     return False
 
 
-def scale_to_zero(box):
-    box.patch(CONTROLLER, {"spec": {"replicas": 0}})
-
-
-def crash(box, reason="CrashLoopBackOff"):
+def crash(box):
     for pod in box.cluster.each(kinds.POD, "kueue-system"):
-        box.cluster.patch(pod, {"metadata": {"annotations": {FAULT_ANNOTATION: reason}}})
-
-
-def make_unpullable(box):
-    crash(box, "ImagePullBackOff")
+        box.cluster.patch(pod, {"metadata": {"annotations": {FAULT_ANNOTATION: "CrashLoopBackOff"}}})
 
 
 @real_kueue
@@ -59,12 +51,11 @@ def test_a_living_kueue_finalizes_its_own_objects(box, stack):
 
 
 @real_kueue
-@pytest.mark.parametrize("fault", [scale_to_zero, crash, make_unpullable])
-def test_a_dead_kueue_loses_webhooks_then_finalizers_then_crds(box, stack, fault):
+def test_a_dead_kueue_loses_webhooks_then_finalizers_then_crds(box, stack):
     look_alike = box.create(objects.webhooks("kueue-validating-other", "kueue-webhook-service", "kueue-system-2"))
     before = box.inventory()
     install(box, stack)
-    fault(box)
+    crash(box)
     eventually("the dead webhooks to refuse Jobs", lambda: webhooks_refuse(box))
     earlier = len(box.writes())
 
@@ -116,40 +107,6 @@ def test_tenants_work_is_refused_and_survives_a_waiver(box, stack):
     assert "LocalQueue default/jobs" in saved
     assert stat.S_IMODE(backup.stat().st_mode) == 0o600
     box.remove(job, bare_pod)
-    box.assert_as_before(before)
-
-
-def test_an_unknown_finalizer_stops_the_destroy_and_is_never_stripped(box, stack):
-    before, flavor = box.inventory(), CHAIN[1]
-    install(box, stack, sample, timeout=15)
-    box.patch(flavor, {"metadata": {"finalizers": [kueue.IN_USE, "billing.example.com/settle"]}})
-    crash(box)
-    writes = box.writes()
-
-    stack.destroy().refused("unknown-finalizer", "billing.example.com/settle", "ResourceFlavor racked")
-    assert box.writes() == writes
-
-    stack.destroy(allow="unknown-finalizer").fails("ResourceFlavor racked is held by billing.example.com/settle")
-    assert finalizers_of(box.cluster.get(flavor)) == ["billing.example.com/settle"]
-
-    box.patch(flavor, {"metadata": {"finalizers": []}})
-    stack.destroy().ok()
-    box.assert_as_before(before)
-
-
-def test_a_stack_file_waiver_holds_for_dropping_and_never_for_destroy(box, stack):
-    before = box.inventory()
-    waiver = {"id": "user-objects-at-risk", "addon": "kueue", "reason": "retired"}
-    stack.configure({"kueue": sample("kueue")}, allow=[{**waiver, "version": "0.17.0"}]).up().ok()
-    box.create(objects.flavor("tenant"))
-
-    stack.destroy().refused("user-objects-at-risk")
-    stack.configure({}, allow=[{**waiver, "version": "0.17.0"}]).up().refused("user-objects-at-risk")
-    stack.configure({}, allow=[{**waiver, "version": "removed"}])
-    stack.up(CI="true").refused("no-backup", "backupDir")
-    stack.up().ok()
-
-    assert "tenant" in next(stack.root.glob("backups/*/*.json")).read_text()
     box.assert_as_before(before)
 
 

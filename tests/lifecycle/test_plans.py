@@ -11,6 +11,7 @@ from tests.support.clusters import eventually
 from tests.support.roles import accounts
 from tests.support.sources import sample, samples, upstream
 
+pytestmark = pytest.mark.long
 MASTER = kinds.DEPLOYMENT.named("node-feature-discovery-master", "node-feature-discovery")
 WORKER = kinds.DAEMON_SET.named("node-feature-discovery-worker", "node-feature-discovery")
 SECRET = "hunter2-marker"
@@ -64,7 +65,6 @@ def test_neither_role_can_reach_into_pods_and_the_read_role_cannot_write(box, pi
         assert not may(role, "delete", "persistentvolumes")
 
 
-@pytest.mark.long
 def test_a_change_is_reviewed_and_only_a_fresh_plan_is_applied(box, stack, pipeline):
     first = {"nfd": sample("nfd", objects=extras(stack, SECRET, "size", "")), "csi-nfs": sample("csi-nfs")}
     stack.configure({**first, "kueue": sample("kueue")})
@@ -123,7 +123,6 @@ def test_a_change_is_reviewed_and_only_a_fresh_plan_is_applied(box, stack, pipel
     pipeline.destroy().ok()
 
 
-@pytest.mark.long
 def test_a_blocked_plan_and_a_teardown_show_the_blockers_first(box, stack, pipeline):
     stack.configure(samples("kueue", "nfd", "nvidia"))
     pipeline.up().ok()
@@ -153,7 +152,6 @@ def test_a_blocked_plan_and_a_teardown_show_the_blockers_first(box, stack, pipel
     assert order == sorted(order), "the engine deletes in the order that the plan showed"
 
 
-@pytest.mark.long
 def test_drift_is_silent_on_a_quiet_cluster_and_names_who_changed_what(box, stack, pipeline):
     addons = {name: upstream(name) for name in ("kueue", "nfd", "nvidia", "csi-s3")}
     stack.configure(addons)

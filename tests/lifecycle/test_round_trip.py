@@ -73,6 +73,7 @@ def test_destroy_and_up_five_times_over(box, stack):
         box.assert_as_before(before)
 
 
+@pytest.mark.long
 def test_moving_an_object_to_another_addon_or_api_version_keeps_it(box, stack):
     settings = kinds.CONFIG_MAP.new("shared", "default", data={"a": "1"})
     flavor = objects.flavor("moved")

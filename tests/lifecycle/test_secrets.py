@@ -9,12 +9,14 @@ import zlib
 from contextlib import contextmanager, suppress
 
 import psutil
+import pytest
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.workloads import containers
 from gpu_lifecycle.toolchain.locate import cache_root
 from tests.support.sources import variant
 
+pytestmark = pytest.mark.long
 FIRST, SECOND, THEIRS = "first-9f3a61.invalid", "second-c41b07.invalid", "theirs-77d2e0b5"
 NAMESPACE = "node-feature-discovery"
 # Besides the image: in a Secret, in a ConfigMap under an innocent key, and in a custom resource.

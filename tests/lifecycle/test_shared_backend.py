@@ -11,6 +11,7 @@ from tests.support.sources import sample
 from tests.support.stacks import RUN_SECONDS, Stack
 from tests.support.tools import DATABASE_PASSWORD, postgresql
 
+pytestmark = pytest.mark.long
 MASTER = kinds.DEPLOYMENT.named("node-feature-discovery-master", "node-feature-discovery")
 
 
@@ -32,7 +33,6 @@ def assert_ended(processes):
     eventually("Pulumi and its plugins to end", lambda: not any(map(is_running, processes)))
 
 
-@pytest.mark.long
 def test_a_second_writer_is_refused_and_no_plugin_outlives_a_run(box, runners):
     (first, second), before = runners, box.inventory()
     up = ("up", "--stack", "test", "--yes")

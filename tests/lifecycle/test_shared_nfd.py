@@ -12,6 +12,8 @@ from tests.support import objects
 from tests.support.clusters import MIXED_NODES, eventually
 from tests.support.sources import sample, samples, upstream
 
+pytestmark = pytest.mark.long
+
 
 def pods_in(box, namespace):
     return set(map(uid_of, box.cluster.each(kinds.POD, namespace)))
@@ -41,7 +43,6 @@ def labels_ever_absent(box):
 
 
 @pytest.mark.sandbox(nodes=MIXED_NODES)
-@pytest.mark.long
 def test_in_a_mixed_cluster_one_vendor_goes_and_the_other_is_untouched(box, stack):
     before = box.inventory()
     addons = {name: upstream(name) for name in ("nvidia", "amd", "nfd", "cert-manager", "kueue")}
@@ -68,7 +69,6 @@ def test_in_a_mixed_cluster_one_vendor_goes_and_the_other_is_untouched(box, stac
     box.assert_as_before(before)
 
 
-@pytest.mark.long
 def test_no_label_is_absent_from_bundled_nfd_to_shared_and_back(box, stack):
     before, bundled = box.inventory(), {"nvidia": upstream("nvidia", "nvidia-gpu-operator/v26.3.3")}
     stack.configure(bundled).up().ok()

@@ -12,6 +12,7 @@ from tests.support import objects
 from tests.support.clusters import eventually
 from tests.support.sources import sample, samples, variant
 
+pytestmark = pytest.mark.long
 POLICY, FIRST, SECOND = (
     nvidia.CLUSTER_POLICY.named("cluster-policy"),
     *(kinds.NODE.named(f"nvidia-{n}") for n in (0, 1)),
@@ -82,7 +83,6 @@ def test_every_gate_of_a_driver_upgrade_is_passed_before_the_first_write(box, st
     box.assert_as_before(before)
 
 
-@pytest.mark.long
 def test_ready_is_not_believed_while_a_node_runs_the_old_driver(box, stack):
     before = box.inventory()
 
@@ -103,7 +103,6 @@ def test_ready_is_not_believed_while_a_node_runs_the_old_driver(box, stack):
     box.assert_as_before(before)
 
 
-@pytest.mark.long
 def test_fields_of_platforms_are_yielded_and_other_conflicts_name_their_manager(box, stack, tmp_path):
     before, ref = box.inventory(), kinds.DEPLOYMENT.named("kueue-controller-manager", "kueue-system")
     stack.configure(samples("kueue")).up().ok()

@@ -2,12 +2,15 @@
 
 import json
 
+import pytest
+
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Ref, dig, uid_of
 from tests.support import objects
 from tests.support.clusters import eventually, position
 from tests.support.sources import samples, variant
 
+pytestmark = pytest.mark.long
 WIDGETS = kinds.CRD.named("widgets.example.com")
 
 

@@ -14,6 +14,7 @@ from tests.support.sources import variant
 from tests.sweep.cases import Case
 from tests.sweep.trial import Trial
 
+pytestmark = pytest.mark.long
 WRITES = {
     "install": [
         "clusterqueues/main",
@@ -34,7 +35,6 @@ WRITES = {
 
 
 @pytest.mark.parametrize("operation", WRITES)
-@pytest.mark.long
 def test_going_back_undoes_a_write_that_never_reached_state(box, tmp_path, operation):
     with faulty_proxy(box, tmp_path / "proxied") as proxy:
         trial = Trial(box, proxy, tmp_path)
@@ -50,7 +50,6 @@ def test_going_back_undoes_a_write_that_never_reached_state(box, tmp_path, opera
         trial.reach(None)
 
 
-@pytest.mark.long
 def test_up_loosens_a_borrowed_namespace_again_after_a_killed_destroy_gave_its_level_back(box, tmp_path):
     theirs = Ref.of(box.create(kinds.NAMESPACE.new("gpu-operator", metadata={"labels": {ENFORCE_LABEL: "baseline"}})))
     eventually("its account", lambda: box.cluster.get(kinds.SERVICE_ACCOUNT.named("default", theirs.name)))
@@ -65,7 +64,6 @@ def test_up_loosens_a_borrowed_namespace_again_after_a_killed_destroy_gave_its_l
         trial.reach(None)
 
 
-@pytest.mark.long
 def test_runs_that_were_refused_or_held_back_leave_nothing_to_undo(box, stack, tmp_path):
     """Preflight has noted what they meant to do, and none of it happened."""
     before, charts = box.inventory(), count()

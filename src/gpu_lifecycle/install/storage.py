@@ -50,7 +50,7 @@ def trim_stored_versions(session: Session, crd: Obj, install: str, timeout: floa
             migrate(session, crd, timeout)
     except ClusterError as error:
         summary = f"Objects of {name_of(crd)} may still be stored in an older version"
-        fix = "Correct that object. The migration runs again with the next change."
+        fix = "Remove that cause. The migration runs again with the next change."
         session.judge(
             [Finding("storage-not-migrated", summary, str(error), fix, (Ref.of(crd),), install, Severity.WARNING)]
         )
