@@ -41,6 +41,7 @@ class InstallComponent(pulumi.ComponentResource):
 
     def _declare(self, stage: Stage, after: Edges) -> list[pulumi.Resource]:
         install, shared = self._install, {"install": self._install.name, "kinds": self._context.preflight.kinds}
+        checking = {**shared, "stateId": self._context.preflight.stateId}
         match stage:
             case Stage.RESIDUE_CHECK:
                 releases = [[each.namespace, each.name] for each in install.releases]
@@ -60,14 +61,15 @@ class InstallComponent(pulumi.ComponentResource):
                     resources.WebhookReaper, [*after, *self._earlier], **inputs, adopt=install.settings.adopt
                 )
             case Stage.WORKLOADS:
-                checked = self._in_use_check(shared)
+                checked = self._in_use_check(checking)
                 return [self._objects.add(obj, [*after, checked]) for obj in install.phases[stage]]
             case Stage.REGISTRATIONS:
                 return self._registrations(after)
             case Stage.RESOURCES:
                 return self._resources(install.phases[stage], after)
             case Stage.DRAIN:
-                return self._guard(resources.FinalizerDrain, after, **shared, inventory=inventory(install.objects))
+                keys = inventory(install.objects)
+                return self._guard(resources.FinalizerDrain, [*after, self._check], **checking, inventory=keys)
         return []  # The other stages are the whole stack's.
 
     def _guard(self, guard: type[resources.Dynamic], after: Edges, **inputs: Any) -> list[pulumi.Resource]:
@@ -87,10 +89,12 @@ class InstallComponent(pulumi.ComponentResource):
         layer = pulumi.ComponentResource(TYPE_PREFIX + "Layer", self._install.name, None, beside_workloads)
         layer.register_outputs({})
         options = pulumi.ResourceOptions(parent=layer, delete_before_replace=True)
-        check = resources.InUseCheck(self._install.name, {**inputs, "site": self._context.preflight.site}, options)
+        self._check = resources.InUseCheck(
+            self._install.name, {**inputs, "site": self._context.preflight.site}, options
+        )
 
         async def once_created() -> pulumi.Resource:
-            await check.urn.future()
+            await self._check.urn.future()
             return reaper
 
         return pulumi.Output.from_input(once_created())

@@ -4,11 +4,11 @@ import pytest
 
 from gpu_components.providers.run import is_limited
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import labels_of
-from tests.decisions.scenes import KUEUE, admit, kueue_with, no_writes
+from gpu_lifecycle.model.objects import Ref, labels_of
+from tests.decisions.scenes import KUEUE, admit, gpu_pod, kueue_with, no_writes
 from tests.fake import addons
 from tests.fake.programs import GPU_NODE
-from tests.support.objects import CLUSTER_QUEUE
+from tests.support.objects import CLUSTER_QUEUE, cluster_queue, volume
 
 GUARDS = [
     *(
@@ -83,12 +83,51 @@ def test_a_targeted_destroy_of_a_whole_install_cleans_up_after_it(fake, fake_sta
     assert fake.get(KUEUE) and len(fake.all(CLUSTER_QUEUE)) == 2
 
 
+@pytest.mark.parametrize("gone", ["TeardownGate::gate", "FinalizerDrain::{}"])
+@pytest.mark.parametrize(("install", "finding"), [("csi-nfs", "volumes-in-use"), ("nvidia", "workloads-running")])
+def test_a_targeted_destroy_checks_though_an_earlier_one_took_the_gate(
+    fake, fake_stack, installed, gone, install, finding
+):
+    fake_stack.destroy(target=[gone.format(install)]).ok()
+    if install == "nvidia":
+        gpu_pod(fake)
+    else:
+        fake.create(volume("data", "nfs.csi.k8s.io"))
+
+    result = fake_stack.destroy(target=[f"ResidueCheck::{install}"]).refused(finding)
+
+    assert "apps/v1" not in result.stdout and "ClusterPolicy" not in result.stdout
+
+
+@pytest.mark.parametrize("hold", [lambda fake: fake.create(cluster_queue("t", "plain")), lambda f: admit(f, "first")])
+def test_a_whole_destroy_drains_though_a_targeted_one_took_the_drain(fake, fake_stack, hold):
+    fake_stack.configure(kueue_with("first", "second")).up().ok()
+    fake_stack.destroy(target=[CLUSTER_QUEUE.named("second").key]).ok()
+    hold(fake)
+
+    with no_writes(fake):
+        fake_stack.destroy().fails("blocker [")
+    fake_stack.destroy(allow="user-objects-at-risk,workloads-running").ok()
+
+    assert fake.all(kinds.CRD) == []
+
+
+def test_a_stolen_lease_stops_a_destroy_that_has_no_gate(fake, fake_stack):
+    fake_stack.configure(kueue_with("first")).up().ok()
+    fake_stack.destroy(target=["TeardownGate::gate"]).ok()
+    (lease,) = fake.all(kinds.LEASE, "kube-system")
+    fake.patch(Ref.of(lease), {"spec": {"holderIdentity": "another state"}})
+
+    with no_writes(fake):
+        fake_stack.destroy().refused("foreign-owner")
+
+
 @pytest.mark.parametrize(
     ("line", "variables", "expected"),
     [
         ("destroy --yes --stack test -f --target-dependents", {"PULUMI_OPTION_EXCLUDE_PROTECTED": "false"}, False),
-        ("up --replace urn -s test --refresh", {}, False),
-        *((f"destroy {flag}", {}, True) for flag in ("--target=a", "-t a", "-yt a", "-xa", "--exclude-protected")),
+        ("up --replace urn -stest -r=true --exclude-protected=false", {}, False),
+        *((f"destroy {flag}", {}, True) for flag in ("--target=a", "-t a", "-yrt a", "-xa", "--exclude-protected")),
         ("up --target-replace urn", {}, True),
         ("destroy", {"PULUMI_OPTION_TARGET": "urn"}, True),
         (None, {}, True),

@@ -66,3 +66,17 @@ def test_a_dead_controller_of_the_stack_leaves_the_finalizing_to_a_living_one(fa
 
     assert (result.logged("stop"), result.logged("strip")) == ([str(KUEUE)], [])
     assert Ref.of(fake.get(THEIRS)) == THEIRS
+
+
+def test_a_controller_that_released_its_lease_on_being_scaled_to_zero_may_come_back(fake, fake_stack):
+    beside_their_kueue(fake, fake_stack, IMAGES[1], converts=False)
+    fake.patch(THEIRS, {"spec": {"replicas": 0}})
+    (lease,) = fake.all(kinds.LEASE, "batch")
+    fake.patch(Ref.of(lease), {"spec": {"holderIdentity": ""}})
+    fake.clock.sleep(AN_HOUR)
+
+    with no_writes(fake):
+        fake_stack.destroy().fails(f"{Ref.of(lease)} was released, and {THEIRS} beside it")
+
+    fake.delete(THEIRS)
+    assert fake_stack.destroy().ok().logged("strip") == ["ResourceFlavor ours"]

@@ -138,3 +138,11 @@ def test_the_catalogs_own_dead_webhooks_need_no_name(fake):
     fake.cli("repair", "--yes")
 
     assert not any(map(fake.all, kinds.WEBHOOKS))
+
+
+def test_a_service_name_that_ends_like_kueues_does_not_make_a_webhook_kueues(fake):
+    backend = ("acme-policy-for-kueue-webhook-service", "default")
+    fake.create(addons.webhooks(kinds.VALIDATING_WEBHOOKS, "policy", backend, ("apps", ["statefulsets"])))
+
+    with no_writes(fake):
+        fake.cli("repair", "--yes").fails("--target service/default/acme-policy")

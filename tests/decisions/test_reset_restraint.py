@@ -6,6 +6,7 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Ref, labels_of
 from tests.decisions.scenes import gpu_pod, no_writes
 from tests.fake import addons
+from tests.fake.acts import owner_reference
 from tests.fake.programs import GPU_NODE, PCI_LABEL
 from tests.support import objects
 
@@ -101,3 +102,25 @@ def test_crds_stay_while_a_renamed_controller_elsewhere_serves_them(fake):
 
     with no_writes(fake):
         reset(fake, "kueue-system").refused("foreign-owner", "Deployment batch/kueue-controller-manager runs")
+
+
+def test_a_daemon_set_of_another_product_in_the_same_api_group_is_no_operand(fake):
+    install_nvidia(fake)
+    theirs = Kind("nvidia.com", "NIMService")
+    owner = fake.create(addons.crd(theirs), theirs.new("llama"))
+    daemons = exporter("nvidia.com/gpu.deploy.device-plugin")
+    daemons["metadata"]["ownerReferences"] = [owner_reference(owner)]
+    fake.create(daemons)
+
+    with no_writes(fake):
+        reset(fake, "gpu-operator").refused("workloads-running", str(Ref.of(daemons)))
+
+
+def test_a_strangers_webhook_whose_service_is_still_to_come_stays_and_is_listed(fake):
+    fake.helm_install(addons.csi_nfs(), "csi-driver-nfs", "kube-system")
+    policy = addons.webhooks(kinds.VALIDATING_WEBHOOKS, "policy", ("engine", "kube-system"), ("apps", ["statefulsets"]))
+    fake.create(policy)
+
+    result = reset(fake, "kube-system", "--release", "csi-driver-nfs").ok()
+
+    assert "[objects-kept]" in result.text and fake.get(Ref.of(policy))

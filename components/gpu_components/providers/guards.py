@@ -3,6 +3,8 @@
 Being deleted does not tell a guard that a teardown is under way. It acts only if `RUN` proves that.
 """
 
+import threading
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pulumi import dynamic
@@ -38,6 +40,7 @@ from gpu_lifecycle.teardown.reap import reap_by_products, reap_ghosts, reap_inst
 from gpu_lifecycle.teardown.sweep import sweep, sweep_running
 
 _SWEEP_SECONDS = 600
+_draining: dict[str, threading.Lock] = {}
 
 
 def closing(session: Session, install: str) -> Session | None:
@@ -142,22 +145,39 @@ class WebhookReaperProvider(Provider):
             reap_install(leaving, footprint, unpack(props["baseline"]), props["timeout"], props["namespaces"])
 
 
+def _check_install(session: Session, props: Props) -> None:
+    """Make the refusals of an install's removal, unless it is known to stay. The gate may have left state."""
+    if not (RUN.update and props["install"] in RUN.update.installs):
+        scope = Scope.of_install(props["install"], props["kinds"], props.get("inventory", ()))
+        session.judge(lease.namesake_findings(session, props.get("stateId")))
+        session.judge(gate_findings(session, assess(session, scope)))
+
+
+def drain_once(session: Session, install: str, kind_keys: Sequence[str], keys: Sequence[str], timeout: float) -> None:
+    """Drain an install that is leaving. Where its FinalizerDrain is not in state, its first custom resource asks."""
+    with _draining.setdefault(install, threading.Lock()):
+        if session.is_leaving(install) and install not in RUN.drained:
+            drain_install(session, install, Scope.of_install(install, kind_keys, keys), timeout)
+            RUN.drained.add(install)
+
+
 class InUseCheckProvider(Provider):
     """Makes the drain's refusals if the drain is not in state, as after an `up` that failed among the workloads."""
 
     def remove(self, session: Session, props: Props) -> None:
-        if session.is_leaving(install := props["install"]) and install not in RUN.drained:
-            session.judge(gate_findings(session, assess(session, Scope.of_install(install, props["kinds"]))))
+        if props["install"] not in RUN.drained:
+            _check_install(session, props)
 
 
 class FinalizerDrainProvider(Provider):
     """Deleted first of its install, to empty its CRDs while the controller and its webhooks still stand."""
 
     def remove(self, session: Session, props: Props) -> None:
-        if session.is_leaving(install := props["install"]):
-            scope = Scope.of_install(install, props["kinds"], props["inventory"])
-            drain_install(session, install, scope, props["timeout"])
-            RUN.drained.add(install)
+        if session.is_leaving(props["install"]):
+            session.judge(lease.namesake_findings(session, props.get("stateId")))
+            drain_once(session, props["install"], props["kinds"], props["inventory"], props["timeout"])
+        else:
+            _check_install(session, props)
 
 
 class TeardownGateProvider(Provider):

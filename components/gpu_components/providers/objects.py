@@ -3,6 +3,7 @@
 from pulumi import dynamic
 
 from gpu_components.providers.base import Props, Provider
+from gpu_components.providers.guards import drain_once
 from gpu_components.providers.run import RUN
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.cluster.session import Session
@@ -64,7 +65,9 @@ class CustomObjectProvider(ManifestProvider):
         apply_own(session, props["manifest"], props["timeout"])
 
     def remove(self, session: Session, props: Props) -> None:
-        remove_resource(session, Ref.of(props["manifest"]), props["timeout"])
+        ref, install = Ref.of(props["manifest"]), ownership.install_of(props["manifest"])
+        drain_once(session, install, [kind.key for kind in (kinds.SERVICE, *kinds.REGISTRATIONS)], (), props["timeout"])
+        remove_resource(session, ref, props["timeout"])
 
 
 class RegistrationProvider(ManifestProvider):

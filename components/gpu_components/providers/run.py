@@ -26,7 +26,7 @@ from gpu_lifecycle.model.target import ClusterTarget, Connection
 from gpu_lifecycle.model.waivers import environment_waivers
 
 # --target, --exclude and their variants; or -t or -x, also after other short flags that take no value.
-_LIMITING_FLAG = re.compile(r"--(target|exclude)(?!-dependents)|-[defjyQ]*[tx]")
+_LIMITING_FLAG = re.compile(r"--(target|exclude)(?!-dependents|-protected=(?i:false|0))|-[^-=smcCpv]*[tx]")
 _LIMITING_VARIABLE = re.compile(r"PULUMI_OPTION_(TARGET|EXCLUDE)(?!_DEPENDENTS)")
 _log = logging.getLogger("gpu_lifecycle.run")
 

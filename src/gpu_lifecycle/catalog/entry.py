@@ -11,7 +11,7 @@ from gpu_lifecycle.catalog.upgrades import Upgrades
 from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.footprint import Footprint
 from gpu_lifecycle.model.images import ImageField
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, labels_of, name_of, namespace_of
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, labels_of, name_of, namespace_of, owner_ref, owners_of
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.model.workloads import runs_image
 
@@ -209,6 +209,10 @@ class Entry:
         """Tell whether the kind is the add-on's own. Other products can have kinds in the same API group."""
         is_listed = kind in (*self.drain_order, *self.runtime_kinds) or kind.name in self.other_kinds
         return is_listed and kind.group in self.crd_groups
+
+    def owns(self, obj: Obj) -> bool:
+        """Tell whether an object has owners, and all of them are of the add-on's own kinds."""
+        return bool(owners_of(obj)) and all(self.defines(owner_ref(obj, owner).kind) for owner in owners_of(obj))
 
     def has_hook(self, job: Obj) -> bool:
         """Tell whether a hook Job comes from the add-on's chart, by its name and by its image or chart label."""

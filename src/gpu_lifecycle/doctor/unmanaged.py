@@ -78,7 +78,8 @@ def install_in_namespace(
     workloads = [obj for obj in diagnosis.workloads(namespace) if not named and _entries([obj], [])]
     objects += _plain_install(diagnosis, [obj for obj in workloads if not describe_owner(obj)])
     entries = _entries(objects, hosts)
-    objects += _registrations(diagnosis, namespace, objects) if entries else []
+    calling, doubtful = _registrations(diagnosis, namespace, objects, entries) if entries else ([], [])
+    objects += calling
     findings = [*spared, *_managed(objects), *_claims_at_risk(objects)]
     findings += _managed([obj for obj in workloads if describe_owner(obj) and not release_of(obj)], is_helms=False)
     uids = set(map(uid_of, objects))
@@ -89,7 +90,8 @@ def install_in_namespace(
     objects = [obj for obj in objects if Kind.of(obj) != kinds.CRD or group_of(obj) in groups]
     unowned = [crd for crd in diagnosis.snapshot.each(kinds.CRD) if group_of(crd) in groups and not describe_owner(crd)]
     objects += [crd for crd in unowned if defining(stored_kind(crd))]
-    findings += _kept([*(crd for crd in unowned if not defining(stored_kind(crd))), *_roles_of(diagnosis, objects)])
+    doubtful += [crd for crd in unowned if not defining(stored_kind(crd))]
+    findings += _kept([*doubtful, *_roles_of(diagnosis, objects)])
     home = diagnosis.snapshot.get(kinds.NAMESPACE.named(namespace))
     if home and (objects or records) and namespace not in SYSTEM_NAMESPACES and not describe_owner(home):
         objects.append(home)
@@ -204,25 +206,30 @@ def _roles_of(diagnosis: Diagnosis, objects: Sequence[Obj]) -> list[Obj]:
 def _kept(objects: Sequence[Obj]) -> Iterator[Finding]:
     if objects:
         summary = f"{count(len(objects), 'object')} near the install will stay"
-        cause = "Nothing proves that they are the add-on's: other products can share an API group or a role."
+        cause = "Nothing proves that they are the add-on's: others can share its namespace, API group or roles."
         yield Finding(
             KEPT, summary, cause, "Delete them yourself if they are.", refs(objects), severity=Severity.WARNING
         )
 
 
-def _registrations(diagnosis: Diagnosis, namespace: str, objects: Sequence[Obj]) -> list[Obj]:
-    """Those without an owner that call only the install's Services, or Services of its namespace that are gone."""
-    own = set(map(Ref.of, objects))
+def _registrations(
+    diagnosis: Diagnosis, namespace: str, objects: Sequence[Obj], entries: Sequence[Entry]
+) -> tuple[list[Obj], list[Obj]]:
+    """Of those with no owner: the install's, and others that call a missing Service of its namespace."""
+    own, known = set(map(Ref.of, objects)), tuple(name for entry in entries for name in entry.services)
+    domains = tuple(f".{group}" for entry in entries for group in entry.crd_groups)
 
-    def is_its(service: Ref | None) -> bool:
-        return (
-            service is not None
-            and service.namespace == namespace
-            and (service in own or not diagnosis.snapshot.get(service))
-        )
+    def is_near(service: Ref | None) -> bool:
+        is_here = service is not None and service.namespace == namespace
+        return bool(service and is_here and (service in own or not diagnosis.snapshot.get(service)))
+
+    def is_its(obj: Obj) -> bool:
+        serves_its_api = Kind.of(obj) == kinds.API_SERVICE and name_of(obj).endswith(domains)
+        return serves_its_api or all(each and (each in own or each.name.endswith(known)) for each in backends(obj))
 
     listed = (obj for kind in kinds.REGISTRATIONS for obj in diagnosis.snapshot.each(kind) if not describe_owner(obj))
-    return [obj for obj in listed if backends(obj) and all(map(is_its, backends(obj)))]
+    near = [obj for obj in listed if backends(obj) and all(map(is_near, backends(obj)))]
+    return list(filter(is_its, near)), [obj for obj in near if not is_its(obj)]
 
 
 def _entries(objects: Sequence[Obj], hosts: Sequence[Entry]) -> list[Entry]:

@@ -1,6 +1,6 @@
 """This module reads Kubernetes objects, which are plain dicts, and defines what identifies one."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -128,12 +128,6 @@ def finalizers_of(obj: Obj) -> list[str]:
 
 def owners_of(obj: Obj) -> list[Obj]:
     return obj["metadata"].get("ownerReferences") or []
-
-
-def is_owned_in(obj: Obj, groups: Collection[str]) -> bool:
-    """Tell whether an object has owners, and all of them are of these API groups."""
-    owners = owners_of(obj)
-    return bool(owners) and all(Kind.parse(owner["apiVersion"], owner["kind"]).group in groups for owner in owners)
 
 
 def owner_ref(obj: Obj, owner: Obj) -> Ref:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from gpu_lifecycle.catalog.entry import Entry, NodeMarks
 from gpu_lifecycle.cluster.client import Cluster, concurrently
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import Obj, annotations_of, dig, is_owned_in, labels_of, refs, uid_of
+from gpu_lifecycle.model.objects import Obj, annotations_of, dig, labels_of, refs, uid_of
 from gpu_lifecycle.model.progress import announce, wait_until
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.view import Reader
@@ -37,7 +37,7 @@ def marked_labels(entry: Entry, node: Obj) -> set[str]:
 def label_consumers(workloads: Iterable[Obj], entry: Entry, labels: Collection[str]) -> list[Obj]:
     """Those that select nodes by these labels, apart from the add-on's own operands."""
     selecting = (obj for obj in workloads if not required_node_labels(obj).isdisjoint(labels))
-    return [obj for obj in selecting if not is_owned_in(obj, entry.crd_groups)]
+    return [obj for obj in selecting if not entry.owns(obj)]
 
 
 def take_baseline(reader: Reader, entry: Entry) -> Baseline:

@@ -10,7 +10,7 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import DeadlineError
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.footprint import Footprint
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, finalizers_of, is_owned_in, namespace_of, owners_of, refs
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, finalizers_of, namespace_of, owners_of, refs
 from gpu_lifecycle.model.ownership import is_aggregation_ghost
 from gpu_lifecycle.model.progress import announce, wait_until
 from gpu_lifecycle.model.text import count, some
@@ -121,7 +121,7 @@ def _reap_operands(session: Session, entry: Entry, namespace: str, timeout: floa
     """
     cluster, surviving = session.cluster, []
     for obj in (obj for kind in entry.operand_kinds for obj in cluster.each(kind, namespace, metadata_only=True)):
-        if is_owned_in(obj, entry.crd_groups):
+        if entry.owns(obj):
             if all(is_owner_gone(cluster, obj, owner) for owner in owners_of(obj)):
                 reap(cluster, permit_leftover(obj, f"its {owners_of(obj)[0]['kind']} is gone"))
             else:

@@ -118,7 +118,10 @@ def _dead_webhooks(
 
 def _may_come_back(diagnosis: Diagnosis, service: Ref, configurations: Sequence[Obj]) -> str:
     """Why another product's backend may return. Its webhook can be a security control, so a doubt is enough."""
-    is_known = any(service.name.endswith(entry.services) for entry in CATALOG.values())
+    rules = (rule for obj in configurations for hook in obj["webhooks"] for rule in hook.get("rules") or [])
+    guarded = {group for rule in rules for group in rule.get("apiGroups", [])}
+    named = (entry for entry in CATALOG.values() if service.name.endswith(entry.services))
+    is_known = any(guarded.intersection(entry.crd_groups) for entry in named)  # A name alone is no proof.
     if is_known or service.namespace in (*diagnosis.abandoned, *diagnosis.dying_namespaces):
         return ""
     if diagnosis.snapshot.get(service):
