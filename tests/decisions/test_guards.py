@@ -5,6 +5,7 @@ import pytest
 from gpu_components.providers.run import is_limited
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Ref, labels_of
+from gpu_lifecycle.model.ownership import INSTALL_LABEL
 from tests.decisions.scenes import KUEUE, admit, gpu_pod, kueue_with, no_writes
 from tests.fake import addons
 from tests.fake.programs import GPU_NODE
@@ -94,9 +95,13 @@ def test_a_targeted_destroy_checks_though_an_earlier_one_took_the_gate(
     else:
         fake.create(volume("data", "nfs.csi.k8s.io"))
 
-    result = fake_stack.destroy(target=[f"ResidueCheck::{install}"]).refused(finding)
+    def its_objects():
+        return {ref for ref, (_, _, labels, *_) in fake.inventory().items() if labels.get(INSTALL_LABEL) == install}
 
-    assert "apps/v1" not in result.stdout and "ClusterPolicy" not in result.stdout
+    before = its_objects()
+    fake_stack.destroy(target=[f"ResidueCheck::{install}"]).refused(finding)
+
+    assert its_objects() == before != set()
 
 
 @pytest.mark.parametrize("hold", [lambda fake: fake.create(cluster_queue("t", "plain")), lambda f: admit(f, "first")])

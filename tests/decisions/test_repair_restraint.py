@@ -146,3 +146,12 @@ def test_a_service_name_that_ends_like_kueues_does_not_make_a_webhook_kueues(fak
 
     with no_writes(fake):
         fake.cli("repair", "--yes").fails("--target service/default/acme-policy")
+
+
+def test_a_crashing_daemon_set_is_to_be_deleted_as_it_cannot_be_abandoned(fake):
+    daemons = addons.workload(kinds.DAEMON_SET, "agent", "default", {"name": "agent", "image": "example.com/agent"})
+    hooks = addons.webhooks(kinds.VALIDATING_WEBHOOKS, "policy", ("agent", "default"), ("apps", ["statefulsets"]))
+    fake.create(daemons, addons.service("agent", "default", "agent"), hooks)
+    fake.break_pods(Ref.of(daemons))
+
+    assert "--abandon" not in fake.cli("doctor").fails("delete DaemonSet default/agent").text

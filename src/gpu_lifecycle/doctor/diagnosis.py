@@ -13,7 +13,7 @@ from gpu_lifecycle.model import kinds, releases
 from gpu_lifecycle.model.crds import stored_kind
 from gpu_lifecycle.model.errors import Unreadable
 from gpu_lifecycle.model.findings import Waiver
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, holds, is_terminating, namespace_of
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, holds, is_terminating, namespace_of, refs
 from gpu_lifecycle.model.ownership import is_aggregation_ghost
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.teardown.liveness import Health, Liveness
@@ -111,6 +111,8 @@ def stops(health: Health, namespaces: frozenset[str]) -> list[Remedy]:
 
 
 def way_back(health: Health) -> str:
+    if daemons := refs(kinds.DAEMON_SET.among(health.workloads)):  # These cannot be scaled to zero.
+        return f"Get it running again. If it is not coming back, delete {some(daemons)} and run `gpu-lifecycle repair`."
     flags = " ".join(f"--abandon {namespace}" for namespace in sorted(health.namespaces))
     return f"Get it running again. If it is not coming back, run `gpu-lifecycle repair {flags}`."
 

@@ -40,6 +40,7 @@ from gpu_lifecycle.model.workloads import (
 )
 
 _LOST_POD_SECONDS = 60
+_STOPPABLE = (*kinds.CONTROLLERS, kinds.REPLICA_SET)
 
 
 class State(IntEnum):
@@ -131,13 +132,13 @@ class Liveness:
             if not causes and not is_long_down:
                 return Health(State.RESTARTING, reason, judged)
         # Only what can be scaled to zero can be kept from coming back.
-        is_given_up = ref.namespace in self.abandoned and ref.kind in kinds.CONTROLLERS
+        is_given_up = ref.namespace in self.abandoned and ref.kind in _STOPPABLE
         return Health(State.ABSENT if is_given_up else State.STOPPED, reason, judged)
 
     def of_healthiest(self, workloads: Sequence[Obj]) -> Health:
         absent = Health(State.ABSENT, "its controller is gone")
         best = max(map(self.of_workload, workloads), key=lambda each: (each.state, each.reason), default=absent)
-        running = [obj for obj in workloads if Kind.of(obj) in kinds.CONTROLLERS and replicas(obj)]
+        running = [obj for obj in workloads if Kind.of(obj) in _STOPPABLE and replicas(obj)]
         return Health(best.state, best.reason, tuple(workloads), () if best.state else tuple(running))
 
     def of_service(self, ref: Ref) -> Health:
