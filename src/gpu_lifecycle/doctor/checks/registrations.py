@@ -121,7 +121,8 @@ def _may_come_back(diagnosis: Diagnosis, service: Ref, configurations: Sequence[
     rules = (rule for obj in configurations for hook in obj["webhooks"] for rule in hook.get("rules") or [])
     guarded = {group for rule in rules for group in rule.get("apiGroups", [])}
     named = (entry for entry in CATALOG.values() if service.name.endswith(entry.services))
-    is_known = any(guarded.intersection(entry.crd_groups) for entry in named)  # A name alone is no proof.
+    # What comes before the name can be a release's prefix, or make it another product's.
+    is_known = any(service.name in entry.services or guarded.intersection(entry.crd_groups) for entry in named)
     if is_known or service.namespace in (*diagnosis.abandoned, *diagnosis.dying_namespaces):
         return ""
     if diagnosis.snapshot.get(service):
