@@ -42,7 +42,11 @@ def test_a_second_writer_is_refused_and_no_plugin_outlives_a_run(box, runners):
         second.file.write_text(first.file.read_text())
 
     def hanging(run, registry):
-        eventually("the Deployment", lambda: registry in str(box.cluster.get(MASTER)), RUN_SECONDS)
+        def has_written():
+            assert run.process.poll() is None, run.said()
+            return registry in str(box.cluster.get(MASTER))
+
+        eventually("the Deployment", has_written, RUN_SECONDS)
         return {child: child.name() for child in psutil.Process(run.process.pid).children(recursive=True)}
 
     propose("unpullable.invalid")
