@@ -16,6 +16,7 @@ from typing import IO
 import psutil
 
 INTERRUPT, KILL = b"!", b"k"
+_WIND_DOWN_SECONDS = 5
 _GRACE_SECONDS = 20
 
 
@@ -23,7 +24,8 @@ def _obey(command: "subprocess.Popen[bytes]") -> None:
     while order := os.read(sys.stdin.fileno(), 1):
         command.send_signal(signal.SIGKILL if order == KILL else signal.SIGINT)
     # Killed, Pulumi would leave its lock, and perhaps a state file half written. Two interrupts end it at once.
-    for patience in (0.5, _GRACE_SECONDS):
+    # The first is often enough, and a second that comes while Pulumi winds down kills it before it frees the lock.
+    for patience in (_WIND_DOWN_SECONDS, _GRACE_SECONDS):
         command.send_signal(signal.SIGINT)
         time.sleep(patience)
     command.kill()
