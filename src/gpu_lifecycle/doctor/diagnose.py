@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from gpu_lifecycle.cluster.client import concurrently
 from gpu_lifecycle.cluster.snapshot import Snapshot
-from gpu_lifecycle.doctor.checks import deletions, helm, legacy, nodes, orphans, pods, registrations, rollouts
+from gpu_lifecycle.doctor.checks import deletions, helm, legacy, nodes, orphans, pods, refusals, registrations, rollouts
 from gpu_lifecycle.doctor.diagnosis import Criteria, Diagnosis
 from gpu_lifecycle.doctor.problems import UNCHECKED, Problem
 from gpu_lifecycle.model.errors import Unreadable
@@ -24,7 +24,7 @@ _CHECKS = (
     helm.releases_and_hooks,
     orphans.stale_ownership,
     orphans.ghosts,
-    pods.refused_pods,
+    refusals.refused_pods,
     pods.addon_health,
     nodes.residue,
     legacy.orphans,

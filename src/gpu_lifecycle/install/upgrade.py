@@ -8,6 +8,7 @@ from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.install.admission import pods_refused, refusal_of
 from gpu_lifecycle.install.crd_safety import borrowed_crd_findings, crd_findings
+from gpu_lifecycle.install.driver_gate import active_upgrade, rollout_findings
 from gpu_lifecycle.install.edits import edit_findings
 from gpu_lifecycle.install.helm_records import adopted_version
 from gpu_lifecycle.install.transitions import Transition
@@ -23,10 +24,9 @@ from gpu_lifecycle.model.objects import (
     labels_of,
     name_of,
     namespace_of,
-    refs,
 )
 from gpu_lifecycle.model.ownership import VERSION
-from gpu_lifecycle.model.text import count, some
+from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.plan.installs import StackPlan
 from gpu_lifecycle.plan.namespaces import ENFORCE_LABEL, SYSTEM_NAMESPACES
@@ -66,9 +66,9 @@ def upgrade_findings(
         main = next((part for part in parts if part.install.name == addon), parts[0])
         yield from route_findings(CATALOG[addon], _running_version(cluster, main), main.install.version, kubernetes)
         if any(part.changing for part in parts):
-            yield from _active_upgrade(cluster, addon)
+            yield from active_upgrade(cluster, addon)
     for transition in transitions:
-        yield from _rollout(cluster, transition)
+        yield from rollout_findings(cluster, transition)
         yield from edit_findings(transition, secrets)
         yield from crd_findings(cluster, stack, transition, planned)
         yield from borrowed_crd_findings(cluster, transition)
@@ -79,36 +79,6 @@ def _running_version(reader: Reader, transition: Transition) -> str:
     stamps = (annotations_of(pair.live).get(VERSION, "").partition(" ") for pair in transition.pairs)
     own = next((version for addon, _, version in stamps if addon == transition.install.addon), "")
     return own or adopted_version(reader, transition.install)
-
-
-def _active_upgrade(reader: Reader, addon: str) -> Iterator[Finding]:
-    if states := dict(sorted(CATALOG[addon].upgrades.activity(reader))):
-        listed = some(f"{node.name} ({state})" for node, state in states.items())
-        yield Finding(
-            "driver-upgrade-active",
-            f"{addon} is upgrading the driver on {count(len(states), 'node')}",
-            cause=f"A change now could leave them drained or without a driver: {listed}.",
-            fix="Wait until it has ended.",
-            objects=tuple(states),
-            addon=addon,
-        )
-
-
-def _rollout(reader: Reader, transition: Transition) -> Iterator[Finding]:
-    rollout, install = transition.install.entry.upgrades.rollout, transition.install
-    causes = refs(p.planned for p in transition.changing if rollout and rollout.is_caused_by(p.planned, p.live))
-    nodes, pods = rollout.exposed(reader, install.objects) if rollout and causes else ((), ())
-    if rollout and nodes:
-        yield Finding(
-            "driver-rollout",
-            f"The change restarts {rollout.subject} on {count(len(nodes), 'node')}, "
-            + (f"under {count(len(pods), 'running pod')}" if pods else "and no pod uses it"),
-            cause=f"It changes {some(causes)}." + (" Those pods would be evicted or cut off." if pods else ""),
-            fix="Pin the values that change, or wait for a window." if pods else "Nothing.",
-            objects=(*refs(nodes), *refs(pods)),
-            addon=install.name,
-            severity=Severity.BLOCKER if pods else Severity.INFO,
-        )
 
 
 def _pod_security(cluster: Cluster, plan: StackPlan, transition: Transition) -> Iterator[Finding]:

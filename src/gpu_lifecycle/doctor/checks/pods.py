@@ -1,4 +1,4 @@
-"""Why an add-on does not come up: pods that are refused, pods that are sick, and what its own status says."""
+"""Why an add-on does not come up: pods that are sick, and what its own status says."""
 
 import re
 from collections import defaultdict
@@ -12,14 +12,11 @@ from gpu_lifecycle.catalog.symptoms import Hint
 from gpu_lifecycle.cluster.client import concurrently
 from gpu_lifecycle.doctor.diagnosis import Diagnosis
 from gpu_lifecycle.doctor.problems import Problem
-from gpu_lifecycle.install.admission import lacks_pods, pods_refused, refusal_of
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import Unreadable
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import (
-    Kind,
     Obj,
-    Ref,
     condition,
     dig,
     holds,
@@ -34,7 +31,6 @@ from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.model.workloads import HOPELESS, container_statuses, has_ended
 from gpu_lifecycle.plan.namespaces import SYSTEM_NAMESPACES
 
-_MOST_DRY_RUNS = 40
 _MOST_LOGS = 20
 _LOG_LINES_READ, _LINES_SHOWN = 200, 8
 _PLAIN_HINTS = (
@@ -47,35 +43,6 @@ _PLAIN_HINTS = (
     Hint("FailedMount", "A volume cannot be mounted.", "Create the Secret or ConfigMap that its events name."),
 )
 _NO_HINT = Hint("", "The catalog does not know this failure.", "Go by its log and events.")
-
-
-def refused_pods(diagnosis: Diagnosis) -> Iterator[Problem]:
-    addons = {namespace for _, namespace in diagnosis.installs()}
-    suspects = [
-        workload
-        for workload in diagnosis.workloads()
-        if (Kind.of(workload) == kinds.DAEMON_SET or namespace_of(workload) in addons)
-        and lacks_pods(workload)
-        and not diagnosis.is_leaving(workload)
-    ]
-    suspects = sorted(suspects, key=lambda workload: namespace_of(workload) not in addons)
-
-    def refusal(workload: Obj) -> str:
-        with suppress(Unreadable):
-            return diagnosis.snapshot.ask(
-                f"dry-runs/{Ref.of(workload).key}", lambda cluster: refusal_of(cluster, workload)
-            )
-        return ""
-
-    for skipped in suspects[_MOST_DRY_RUNS:]:
-        diagnosis.snapshot.failures[f"dry-runs/{Ref.of(skipped).key}"] = f"only {_MOST_DRY_RUNS} are tried in one run"
-    grouped: dict[tuple[str, str], list[Obj]] = defaultdict(list)
-    for workload, why in zip(suspects, concurrently(refusal, suspects[:_MOST_DRY_RUNS]), strict=False):
-        if why:
-            grouped[namespace_of(workload), why].append(workload)
-    for (namespace, why), workloads in sorted(grouped.items()):
-        chain = (f"{some(refs(workloads), 3)} lacks pods", "a dry run of its pod is refused")
-        yield Problem(pods_refused(workloads, why), chain, namespaces=frozenset({namespace}))
 
 
 @dataclass(frozen=True)
