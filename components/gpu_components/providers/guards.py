@@ -17,7 +17,7 @@ from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.install import lease
 from gpu_lifecycle.install.address import address_findings
 from gpu_lifecycle.install.adoption import adopt, adoptable
-from gpu_lifecycle.install.readiness import missing_objects, unverified, verdict
+from gpu_lifecycle.install.readiness import ReadinessWait, missing_objects
 from gpu_lifecycle.install.rollouts import make_way, reap_dropped_registrations
 from gpu_lifecycle.install.storage import trim_stored_versions
 from gpu_lifecycle.install.unfinished import Finished, Unfinished, clear_the_way, skipped_updates
@@ -26,7 +26,6 @@ from gpu_lifecycle.model.footprint import Footprint
 from gpu_lifecycle.model.objects import Kind, Ref
 from gpu_lifecycle.model.ownership import install_of, owned_by
 from gpu_lifecycle.model.packing import pack, unpack
-from gpu_lifecycle.model.progress import wait_until
 from gpu_lifecycle.model.releases import Release
 from gpu_lifecycle.plan.installs import is_deleted_by_name
 from gpu_lifecycle.teardown.assessment import Scope, assess
@@ -36,6 +35,7 @@ from gpu_lifecycle.teardown.gate import gate_findings
 from gpu_lifecycle.teardown.inventory import take_inventory
 from gpu_lifecycle.teardown.namespaces import restore_borrowed_namespaces
 from gpu_lifecycle.teardown.nodes import take_baseline
+from gpu_lifecycle.teardown.originals import Originals, note_originals
 from gpu_lifecycle.teardown.reap import reap_by_products, reap_ghosts, reap_install
 from gpu_lifecycle.teardown.sweep import sweep, sweep_running
 
@@ -127,10 +127,12 @@ class WebhookReaperProvider(Provider):
             make_way(session, footprint, props["recreating"], props["timeout"])
         # What an adopted add-on put on the nodes earlier is its own too.
         entry = CATALOG[footprint.install]
+        originals = note_originals(session.cluster, entry, footprint.namespace, _originals(olds))
         return {
             "baseline": pack({})
             if props["adopt"]
             else olds.get("baseline") or pack(take_baseline(session.cluster, entry)),
+            **({"originals": pack(originals)} if originals else {}),
             "namespaces": sorted({*olds.get("namespaces", []), footprint.namespace}),
             **({"partial": True} if RUN.is_partial else {}),  # So that the next whole run makes way.
         }
@@ -142,7 +144,13 @@ class WebhookReaperProvider(Provider):
         footprint = Footprint.model_validate(props["footprint"])
         if leaving := closing(session, footprint.install):
             sweep_running(leaving, footprint.install, props["timeout"])
-            reap_install(leaving, footprint, unpack(props["baseline"]), props["timeout"], props["namespaces"])
+            reap_install(
+                leaving, footprint, unpack(props["baseline"]), props["timeout"], props["namespaces"], _originals(props)
+            )
+
+
+def _originals(props: Props) -> Originals:
+    return unpack(props["originals"]) if "originals" in props else {}
 
 
 def _check_install(session: Session, props: Props) -> None:
@@ -248,9 +256,7 @@ def _plain_keys(props: Props) -> list[str]:
 
 
 def _await_ready(session: Session, install: str, inventory: list[Ref], timeout: float) -> None:
-    advice = "Everything is installed. Look at the pods' events, or raise the add-on's `timeout`, then run again."
-    wait_until(f"{install} to be ready", lambda: verdict(session.cluster, install, inventory).waiting, timeout, advice)
-    session.judge(unverified(install, verdict(session.cluster, install, inventory)))
+    ReadinessWait(session, install, inventory, RUN.edited, RUN.update.unwanted if RUN.update else ()).run(timeout)
 
 
 def _migrate_storage(session: Session, install: str, keys: list[str], timeout: float) -> None:

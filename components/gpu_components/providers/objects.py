@@ -1,5 +1,7 @@
 """Providers for the objects that need more care than pulumi-kubernetes gives."""
 
+import time
+
 from pulumi import dynamic
 
 from gpu_components.providers.base import Props, Provider
@@ -63,6 +65,8 @@ class CustomObjectProvider(ManifestProvider):
 
     def apply(self, session: Session, props: Props, olds: Props) -> None:
         apply_own(session, props["manifest"], props["timeout"])
+        if olds:
+            RUN.edited[Ref.of(props["manifest"])] = time.monotonic()
 
     def remove(self, session: Session, props: Props) -> None:
         ref, install = Ref.of(props["manifest"]), ownership.install_of(props["manifest"])

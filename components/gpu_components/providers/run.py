@@ -74,6 +74,7 @@ class Run:
     declared: dict[tuple[str, str], bool] = field(default_factory=dict)
     replaced: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)  # The outputs of the old copies.
     drained: set[str] = field(default_factory=set)  # The installs whose drain has run.
+    edited: dict[Ref, float] = field(default_factory=dict)  # Custom resources that it has updated, and when.
     _clusters: dict[Connection, Cluster] = field(default_factory=dict)
 
     @cached_property

@@ -34,7 +34,7 @@ def _mounting(reader: Reader, drivers: Collection[str], volumes: Sequence[Obj]) 
     return [pod for pod in running if any(mounts(pod, volume) for volume in pod["spec"].get("volumes", []))]
 
 
-def _exposed(reader: Reader, objects: Sequence[Obj]) -> tuple[list[Obj], list[Obj]]:
+def _exposed(reader: Reader, objects: Sequence[Obj], causes: Sequence[Obj]) -> tuple[list[Obj], list[Obj]]:
     drivers = set(map(name_of, kinds.CSI_DRIVER.among(objects)))
     pods = [pod for pod in _mounting(reader, drivers, _volumes(reader, drivers)) if pod["spec"].get("nodeName")]
     return [kinds.NODE.new(name) for name in sorted({pod["spec"]["nodeName"] for pod in pods})], pods

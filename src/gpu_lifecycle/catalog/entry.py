@@ -94,12 +94,22 @@ class ByProduct:
 
 @dataclass(frozen=True)
 class NodeMarks:
-    """These are the labels, annotations, taints and extended resources that an add-on has put on one node."""
+    """These are the labels, annotations, taints, extended resources and cordon that an add-on has put on one node."""
 
     labels: frozenset[str] = frozenset()
     annotations: frozenset[str] = frozenset()
     taints: frozenset[str] = frozenset()  # As key:effect.
     resources: frozenset[str] = frozenset()
+    cordon: bool = False
+
+
+@dataclass(frozen=True)
+class Overwrites:
+    """This lists what a controller overwrites without keeping what was there, and so has to be put back after it."""
+
+    manager: str = ""  # The field manager under which it writes.
+    objects: Mapping[Kind, str] = field(default_factory=dict)  # Cluster-wide ones that it takes over, by a glob.
+    namespace_labels: tuple[str, ...] = ()  # Of its own namespace.
 
 
 @dataclass(frozen=True)
@@ -170,6 +180,8 @@ class Entry:
     is_controller: Callable[[Obj], bool] = lambda deployment: False
     webhook_probe: Obj | None = None  # Creating it as a dry run passes through the webhooks.
     readiness: Callable[[Reader, Sequence[Ref]], Verdict] = lambda reader, inventory: Verdict()
+    # Why its resources, be they live or planned, cannot work on this cluster. Each finding names those at fault.
+    misfits: Callable[[Reader, Sequence[Obj]], Iterable[Finding]] = lambda reader, resources: ()
 
     upgrades: Upgrades = field(default_factory=Upgrades)
 
@@ -183,6 +195,8 @@ class Entry:
     runtime_objects: tuple[RuntimeObject, ...] = ()
     by_product: ByProduct | None = None
     operand_kinds: tuple[Kind, ...] = ()  # Owned, through ownerReferences, by its custom resources.
+    is_ended_first: Callable[[Obj], bool] | None = None  # The DaemonSets that a finalizer takes before the others.
+    overwrites: Overwrites = field(default_factory=Overwrites)
     node_marks: Callable[[Obj], NodeMarks] | None = None
     # The node labels that go with some of its resources, while the add-on itself stays.
     dropped_labels: Callable[[Reader, Removal], set[str]] = lambda reader, removal: set()

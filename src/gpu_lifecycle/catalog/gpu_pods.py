@@ -1,61 +1,116 @@
 """This module finds the pods that use GPUs, which every GPU add-on must outlive."""
 
-from collections.abc import Callable, Iterable
-from functools import cache
+from dataclasses import dataclass
+from functools import cached_property
 
+from gpu_lifecycle.catalog.symptoms import Devices
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding
-from gpu_lifecycle.model.objects import Kind, Obj, dig, owners_of, refs, uid_of
+from gpu_lifecycle.model.objects import Kind, Obj, annotations_of, dig, name_of, owners_of, refs, uid_of
+from gpu_lifecycle.model.ownership import marking_stack
 from gpu_lifecycle.model.text import count
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.model.workloads import containers, has_ended
 
 RESOURCE_CLAIM = Kind("resource.k8s.io", "ResourceClaim", "")
-# The operators' own validation and test pods belong to these.
-_OPERATORS_KINDS = ("ClusterPolicy", "DeviceConfig")
+_BY_CLASS = "deviceclass.resource.kubernetes.io/"
+# The operators' operands, and their validation and test pods, belong to these.
+_OPERATORS_KINDS = ("ClusterPolicy", "NVIDIADriver", "GPUCluster", "DeviceConfig")
+_NO_DEVICES = ("", "void", "none")
 
 
-def _claimed_devices(reader: Reader) -> dict[str, list[str]]:
-    """Return the DRA devices by pod UID. The driver gpu.amd.com counts as the resource amd.com/gpu."""
-    devices: dict[str, list[str]] = {}
-    for claim in reader.each(RESOURCE_CLAIM):
-        results = dig(claim, "status", "allocation", "devices", "results", default=[])
-        names = ["/".join(reversed(result["driver"].split(".", 1))) for result in results]
-        for consumer in dig(claim, "status", "reservedFor", default=[]):
-            devices.setdefault(consumer["uid"], []).extend(names)
-    return devices
+@dataclass
+class GpuPods:
+    """The pods of a cluster, as users of one vendor's devices. What only some pods need is read when one does."""
+
+    reader: Reader
+    devices: Devices
+
+    def running(self) -> list[Obj]:
+        placed = (pod for pod in self.reader.each(kinds.POD) if pod["spec"].get("nodeName") and not has_ended(pod))
+        return [pod for pod in placed if not _is_operand(pod) and (self.is_granted(pod) or self._helps_itself(pod))]
+
+    def is_granted(self, pod: Obj) -> bool:
+        """Tell whether the pod has asked Kubernetes for a device, by a resource or by a claim."""
+        asked = [
+            name
+            for container in containers(pod)
+            for name, amount in dig(container, "resources", "limits", default={}).items()
+            if str(amount) != "0"
+        ]
+        classes = [name.removeprefix(_BY_CLASS) for name in asked if name.startswith(_BY_CLASS)]
+        if any(map(self.devices.is_resource, asked)) or any(map(self.devices.is_dra_name, classes)):
+            return True
+        has_claim = pod["spec"].get("resourceClaims") or classes or dig(pod, "status", "extendedResourceClaimStatus")
+        return bool(has_claim) and uid_of(pod) in self._claimants
+
+    def _helps_itself(self, pod: Obj) -> bool:
+        name = pod["spec"].get("runtimeClassName", "")
+        if not self.devices.is_reached_by(pod, name and self._handlers.get(name, name)):
+            return False
+        daemons = [owner["uid"] for owner in owners_of(pod) if owner["kind"] == kinds.DAEMON_SET.name]
+        return pod["spec"]["nodeName"] not in self._other_nodes and self._users_daemons.issuperset(daemons)
+
+    @cached_property
+    def _claimants(self) -> set[str]:
+        """Admin access is for monitoring, and takes no device from anyone."""
+        return {
+            consumer["uid"]
+            for claim in self.reader.each(RESOURCE_CLAIM)
+            for result in dig(claim, "status", "allocation", "devices", "results", default=[])
+            if self.devices.is_dra_name(result["driver"]) and not result.get("adminAccess")
+            for consumer in dig(claim, "status", "reservedFor", default=[])
+        }
+
+    @cached_property
+    def _handlers(self) -> dict[str, str]:
+        return {name_of(each): each["handler"] for each in self.reader.each(kinds.RUNTIME_CLASS)}
+
+    @cached_property
+    def _other_nodes(self) -> set[str]:
+        """Those that are known to have no such device, neither by a label nor by a resource."""
+        return {
+            name_of(node)
+            for node in self.reader.each(kinds.NODE)
+            if not self.devices.on_node(node)
+            and not any(map(self.devices.is_resource, dig(node, "status", "capacity", default={})))
+        }
+
+    @cached_property
+    def _users_daemons(self) -> set[str]:
+        """The agents of the add-ons reach GPUs too. So do those whose DaemonSet a teardown has just deleted."""
+        listed = self.reader.each(kinds.DAEMON_SET, metadata_only=True)
+        return {uid_of(each) for each in listed if not _is_operand(each) and not marking_stack(each)}
 
 
-def _pods_using(reader: Reader, is_device: Callable[[str], bool]) -> list[Obj]:
-    claimed = cache(lambda: _claimed_devices(reader))
-
-    def uses_device(pod: Obj) -> bool:
-        resources = [name for c in containers(pod) for name in dig(c, "resources", "limits", default={})]
-        resources += claimed().get(uid_of(pod), []) if pod["spec"].get("resourceClaims") else []
-        is_operators = any(owner["kind"] in _OPERATORS_KINDS for owner in owners_of(pod))
-        is_placed = bool(pod["spec"].get("nodeName")) and not has_ended(pod)
-        return is_placed and not is_operators and any(map(is_device, resources))
-
-    return list(filter(uses_device, reader.each(kinds.POD)))
+def _is_operand(obj: Obj) -> bool:
+    return any(owner["kind"] in _OPERATORS_KINDS for owner in owners_of(obj))
 
 
-def gpu_work(reader: Reader, has_gpu: Callable[[Obj], bool], prefix: str) -> tuple[list[Obj], list[Obj]]:
-    """Return a vendor's nodes, and the pods that use its resources."""
-    nodes = list(filter(has_gpu, reader.each(kinds.NODE, metadata_only=True)))
-    return nodes, _pods_using(reader, lambda name: name.startswith(prefix))
+def reaches_devices(pod: Obj, variable: str, domain: str, device_file: str, *, by_default: bool = False) -> bool:
+    """Tell whether a pod gets devices from its runtime, through a variable or a CDI annotation, or mounts their files.
+
+    With `by_default`, a container that does not set the variable counts: its image can, and CUDA's images all do.
+    """
+
+    def is_shown_any(container: Obj) -> bool:
+        own = [each for each in container.get("env") or [] if each["name"] == variable]
+        return ("valueFrom" in own[-1] or own[-1].get("value", "") not in _NO_DEVICES) if own else by_default
+
+    mounted = (dig(volume, "hostPath", "path", default="") for volume in pod["spec"].get("volumes") or [])
+    return (
+        any(map(is_shown_any, containers(pod)))
+        or any("cdi.k8s.io/" in key and f"{domain}/" in value for key, value in annotations_of(pod).items())
+        or any(path.startswith(device_file) for path in mounted)
+    )
 
 
-def offers_none(nodes: Iterable[Obj], prefix: str) -> bool:
-    amounts = (item for node in nodes for item in dig(node, "status", "allocatable", default={}).items())
-    return not any(name.startswith(prefix) and amount != "0" for name, amount in amounts)
-
-
-def gpus_in_use(reader: Reader, addon: str, devices: str, is_device: Callable[[str], bool], loss: str) -> list[Finding]:
-    """Report the pods that use a resource that `is_device` accepts. `loss` is what the removal takes away."""
-    pods = refs(_pods_using(reader, is_device))
+def gpus_in_use(reader: Reader, addon: str, subject: str, devices: Devices, loss: str) -> list[Finding]:
+    """Report the pods that use the devices. `loss` is what the removal takes away."""
+    pods = refs(GpuPods(reader, devices).running())
     return Finding(
         "workloads-running",
-        f"{devices} are in use by {count(len(pods), 'pod')}",
+        f"{subject} are in use by {count(len(pods), 'pod')}",
         cause=f"The removal takes {loss} off every node.",
         fix="Let the pods finish, or move them to another cluster.",
         objects=pods,

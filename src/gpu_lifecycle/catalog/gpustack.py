@@ -20,6 +20,7 @@ from gpu_lifecycle.catalog.entry import (
 )
 from gpu_lifecycle.catalog.gpu_pods import gpus_in_use
 from gpu_lifecycle.catalog.gpustack_neighbours import is_device_manager, is_worker
+from gpu_lifecycle.catalog.symptoms import Devices
 from gpu_lifecycle.catalog.upgrades import Upgrades
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding
@@ -72,7 +73,7 @@ _OWN_LABEL = re.compile(
 # Older workers let Kubernetes add a random suffix, which has no vowel.
 _OWN_SECRET = re.compile(r"gpustack-(settings|cert-[0-9a-f]{16}|cert-[bcdfghjklmnpqrstvwxz24-9]{5})")
 _PATCHED_RESOURCE = re.compile(r".+/.+\.(sliced|partitioned)\..+")
-_DEVICE = re.compile(r".+/(gpu|npu|mlu|dcu|ppu)(\..+)?|device\.gpustack\.ai/.+")
+_OFFERED = Devices(r".+/(gpu|npu|mlu|dcu|ppu)(\..+)?|device\.gpustack\.ai/.+", r"(gpu|npu|mlu|dcu|ppu)\..+")
 
 
 def _labelled(kind: Kind, label: str, value: str) -> RuntimeObject:
@@ -91,9 +92,7 @@ def _own_queues(reader: Reader) -> list[Obj]:
 def _in_use(reader: Reader, removal: Removal) -> list[Finding]:
     findings = []
     if any(MANUFACTURER in labels_of(daemons) for daemons in kinds.DAEMON_SET.among(removal.objects)):
-        findings += gpus_in_use(
-            reader, "gpustack", "GPUStack's devices", lambda name: bool(_DEVICE.fullmatch(name)), "its device plugin"
-        )
+        findings += gpus_in_use(reader, "gpustack", "GPUStack's devices", _OFFERED, "its device plugin")
     if removal.whole:
         queues = set(map(name_of, _own_queues(reader)))
         findings += kueue.admitted_work(reader, "gpustack", queues.__contains__)

@@ -1,6 +1,7 @@
 """These records let a catalog entry tell `doctor` and `verify` what is particular to its add-on."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from gpu_lifecycle.model.objects import Obj
@@ -17,12 +18,47 @@ class Hint:
 
 
 @dataclass(frozen=True)
+class Shortage:
+    """A shortage is the reason why a node offers none of its GPUs."""
+
+    cause: str
+    fix: str
+    since: str | None = None  # For a state that is normal while it is young, when it began.
+    has_failed: bool = False
+
+
+@dataclass(frozen=True)
+class Devices:
+    """This says by what a pod uses a vendor's devices."""
+
+    resources: str  # A pattern for the extended resources. Vendors offer NICs under the same domain.
+    dra_drivers: str  # A pattern for the DRA drivers, and for the DeviceClasses that come with them.
+    # Whether a pod reaches them with no request, given the handler of its RuntimeClass.
+    is_reached_by: Callable[[Obj, str], bool] = lambda pod, handler: False
+    on_node: Callable[[Obj], bool] = lambda node: True
+
+    def is_resource(self, name: str) -> bool:
+        return bool(re.fullmatch(self.resources, name))
+
+    def is_dra_name(self, name: str) -> bool:
+        return bool(re.fullmatch(self.dra_drivers, name))
+
+
+@dataclass(frozen=True)
 class Gpus:
-    """This says how to find a vendor's GPUs on a node, and how to smoke-test them."""
+    """This says how to find a vendor's GPUs on a node, why a node may offer none, and how to smoke-test them."""
 
     resource: str
-    on_node: Callable[[Obj], bool]
+    dra_driver: str  # It is also the name of the DeviceClass.
+    devices: Devices
     driver_version: Callable[[Obj], str]
+    # Whether the vendor's resources are meant to offer a node's GPUs, and the operand that does so.
+    should_offer: Callable[[Sequence[Obj], Obj], bool]
+    is_plugin: Callable[[Obj], bool]
     smoke_command: tuple[str, ...]
     smoke_image: str = "docker.io/library/ubuntu:24.04"  # Enough where the runtime injects the command.
     runtime_class: str = ""  # The smoke Job uses it if the cluster has it.
+    shortage: Callable[[Obj], Shortage | None] = lambda node: None  # One that the node's own labels show.
+
+    def on_node(self, node: Obj) -> bool:
+        return self.devices.on_node(node)

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
-from gpu_lifecycle.model.objects import Kind, Obj, Ref
+from gpu_lifecycle.model.findings import Finding
+from gpu_lifecycle.model.objects import Kind, Obj
 from gpu_lifecycle.model.results import Result
+from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.view import Reader
 
 
@@ -23,7 +26,42 @@ class Rollout:
 
     subject: str
     is_caused_by: Callable[[Obj, Obj], bool]  # A planned object, and its live form.
-    exposed: Callable[[Reader, Sequence[Obj]], tuple[Sequence[Obj], Sequence[Obj]]]  # Nodes and pods, by its objects.
+    # The nodes and pods that feel it: by the install's objects, and by its causes as they are and as they will be.
+    exposed: Callable[[Reader, Sequence[Obj], Sequence[Obj]], tuple[Sequence[Obj], Sequence[Obj]]]
+    started_by: tuple[Kind, ...] = ()  # A new object of these kinds is a cause too.
+    # What would stop it midway, by the install's objects and those nodes and pods.
+    hindrances: Callable[[Reader, Sequence[Obj], Sequence[Obj], Sequence[Obj]], Iterable[Finding]] = lambda *_: ()
+
+
+class Phase(Enum):
+    """A phase says why a node does not run the wanted driver yet. The gravest comes first."""
+
+    FAILED = auto()
+    STALLED = auto()  # The vendor calls it active or queued, and it cannot go on.
+    ACTIVE = auto()
+    QUEUED = auto()
+    MANUAL = auto()
+    SKIPPED = auto()
+    DOWN = auto()
+
+
+@dataclass(frozen=True)
+class NodeUpgrade:
+    """This says where one node stands in a driver upgrade, and what a person must do for it to go on."""
+
+    node: str
+    phase: Phase
+    state: str
+    step: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.node} ({self.state})"
+
+
+def awaited(upgrades: Iterable[NodeUpgrade]) -> str:
+    """Name the nodes that a run waits for, or return "". It does not wait for those that the vendor leaves alone."""
+    due = [each for each in upgrades if each.phase not in (Phase.MANUAL, Phase.SKIPPED, Phase.DOWN)]
+    return f"the driver is not ready on {some(sorted(due, key=lambda each: each.phase.value), 3)}" if due else ""
 
 
 @dataclass(frozen=True)
@@ -33,8 +71,9 @@ class Upgrades:
     series: tuple[Series, ...] = ()  # Oldest first.
     may_skip_series: bool = True
     rollout: Rollout | None = None
-    # Where a driver upgrade is under way, and in which state.
-    activity: Callable[[Reader], Iterable[tuple[Ref, str]]] = lambda reader: ()
+    # The nodes that do not run the driver that these resources of the vendor's ask for.
+    progress: Callable[[Reader, Sequence[Obj]], Iterable[NodeUpgrade]] = lambda reader, resources: ()
+    policies: Mapping[Kind, tuple[str, ...]] = field(default_factory=dict)  # The field that paces the upgrade.
     # The chart value under which the `spec` of each of these kinds is set.
     spec_values: Mapping[Kind, str] = field(default_factory=dict)
     # What an earlier version left, in the order of deletion; and the proofs that a migration is complete.

@@ -105,7 +105,7 @@ def verify(
 
 
 def _on_this_machine(target: Target, node_name: str) -> list[Result]:
-    from gpu_lifecycle.catalog.nvidia_host import local_results
+    from gpu_lifecycle.catalog.nvidia.host import local_results
 
     if not target.is_named and not node_name:
         fix = "To compare them, add --node NAME, --context NAME or --in-cluster."

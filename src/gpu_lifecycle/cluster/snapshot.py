@@ -58,6 +58,12 @@ class Snapshot:
         return cast(_Answer, self.answers[question])
 
     def each(self, kind: Kind, namespace: str = "", *, labels: str = "", metadata_only: bool = False) -> Iterator[Obj]:
+        if not kinds.is_built_in(kind):
+            # At the storage version, which needs neither a converter nor an aggregated API of the same group.
+            stored = [each for each in map(stored_kind, self.each(kinds.CRD)) if each == kind]
+            if not stored:
+                return
+            kind = stored[0]
         everywhere = f"objects/{kind.key}"
         if namespace and everywhere not in self.answers:
             listed = self.ask(f"namespaces/{namespace}/{kind.key}", partial(self._list, kind, namespace))
@@ -80,12 +86,6 @@ class Snapshot:
         return self.ask(f"metadata/{kind.key}", sifted)
 
     def _list(self, kind: Kind, namespace: str, cluster: Cluster) -> list[Obj]:
-        if not kinds.is_built_in(kind):
-            # At the storage version, which needs neither a converter nor an aggregated API of the same group.
-            stored = [each for each in map(stored_kind, self.each(kinds.CRD)) if each == kind]
-            if not stored:
-                return []
-            kind = stored[0]
         size = {kinds.CRD: _CRD_PAGE, kinds.NODE: _NODE_PAGE}.get(kind, 500)
         listed = map(_trimmed, filter(self._is_in_scope, cluster.each(kind, namespace, page_size=size)))
         return list(map(_lean_pod, listed) if kind == kinds.POD and not self._whole_pods else listed)
@@ -128,13 +128,20 @@ def _trimmed(obj: Obj) -> Obj:
         metadata["managedFields"] = [{"manager": manager} for manager in sorted(managers)]
     elif kind == kinds.NODE:
         obj.get("status", {}).pop("images", None)
-        # Who set a label tells an add-on's from a node pool's.
+        # Who set a label or a cordon tells an add-on's from a node pool's or an administrator's.
         metadata["managedFields"] = [
-            {"manager": entry.get("manager", ""), "fieldsV1": {"f:metadata": {"f:labels": labels}}}
+            {"manager": entry.get("manager", ""), "time": entry.get("time", ""), "fieldsV1": fields}
             for entry in entries
-            if (labels := dig(entry, "fieldsV1", "f:metadata", "f:labels"))
+            if (fields := _marks_among(entry.get("fieldsV1", {})))
         ]
+    elif kind == kinds.CONTROLLER_REVISION:
+        obj.pop("data", None)
     elif kind == kinds.CRD:
         for version in dig(obj, "spec", "versions", default=[]):
             version.pop("schema", None)
     return obj
+
+
+def _marks_among(fields: Obj) -> Obj:
+    wanted = (("f:metadata", "f:labels"), ("f:spec", "f:unschedulable"))
+    return {top: {key: fields[top][key]} for top, key in wanted if key in fields.get(top, {})}

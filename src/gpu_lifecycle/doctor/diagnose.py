@@ -9,6 +9,7 @@ from gpu_lifecycle.cluster.snapshot import Snapshot
 from gpu_lifecycle.doctor.checks import deletions, helm, legacy, nodes, orphans, pods, refusals, registrations, rollouts
 from gpu_lifecycle.doctor.diagnosis import Criteria, Diagnosis
 from gpu_lifecycle.doctor.problems import UNCHECKED, Problem
+from gpu_lifecycle.install.troubles import TROUBLE_IDS
 from gpu_lifecycle.model.errors import Unreadable
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.text import count, some
@@ -25,6 +26,7 @@ _CHECKS = (
     orphans.stale_ownership,
     orphans.ghosts,
     refusals.refused_pods,
+    nodes.vendor_troubles,
     pods.addon_health,
     nodes.residue,
     legacy.orphans,
@@ -55,8 +57,14 @@ def _is_symptom(problem: Problem, problems: list[Problem]) -> bool:
     causes = (other for other in problems if other.finding.blocks and other.finding.id != finding.id)
     if finding.id == "unhealthy-pod":
         return any(set(finding.objects) <= set(other.finding.objects) for other in causes)
+    if finding.id == "vendor-not-ready" and any(_explains(other.finding, finding.addon) for other in problems):
+        return True
     is_vague = finding.id == "vendor-not-ready" and not finding.objects
     return is_vague and any(other.concerns(name) for other in causes for name in problem.namespaces)
+
+
+def _explains(finding: Finding, addon: str) -> bool:
+    return finding.blocks and finding.addon == addon and finding.id in TROUBLE_IDS
 
 
 def unchecked(snapshot: Snapshot) -> Iterator[Finding]:

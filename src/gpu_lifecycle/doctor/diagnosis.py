@@ -16,9 +16,8 @@ from gpu_lifecycle.model.findings import Waiver
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, holds, is_terminating, namespace_of, refs
 from gpu_lifecycle.model.ownership import is_aggregation_ghost
 from gpu_lifecycle.model.text import some
-from gpu_lifecycle.teardown.liveness import Health, Liveness
+from gpu_lifecycle.teardown.liveness import STUCK_AFTER, Health, Liveness
 
-DEFAULT_STUCK_AFTER = 600
 _READ_WHOLE = (kinds.CRD, kinds.NODE, kinds.NAMESPACE, *kinds.REGISTRATIONS, *kinds.CONTROLLERS, kinds.DAEMON_SET)
 
 
@@ -26,7 +25,7 @@ _READ_WHOLE = (kinds.CRD, kinds.NODE, kinds.NAMESPACE, *kinds.REGISTRATIONS, *ki
 class Criteria:
     """How the user wants a cluster to be judged."""
 
-    stuck_after: float = DEFAULT_STUCK_AFTER  # For what only time tells from work in progress.
+    stuck_after: float = STUCK_AFTER
     abandoned: Collection[str] = ()  # Namespaces whose stopped or crashing controllers count as gone.
     waivers: Collection[Waiver] = ()  # One can turn a dead converter off even where nothing is being deleted.
 

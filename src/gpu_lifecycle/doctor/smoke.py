@@ -3,34 +3,37 @@
 import secrets
 from contextlib import suppress
 
+from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.symptoms import Gpus
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.snapshot import Snapshot
 from gpu_lifecycle.cluster.transport import ApiError
-from gpu_lifecycle.doctor.verify import allocatable, offers, takes_work
+from gpu_lifecycle.doctor.verify import gpu_nodes, takes_work
 from gpu_lifecycle.install.admission import refusal_of
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import DeadlineError, Unreadable
-from gpu_lifecycle.model.objects import Obj, Ref, condition, dig, name_of, namespace_of
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, condition, dig, name_of, namespace_of, uid_of
 from gpu_lifecycle.model.progress import wait_until
 from gpu_lifecycle.model.results import Result, Status
-from gpu_lifecycle.model.workloads import has_ended, hopeless_reasons
+from gpu_lifecycle.model.workloads import has_ended, hopeless_reasons, pod_spec
 from gpu_lifecycle.teardown.delete import delete
 from gpu_lifecycle.teardown.safety import permit_leftover
 
+_CLAIM_TEMPLATE = Kind("resource.k8s.io", "ResourceClaimTemplate", "")
 _FIX = "Check the image (--smoke-image), the namespace (--namespace), and that a GPU is free."
 
 
 def smoke_jobs(snapshot: Snapshot, namespace: str, image: str, timeout: int) -> dict[str, Obj]:
     """One for each vendor whose GPUs are on offer."""
     jobs = {}
-    for entry, gpus, nodes in offers(snapshot):
-        if offered := sorted({name for node in filter(takes_work, nodes) for name in allocatable(node, gpus)}):
+    for entry, gpus, nodes in gpu_nodes(snapshot):
+        if offered := sorted({name for node, names in nodes if takes_work(node) for name in names}):
+            name = f"gpu-lifecycle-smoke-{secrets.token_hex(4)}"
             has_class = gpus.runtime_class and snapshot.get(kinds.RUNTIME_CLASS.named(gpus.runtime_class))
             resource = gpus.resource if gpus.resource in offered else offered[0]
             spec = {
                 "template": {
-                    "spec": _pod(gpus, resource, image)
+                    "spec": _pod(gpus, resource, image, name)
                     | ({"runtimeClassName": gpus.runtime_class} if has_class else {})
                 },
                 "backoffLimit": 0,
@@ -38,16 +41,19 @@ def smoke_jobs(snapshot: Snapshot, namespace: str, image: str, timeout: int) -> 
                 "activeDeadlineSeconds": timeout + 60,
                 "ttlSecondsAfterFinished": 300,
             }
-            jobs[entry.name] = kinds.JOB.new(f"gpu-lifecycle-smoke-{secrets.token_hex(4)}", namespace, spec=spec)
+            jobs[entry.name] = kinds.JOB.new(name, namespace, spec=spec)
     return jobs
 
 
-def _pod(gpus: Gpus, resource: str, image: str) -> Obj:
+def _pod(gpus: Gpus, resource: str, image: str, name: str) -> Obj:
+    limits, is_claimed = {"cpu": "500m", "memory": "512Mi"}, resource == gpus.dra_driver
     container = {
         "name": "smoke",
         "image": image or gpus.smoke_image,
         "command": list(gpus.smoke_command),
-        "resources": {"limits": {resource: "1", "cpu": "500m", "memory": "512Mi"}},
+        "resources": {"limits": limits, "claims": [{"name": "gpu"}]}
+        if is_claimed
+        else {"limits": {**limits, resource: "1"}},
     }
     toleration = {"key": gpus.resource, "operator": "Exists", "effect": "NoSchedule"}
     return {
@@ -55,7 +61,21 @@ def _pod(gpus: Gpus, resource: str, image: str) -> Obj:
         "automountServiceAccountToken": False,
         "containers": [container],
         "tolerations": [toleration],
+        **({"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": name}]} if is_claimed else {}),
     }
+
+
+def _create_claim_template(cluster: Cluster, addon: str, job: Obj) -> None:
+    """The Job owns it, so that it goes with the Job even if this process is killed."""
+    gpus, served = CATALOG[addon].gpus, pod_spec(job).get("resourceClaims") and cluster.resource(_CLAIM_TEMPLATE)
+    if gpus and served:
+        wanted = {"deviceClassName": gpus.dra_driver}
+        request = {"name": "gpu", **(wanted if served.kind.version == "v1beta1" else {"exactly": wanted})}
+        owner = {"apiVersion": job["apiVersion"], "kind": job["kind"], "name": name_of(job), "uid": uid_of(job)}
+        spec = {"spec": {"devices": {"requests": [request]}}}
+        cluster.create(
+            served.kind.new(name_of(job), namespace_of(job), metadata={"ownerReferences": [owner]}, spec=spec)
+        )
 
 
 def run_smoke(cluster: Cluster, addon: str, job: Obj, timeout: float) -> Result:
@@ -66,8 +86,9 @@ def run_smoke(cluster: Cluster, addon: str, job: Obj, timeout: float) -> Result:
     except ApiError as error:
         return Result("smoke", addon, Status.FAILED, f"its Job is refused: {error}", _FIX)
     try:
+        _create_claim_template(cluster, addon, live)
         is_fine, detail = _outcome(cluster, live, timeout)
-    except DeadlineError as error:
+    except (ApiError, DeadlineError) as error:
         is_fine, detail = False, str(error)
     finally:
         delete(cluster, permit_leftover(live, "this command created it for one test"), live)

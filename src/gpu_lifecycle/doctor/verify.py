@@ -6,16 +6,20 @@ from functools import partial
 
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry, Role
+from gpu_lifecycle.catalog.offers import offers
 from gpu_lifecycle.catalog.symptoms import Gpus
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.doctor.checks.pods import addon_pods, vendor_status
 from gpu_lifecycle.doctor.diagnosis import Diagnosis
 from gpu_lifecycle.install.admission import lacks_pods
 from gpu_lifecycle.install.registrations import silence
+from gpu_lifecycle.install.troubles import troubles as vendor_troubles
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import Unreadable
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, condition, dig, holds, name_of, namespace_of, refs
+from gpu_lifecycle.model.findings import Finding
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, condition, holds, name_of, namespace_of, refs
 from gpu_lifecycle.model.results import Result, Status
+from gpu_lifecycle.model.scheduling import is_cordoned, is_up
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.model.workloads import backends, has_ended, selects
@@ -80,41 +84,29 @@ def _statuses(diagnosis: Diagnosis) -> Iterator[Result]:
             yield Result("status", entry.name, status, detail, _ASK_DOCTOR, refs(resources))
 
 
-def allocatable(node: Obj, gpus: Gpus) -> dict[str, int]:
-    """Partitioned GPUs are offered under other names of the same domain."""
-    amounts = dig(node, "status", "allocatable", default={})
-    domain = gpus.resource.partition("/")[0] + "/"
-    return {name: number for name, text in amounts.items() if name.startswith(domain) and (number := _amount(text))}
-
-
-def _amount(quantity: str) -> int:
-    """Kubernetes writes 1000 as 1k."""
-    factor = {"k": 10**3, "M": 10**6}.get(quantity[-1:], 1)
-    digits = quantity.rstrip("kM")
-    return int(digits) * factor if digits.isdecimal() else 0
-
-
 def takes_work(node: Obj) -> bool:
-    return holds(node, "Ready") and not dig(node, "spec", "unschedulable")
+    return is_up(node) and not is_cordoned(node)
 
 
-def offers(reader: Reader) -> Iterator[tuple[Entry, Gpus, list[Obj]]]:
-    """Each vendor, with the nodes that have its GPUs by their labels or by their resources."""
+def gpu_nodes(reader: Reader) -> Iterator[tuple[Entry, Gpus, list[tuple[Obj, dict[str, int]]]]]:
+    """Each vendor, with the nodes that have its GPUs by their labels or by what they offer, and what that is."""
+    nodes = list(reader.each(kinds.NODE))
     for entry in CATALOG.values():
         if gpus := entry.gpus:
-            yield (
-                entry,
-                gpus,
-                [node for node in reader.each(kinds.NODE) if gpus.on_node(node) or allocatable(node, gpus)],
-            )
+            offered = offers(reader, gpus, nodes)
+            own = [node for node in nodes if gpus.on_node(node) or name_of(node) in offered]
+            yield entry, gpus, [(node, offered.get(name_of(node), {})) for node in own]
 
 
 def _nodes(diagnosis: Diagnosis) -> Iterator[Result]:
     usable = 0
-    for entry, gpus, nodes in offers(diagnosis.snapshot):
-        yield from (_node(entry, gpus, node) for node in nodes)
-        usable += sum(bool(takes_work(node) and allocatable(node, gpus)) for node in nodes)
-        versions = Counter(filter(None, map(gpus.driver_version, nodes)))
+    for entry, gpus, nodes in gpu_nodes(diagnosis.snapshot):
+        found = list(vendor_troubles(diagnosis, entry))
+        shortages = {ref.name: each for each in found if each.id == "node-without-gpus" for ref in each.objects}
+        yield from (_node(entry, gpus, node, offered, shortages.get(name_of(node))) for node, offered in nodes)
+        yield from (_trouble(entry, each) for each in found if each.id != "node-without-gpus")
+        usable += sum(bool(takes_work(node) and offered) for node, offered in nodes)
+        versions = Counter(filter(None, (gpus.driver_version(node) for node, _ in nodes)))
         if len(versions) > 1:
             detail = "nodes differ: " + ", ".join(f"{number} with {name}" for name, number in sorted(versions.items()))
             yield Result("driver", entry.name, Status.WARNING, detail, "Let the driver upgrade finish.")
@@ -123,8 +115,13 @@ def _nodes(diagnosis: Diagnosis) -> Iterator[Result]:
         yield Result("gpus", "the cluster", Status.FAILED, "no node that takes work offers a GPU", fix)
 
 
-def _node(entry: Entry, gpus: Gpus, node: Obj) -> Result:
-    offered = allocatable(node, gpus)
+def _trouble(entry: Entry, finding: Finding) -> Result:
+    check = "driver" if finding.id.startswith("driver-") else "status"
+    status = Status.FAILED if finding.blocks else Status.WARNING
+    return Result(check, entry.name, status, f"{finding.summary}. {finding.cause}", finding.fix, finding.objects)
+
+
+def _node(entry: Entry, gpus: Gpus, node: Obj, offered: dict[str, int], shortage: Finding | None) -> Result:
     facts = [
         "labelled" if gpus.on_node(node) else "not labelled",
         f"allocatable {some(f'{name}={number}' for name, number in sorted(offered.items())) or 'none'}",
@@ -132,12 +129,15 @@ def _node(entry: Entry, gpus: Gpus, node: Obj) -> Result:
     ]
     if not takes_work(node):
         status, fix = Status.WARNING, "Bring the node back, or uncordon it."
-        facts.append("cordoned" if holds(node, "Ready") else "not Ready")
+        facts.append("cordoned" if is_up(node) else "not Ready")
     elif not offered:
         status, fix = Status.FAILED, "Look at the driver and device plugin pods on it. " + _ASK_DOCTOR
     else:
         status, fix = Status.OK if gpus.on_node(node) else Status.WARNING, "Check that NFD's worker runs on it."
-    return Result("gpus", f"{name_of(node)} ({entry.name})", status, ", ".join(facts), fix, (Ref.of(node),))
+    detail = ", ".join(facts) + (f". {shortage.cause}" if shortage else "")
+    return Result(
+        "gpus", f"{name_of(node)} ({entry.name})", status, detail, shortage.fix if shortage else fix, (Ref.of(node),)
+    )
 
 
 def _registrations(cluster: Cluster, diagnosis: Diagnosis) -> Iterator[Result]:

@@ -1,42 +1,122 @@
-"""The checks of a change that restarts a driver, or that comes while one is being upgraded."""
+"""The checks of a change to a vendor's resources: whether they can work, and what they do to the nodes' drivers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import replace
 
-from gpu_lifecycle.catalog import CATALOG
-from gpu_lifecycle.install.transitions import Transition
+from gpu_lifecycle.catalog.entry import Entry
+from gpu_lifecycle.catalog.upgrades import NodeUpgrade, Phase
+from gpu_lifecycle.install.transitions import Pair, Transition
+from gpu_lifecycle.install.troubles import live_resources, upgrade_troubles
+from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
-from gpu_lifecycle.model.objects import (
-    refs,
-)
+from gpu_lifecycle.model.managed import put, value_at, would_change
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, name_of, refs
+from gpu_lifecycle.model.ownership import owned_by
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.model.view import Reader
+from gpu_lifecycle.teardown.liveness import Liveness, State
 
 
-def active_upgrade(reader: Reader, addon: str) -> Iterator[Finding]:
-    if states := dict(sorted(CATALOG[addon].upgrades.activity(reader))):
-        listed = some(f"{node.name} ({state})" for node, state in states.items())
+def vendor_findings(reader: Reader, stack: str, main: Transition, parts: Sequence[Transition]) -> Iterator[Finding]:
+    """`parts` are all the installs of one add-on, and `main` is that of its own controller."""
+    entry, changing = main.install.entry, [pair for part in parts for pair in part.changing]
+    planned = [obj for obj in main.install.objects if Kind.of(obj) in entry.status_kinds]
+    touched = {Ref.of(obj) for obj in planned} - {Ref.of(pair.planned) for pair in main.pairs if not pair.changes}
+    if not entry.gpus or not (changing or touched):
+        return
+    live = live_resources(Liveness(reader), entry)
+    # The stack's own are replaced or dropped, and those of a release that it adopts are replaced.
+    others = [obj for obj in live if not owned_by(obj, stack) and Ref.of(obj) not in map(Ref.of, planned)]
+    for finding in entry.misfits(reader, [*planned, *others]):
+        severity = Severity.WARNING if touched.isdisjoint(finding.objects) else finding.severity
+        yield replace(finding, addon=entry.name, severity=severity)
+    if main.pairs:
+        upgrades = list(entry.upgrades.progress(reader, live))
+        # This very change may be the cure.
+        yield from (replace(each, severity=Severity.WARNING) for each in upgrade_troubles(entry, upgrades))
+        if _new_causes(main) or not all(_only_paces(entry, pair) for pair in changing):
+            yield from _active_upgrade(reader, entry, upgrades)
+        elif changing:
+            yield from _started_upgrade(reader, main, live, upgrades)
+
+
+def _only_paces(entry: Entry, pair: Pair) -> bool:
+    """Tell whether nothing but the upgrade policy changes, which is how an upgrade is started, paused or freed."""
+    if (path := entry.upgrades.policies.get(Kind.of(pair.planned))) is None:
+        return False
+    rest = deepcopy(pair.planned)
+    put(rest, path, value_at(pair.live, path))
+    return not would_change(rest, pair.live, "spec")
+
+
+def _active_upgrade(reader: Reader, entry: Entry, upgrades: Sequence[NodeUpgrade]) -> Iterator[Finding]:
+    is_held_up = any(each.phase in (Phase.FAILED, Phase.STALLED) for each in upgrades)
+    moving = [
+        each for each in upgrades if each.phase is Phase.ACTIVE or (each.phase is Phase.QUEUED and not is_held_up)
+    ]
+    if moving:
+        # With its controller down, the wait would never end, and the change may be what brings that back.
+        health = Liveness(reader).of_others(entry)
+        is_stopped = health.state <= State.STOPPED
         yield Finding(
             "driver-upgrade-active",
-            f"{addon} is upgrading the driver on {count(len(states), 'node')}",
-            cause=f"A change now could leave them drained or without a driver: {listed}.",
-            fix="Wait until it has ended.",
-            objects=tuple(states),
-            addon=addon,
+            f"{entry.name} is upgrading the driver on {count(len(moving), 'node')}",
+            cause=f"A change now could leave them drained or without a driver: {some(moving)}.",
+            fix=f"It goes on only once the operator runs: {health.reason}."
+            if is_stopped
+            else "Wait until it has ended.",
+            objects=tuple(kinds.NODE.named(each.node) for each in moving),
+            addon=entry.name,
+            severity=Severity.WARNING if is_stopped else Severity.BLOCKER,
         )
 
 
+def _started_upgrade(
+    reader: Reader, transition: Transition, live: Sequence[Obj], before: Sequence[NodeUpgrade]
+) -> Iterator[Finding]:
+    """The driver's change has passed its gate already, so this only warns of what a new policy sets going."""
+    rules, causes = transition.install.entry.upgrades, {Ref.of(p.planned): p.planned for p in transition.changing}
+    paced = deepcopy(list(live))
+    for obj in (each for each in paced if Ref.of(each) in causes):
+        put(obj, path := rules.policies[Kind.of(obj)], value_at(causes[Ref.of(obj)], path))
+    started = {each.node for each in before if each.phase is Phase.MANUAL}
+    started &= {each.node for each in rules.progress(reader, paced) if each.phase is not Phase.MANUAL}
+    if rules.rollout and started:
+        nodes, pods = rules.rollout.exposed(reader, transition.install.objects, paced)
+        nodes, pods = [n for n in nodes if name_of(n) in started], [p for p in pods if p["spec"]["nodeName"] in started]
+        for finding in _rollout(reader, transition, list(causes.values()), nodes, pods):
+            yield replace(finding, severity=Severity.WARNING, fix="Nothing.") if finding.blocks else finding
+
+
+def _new_causes(transition: Transition) -> list[Obj]:
+    rollout, existing = transition.install.entry.upgrades.rollout, {Ref.of(pair.planned) for pair in transition.pairs}
+    objects = transition.install.objects if rollout and existing else ()
+    return [obj for obj in objects if rollout and Kind.of(obj) in rollout.started_by and Ref.of(obj) not in existing]
+
+
 def rollout_findings(reader: Reader, transition: Transition) -> Iterator[Finding]:
+    if rollout := transition.install.entry.upgrades.rollout:
+        pairs = [pair for pair in transition.changing if rollout.is_caused_by(pair.planned, pair.live)]
+        if causes := [*_new_causes(transition), *(pair.planned for pair in pairs)]:
+            exposed = rollout.exposed(reader, transition.install.objects, [*causes, *(pair.live for pair in pairs)])
+            yield from _rollout(reader, transition, causes, *exposed)
+
+
+def _rollout(
+    reader: Reader, transition: Transition, causes: Sequence[Obj], nodes: Sequence[Obj], pods: Sequence[Obj]
+) -> Iterator[Finding]:
     rollout, install = transition.install.entry.upgrades.rollout, transition.install
-    causes = refs(p.planned for p in transition.changing if rollout and rollout.is_caused_by(p.planned, p.live))
-    nodes, pods = rollout.exposed(reader, install.objects) if rollout and causes else ((), ())
     if rollout and nodes:
         yield Finding(
             "driver-rollout",
             f"The change restarts {rollout.subject} on {count(len(nodes), 'node')}, "
             + (f"under {count(len(pods), 'running pod')}" if pods else "and no pod uses it"),
-            cause=f"It changes {some(causes)}." + (" Those pods would be evicted or cut off." if pods else ""),
+            cause=f"It changes {some(refs(causes))}." + (" Those pods would be evicted or cut off." if pods else ""),
             fix="Pin the values that change, or wait for a window." if pods else "Nothing.",
             objects=(*refs(nodes), *refs(pods)),
             addon=install.name,
             severity=Severity.BLOCKER if pods else Severity.INFO,
         )
+        hindrances = rollout.hindrances(reader, install.objects, nodes, pods) if pods else ()
+        yield from (replace(each, addon=install.name) for each in hindrances)

@@ -1,55 +1,103 @@
 """Judging whether an install works. Pulumi has awaited its controllers, and this checks the rest."""
 
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Verdict
 from gpu_lifecycle.cluster.client import Cluster
+from gpu_lifecycle.cluster.session import Session
+from gpu_lifecycle.install.troubles import troubles
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.findings import Finding, Severity
-from gpu_lifecycle.model.objects import Obj, Ref, dig, holds
+from gpu_lifecycle.model.errors import DeadlineError
+from gpu_lifecycle.model.findings import Finding, Severity, apply_waivers
+from gpu_lifecycle.model.objects import Obj, Ref, dig
+from gpu_lifecycle.model.progress import wait_until
+from gpu_lifecycle.model.scheduling import UNSEEN, daemon_lag, is_unseen
 from gpu_lifecycle.model.text import count
 from gpu_lifecycle.model.view import Reader
+from gpu_lifecycle.teardown.liveness import STUCK_AFTER, Liveness
 
-_UNSEEN = "has not been looked at yet"
+# A vendor's status has no generation, so for a moment after an edit it describes the old spec.
+_SETTLE_SECONDS = 3
+_LOOK_EVERY = 5
+# How long a blocker must last to end the wait. A registry or a new node's taints can take minutes to come right.
+_PATIENCE = {"driver-upgrade-stalled": 300, "node-without-gpus": 120}
+_USUAL_PATIENCE = 10
 
 
 def verdict(reader: Reader, install: str, inventory: Sequence[Ref]) -> Verdict:
-    for ref in inventory:
-        if ref.kind == kinds.DAEMON_SET and (lag := _lag(reader, reader.get(ref))):
+    daemon_sets = [ref for ref in inventory if ref.kind == kinds.DAEMON_SET]
+    nodes = list(reader.each(kinds.NODE)) if daemon_sets else []
+    for ref in daemon_sets:
+        if lag := daemon_lag(live, nodes) if (live := reader.get(ref)) else "does not exist":
             return Verdict(waiting=f"{ref} {lag}")
+    for ref in inventory:
         if ref.kind == kinds.DEPLOYMENT and (old := _old_pods(reader.get(ref))):
             return Verdict(waiting=f"{ref} {old}")
     return CATALOG[install].readiness(reader, inventory)
 
 
-def _is_unseen(workload: Obj | None) -> bool:
-    seen = dig(workload, "status", "observedGeneration", default=0)
-    return bool(seen < dig(workload, "metadata", "generation", default=0))
-
-
 def _old_pods(deployment: Obj | None) -> str:
     """While one is left, it may be what answers, and what holds the Lease."""
     status = dig(deployment, "status", default={})
-    if _is_unseen(deployment):
-        return _UNSEEN
+    if is_unseen(deployment):
+        return UNSEEN
     old = status.get("replicas", 0) - status.get("updatedReplicas", 0)
     return f"still has {count(old, 'pod')} of an earlier revision" if old else ""
 
 
-def _lag(reader: Reader, daemons: Obj | None) -> str:
-    if daemons is None:
-        return "does not exist"
-    status = daemons.get("status", {})
-    if _is_unseen(daemons):
-        return _UNSEEN
-    desired, done = status.get("desiredNumberScheduled", 0), status.get("numberReady", 0)
-    if dig(daemons, "spec", "updateStrategy", "type") != "OnDelete":
-        done = min(done, status.get("updatedNumberScheduled", 0))
-    # A node that is down must not fail every run.
-    if done < desired and (not done or done < desired - sum(not holds(n, "Ready") for n in reader.each(kinds.NODE))):
-        return f"has {done} of {desired} pods ready"
-    return ""
+@dataclass
+class ReadinessWait:
+    """The wait for one install to work. It ends early once a blocker shows that the install never will."""
+
+    session: Session
+    install: str
+    inventory: Sequence[Ref]
+    edited: Mapping[Ref, float]  # By the monotonic clock.
+    dropped: Collection[Ref]  # Pulumi deletes them only after this wait.
+    _verdict: Verdict = field(default_factory=Verdict)
+    _looked_at: float = float("-inf")
+    _blocking_since: dict[str, float] = field(default_factory=dict)
+
+    def run(self, timeout: float) -> None:
+        edits = (when for ref, when in self.edited.items() if ref.kind in CATALOG[self.install].status_kinds)
+        settled_at = max(edits, default=float("-inf")) + min(_SETTLE_SECONDS, timeout / 2)
+        self._looked_at = time.monotonic()  # Most waits are over before the first look.
+
+        def obstacle() -> str:
+            self._verdict = verdict(self.session.cluster, self.install, self.inventory)
+            if self._verdict.waiting and time.monotonic() - self._looked_at >= _LOOK_EVERY:
+                self._look_for_blockers()
+            is_early = time.monotonic() < settled_at
+            return self._verdict.waiting or ("its operator may not have seen the change yet" if is_early else "")
+
+        advice = "Everything is installed. Look at the pods' events, or raise the add-on's `timeout`, then run again."
+        try:
+            wait_until(f"{self.install} to be ready", obstacle, timeout, advice)
+        except DeadlineError:
+            self._warn()
+            raise
+        self.session.judge(_unverified(self.install, self._verdict))
+        self._warn()
+
+    def _troubles(self) -> list[Finding]:
+        liveness = Liveness(self.session.cluster, stuck_after=STUCK_AFTER)
+        return list(troubles(liveness, CATALOG[self.install]))
+
+    def _warn(self) -> None:
+        staying = (each for each in self._troubles() if not any(ref in self.dropped for ref in each.objects))
+        self.session.judge(replace(each, severity=Severity.WARNING) if each.blocks else each for each in staying)
+
+    def _look_for_blockers(self) -> None:
+        blockers = [each for each in apply_waivers(self._troubles(), self.session.waivers) if each.blocks]
+        if rivals := [ref for each in blockers for ref in each.objects if ref in self.dropped]:
+            self._verdict = Verdict(unverified=f"it can start only once the end of this run has deleted {rivals[0]}")
+            return
+        now = self._looked_at = time.monotonic()
+        since = self._blocking_since = {each.id: self._blocking_since.get(each.id, now) for each in blockers}
+        self.session.judge(each for each in blockers if now - since[each.id] >= _PATIENCE.get(each.id, _USUAL_PATIENCE))
 
 
 def missing_objects(cluster: Cluster, keys: Iterable[str]) -> list[Finding]:
@@ -67,7 +115,7 @@ def missing_objects(cluster: Cluster, keys: Iterable[str]) -> list[Finding]:
     return []
 
 
-def unverified(install: str, result: Verdict) -> list[Finding]:
+def _unverified(install: str, result: Verdict) -> list[Finding]:
     if not result.unverified:
         return []
     cause = result.unverified[0].upper() + result.unverified[1:] + "."

@@ -8,7 +8,7 @@ from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.install.admission import pods_refused, refusal_of
 from gpu_lifecycle.install.crd_safety import borrowed_crd_findings, crd_findings
-from gpu_lifecycle.install.driver_gate import active_upgrade, rollout_findings
+from gpu_lifecycle.install.driver_gate import rollout_findings, vendor_findings
 from gpu_lifecycle.install.edits import edit_findings
 from gpu_lifecycle.install.helm_records import adopted_version
 from gpu_lifecycle.install.transitions import Transition
@@ -65,8 +65,7 @@ def upgrade_findings(
         parts = list(group)
         main = next((part for part in parts if part.install.name == addon), parts[0])
         yield from route_findings(CATALOG[addon], _running_version(cluster, main), main.install.version, kubernetes)
-        if any(part.changing for part in parts):
-            yield from active_upgrade(cluster, addon)
+        yield from vendor_findings(cluster, stack, main, parts)
     for transition in transitions:
         yield from rollout_findings(cluster, transition)
         yield from edit_findings(transition, secrets)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gpu_lifecycle.model.objects import Obj
+from gpu_lifecycle.model.objects import Obj, dig
 from gpu_lifecycle.model.ownership import FIELD_MANAGER
 from gpu_lifecycle.model.values import merge
 
@@ -34,6 +34,16 @@ def owners_by_field(live: Obj) -> dict[FieldPath, set[str]]:
             if path and path[0] != "status":
                 owners.setdefault(path, set()).add(entry.get("manager", "unknown"))
     return owners
+
+
+def writes_of(live: Obj, *path: str) -> dict[str, str]:
+    """Return the managers of one field, each with the time of its last write to any field of the object."""
+    entries, keys = live["metadata"].get("managedFields") or [], [f"f:{step}" for step in path]
+    return {e.get("manager", ""): e.get("time", "") for e in entries if dig(e, "fieldsV1", *keys) is not None}
+
+
+def label_writers(live: Obj, label: str) -> set[str]:
+    return set(writes_of(live, "metadata", "labels", label))
 
 
 def _leaves(fields: Obj, path: FieldPath) -> Iterator[FieldPath]:

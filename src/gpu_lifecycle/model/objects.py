@@ -130,6 +130,10 @@ def owners_of(obj: Obj) -> list[Obj]:
     return obj["metadata"].get("ownerReferences") or []
 
 
+def is_owned_by(obj: Obj, owner: Obj) -> bool:
+    return any(each["uid"] == uid_of(owner) for each in owners_of(obj))
+
+
 def owner_ref(obj: Obj, owner: Obj) -> Ref:
     return Kind.parse(owner["apiVersion"], owner["kind"]).named(owner["name"], namespace_of(obj)).at_any_version()
 

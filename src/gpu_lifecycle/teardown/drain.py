@@ -11,20 +11,21 @@ from gpu_lifecycle.cluster.client import concurrently
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import converter_of, may_hold_old_versions
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, finalizers_of, is_terminating, owners_of, uid_of
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, finalizers_of, is_owned_by, is_terminating, owners_of, uid_of
 from gpu_lifecycle.model.ownership import install_of
 from gpu_lifecycle.model.progress import wait_until
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.workloads import selector_of
 from gpu_lifecycle.teardown.assessment import Assessment, Scope
 from gpu_lifecycle.teardown.controllers import await_pods_gone, reap_registrations, scale_to_zero
-from gpu_lifecycle.teardown.delete import await_gone, delete, remaining
+from gpu_lifecycle.teardown.delete import await_gone, delete, reap, remaining
 from gpu_lifecycle.teardown.finalizers import strip
 from gpu_lifecycle.teardown.gate import authorize, pass_gate, stop_converting
 from gpu_lifecycle.teardown.inventory import Inventory
 from gpu_lifecycle.teardown.liveness import Liveness, State
 from gpu_lifecycle.teardown.order import batches
-from gpu_lifecycle.teardown.safety import Permit, permit_strip
+from gpu_lifecycle.teardown.originals import detach, taken_over
+from gpu_lifecycle.teardown.safety import Permit, permit_leftover, permit_strip
 
 # How long a controller without a ready pod may be merely restarting.
 RESTART_GRACE_SECONDS = 30
@@ -57,6 +58,10 @@ class Drain:
             self._stop(why)
 
     def delete(self, permit: Permit, targets: Sequence[Obj]) -> None:
+        cluster = self._session.cluster
+        if taken := taken_over(cluster, self._entry, targets):
+            self._stop(f"it would take {some(map(Ref.of, taken))} over again")
+            detach(cluster, self._entry, targets, self._timeout)
         for batch in batches(targets):
             self._delete_batch(permit, batch)
 
@@ -97,7 +102,17 @@ class Drain:
         others = Liveness(session.cluster).of_rivals(entry, session.stack, self._inventory.footprint(entry.name))
         _log.info("other controllers of %s are %s: %s", entry.name, others.state.name.lower(), others.reason)
         permit = permit_strip(entry.name, held, own, others)
+        self._end_first_operands(permit.objects)
         concurrently(lambda obj: strip(session.cluster, permit, obj, entry.finalizers), permit.objects)
+
+    def _end_first_operands(self, owners: Sequence[Obj]) -> None:
+        """Do the finalizer's work, as the garbage collector would take all of the operands at once."""
+        cluster, is_first = self._session.cluster, self._entry.is_ended_first
+        listed = filter(is_first, cluster.each(kinds.DAEMON_SET)) if is_first and owners else ()
+        first = [daemons for daemons in listed if any(is_owned_by(daemons, owner) for owner in owners)]
+        for daemons in first:
+            reap(cluster, permit_leftover(daemons, "its owner is being deleted, and its pods must end first"))
+        await_pods_gone(self._session, {Ref.of(each).key: selector_of(each) for each in first}, self._timeout)
 
     def _stop_once_dead(self) -> str:
         """Stop the stack's controller if it is dead. While it is too early to tell, return what is wrong with it."""

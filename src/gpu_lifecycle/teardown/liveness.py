@@ -39,6 +39,7 @@ from gpu_lifecycle.model.workloads import (
     selects,
 )
 
+STUCK_AFTER = 600  # The default for what only time tells from work in progress.
 _LOST_POD_SECONDS = 60
 _STOPPABLE = (*kinds.CONTROLLERS, kinds.REPLICA_SET)
 

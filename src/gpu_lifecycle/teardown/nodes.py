@@ -1,4 +1,4 @@
-"""Taking an add-on's labels, annotations, taints and extended resources off the nodes."""
+"""Taking an add-on's labels, annotations, taints, extended resources and cordons off the nodes."""
 
 from collections.abc import Collection, Iterable
 
@@ -20,14 +20,15 @@ def _taint_key(taint: Obj) -> str:
 
 
 def _present(entry: Entry, node: Obj) -> dict[str, set[str]]:
-    marks = vars(entry.node_marks(node) if entry.node_marks else NodeMarks())
+    marks = entry.node_marks(node) if entry.node_marks else NodeMarks()
     existing = {
         "labels": labels_of(node),
         "annotations": annotations_of(node),
         "taints": map(_taint_key, dig(node, "spec", "taints", default=[])),
         "resources": dig(node, "status", "capacity", default={}),
     }
-    return {field: set(marks[field]).intersection(keys) for field, keys in existing.items()}
+    found = {field: set(getattr(marks, field)).intersection(keys) for field, keys in existing.items()}
+    return {**found, "cordon": {"unschedulable"} if marks.cordon else set()}
 
 
 def marked_labels(entry: Entry, node: Obj) -> set[str]:
@@ -49,10 +50,16 @@ def take_baseline(reader: Reader, entry: Entry) -> Baseline:
     }
 
 
-def clear_nodes(cluster: Cluster, entry: Entry, baseline: Baseline, timeout: float) -> None:
+def clear_nodes(
+    cluster: Cluster, entry: Entry, baseline: Baseline, timeout: float, *, cordons_only: bool = False
+) -> None:
+    def clear(node: Obj) -> bool:
+        staying = {field: sorted(keys) for field, keys in _present(entry, node).items() if field != "cordon"}
+        return clear_node(cluster, entry, node, {**baseline.get(uid_of(node), {}), **(staying if cordons_only else {})})
+
     def changed_meanwhile() -> str | None:
         nodes = list(cluster.each(kinds.NODE))
-        done = concurrently(lambda node: clear_node(cluster, entry, node, baseline.get(uid_of(node), {})), nodes)
+        done = concurrently(clear, nodes)
         return some(refs(node for node, cleared in zip(nodes, done, strict=True) if not cleared)) or None
 
     if entry.node_marks:
@@ -73,6 +80,8 @@ def clear_node(cluster: Cluster, entry: Entry, node: Obj, before: dict[str, list
     changes: Obj = {"metadata": {field: dict.fromkeys(added[field]) for field in ("labels", "annotations")}}
     if added["taints"]:
         changes["spec"] = {"taints": [t for t in node["spec"]["taints"] if _taint_key(t) not in added["taints"]]}
+    if added["cordon"]:  # In the same write as the labels, which are what shows whose it is.
+        changes["spec"] = {**changes.get("spec", {}), "unschedulable": None}
     if not current or not cluster.patch(current, changes, unchanged=True):
         return False
     announce("reap", node, "; ".join(f"{field} {', '.join(sorted(keys))}" for field, keys in added.items() if keys))

@@ -22,6 +22,7 @@ from gpu_lifecycle.teardown.finalizers import strip
 from gpu_lifecycle.teardown.inventory import is_owner_gone, take_inventory
 from gpu_lifecycle.teardown.liveness import Health, Liveness, State
 from gpu_lifecycle.teardown.nodes import Baseline, clear_nodes
+from gpu_lifecycle.teardown.originals import Originals, put_back
 from gpu_lifecycle.teardown.resources import remove_crds
 from gpu_lifecycle.teardown.safety import permit_leftover, permit_runtime_objects, permit_strip
 
@@ -30,7 +31,12 @@ _RELEASE_SECONDS = 20
 
 
 def reap_install(
-    session: Session, footprint: Footprint, baseline: Baseline, timeout: float, former_namespaces: Collection[str] = ()
+    session: Session,
+    footprint: Footprint,
+    baseline: Baseline,
+    timeout: float,
+    former_namespaces: Collection[str] = (),
+    originals: Originals | None = None,
 ) -> None:
     entry = CATALOG[footprint.install]
     await_pods_gone(session, footprint.selectors, timeout)
@@ -40,6 +46,8 @@ def reap_install(
         if entry.crd_groups
         else Health(State.ABSENT)
     )
+    if not others.state:
+        put_back(session.cluster, entry, originals or {}, {footprint.namespace, *former_namespaces}, timeout)
     heirs = others.workloads if others.state else _reap_operands(session, entry, footprint.namespace, timeout)
     for namespace in sorted({footprint.namespace, *former_namespaces} - set(map(namespace_of, heirs))):
         _reap_runtime_objects(
@@ -55,6 +63,8 @@ def reap_install(
             "Nothing, unless that should go too.",
             heirs,
         )
+        if not others.state:  # No operator is left that would lift them.
+            clear_nodes(session.cluster, entry, baseline, timeout, cordons_only=True)
         return
     _reap_runtime_objects(session, footprint, CleanupPolicy.ANYWHERE, timeout)
     if entry.registers_crds:

@@ -1,17 +1,27 @@
-"""Labels that an add-on left on the nodes."""
+"""Nodes whose GPUs or driver are not as they should be, and labels that an add-on left on the nodes."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.doctor.diagnosis import Diagnosis
 from gpu_lifecycle.doctor.problems import Action, Problem, Remedy
+from gpu_lifecycle.install.troubles import troubles
 from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.errors import Unreadable
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Obj, refs
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.teardown.liveness import State
 from gpu_lifecycle.teardown.nodes import label_consumers, marked_labels
+
+
+def vendor_troubles(diagnosis: Diagnosis) -> Iterator[Problem]:
+    for entry in CATALOG.values():
+        homes = frozenset(namespace for each, namespace in diagnosis.installs() if each is entry)
+        with suppress(Unreadable):
+            yield from (Problem(finding, namespaces=homes) for finding in troubles(diagnosis, entry))
 
 
 def residue(diagnosis: Diagnosis) -> Iterator[Problem]:
@@ -41,7 +51,7 @@ def clearing_steps(diagnosis: Diagnosis, entry: Entry, namespaces: frozenset[str
     marked = _marked(diagnosis, entry)
     if _consumers(diagnosis, entry, marked):
         return []
-    why = f"the labels, annotations and taints that {entry.name} left"
+    why = f"the labels, annotations, taints and cordon that {entry.name} left"
     return [Remedy(Action.CLEAR, node, why, namespaces, labels, entry.name) for node, labels in marked]
 
 

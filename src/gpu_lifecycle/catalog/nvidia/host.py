@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from gpu_lifecycle.catalog.nvidia import GROUP, driver_version
+from gpu_lifecycle.catalog.nvidia.gpus import driver_version
+from gpu_lifecycle.catalog.nvidia.names import GROUP
 from gpu_lifecycle.model.objects import Obj, Ref, labels_of, name_of
 from gpu_lifecycle.model.results import Result, Status
 from gpu_lifecycle.model.text import count, some

@@ -1,0 +1,213 @@
+"""This package describes the AMD GPU Operator, whose DeviceConfig has a finalizer and owns the operands."""
+
+import re
+from collections.abc import Sequence
+
+from gpu_lifecycle.catalog import kmm
+from gpu_lifecycle.catalog.amd import images
+from gpu_lifecycle.catalog.amd.gpus import DEVICES, GPUS, plugin_resources
+from gpu_lifecycle.catalog.amd.names import (
+    DEVICE_CONFIG,
+    GPU,
+    GPU_LABELS,
+    GROUP,
+    OPERATOR_PREFIX,
+    UNHEALTHY_TAINT,
+    UPGRADE_TAINT,
+    manages_driver,
+    selects,
+)
+from gpu_lifecycle.catalog.amd.progress import progress
+from gpu_lifecycle.catalog.amd.readiness import readiness
+from gpu_lifecycle.catalog.composition import Default, DevicePlugin, NfdNeeds
+from gpu_lifecycle.catalog.entry import (
+    Bundled,
+    CleanupPolicy,
+    Entry,
+    Hook,
+    NodeMarks,
+    Removal,
+    Role,
+    RuntimeObject,
+    Tier,
+)
+from gpu_lifecycle.catalog.gpu_pods import GpuPods, gpus_in_use
+from gpu_lifecycle.catalog.selectors import overlaps
+from gpu_lifecycle.catalog.symptoms import Hint
+from gpu_lifecycle.catalog.upgrades import Rollout, Series, Upgrades
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.findings import Finding, Severity
+from gpu_lifecycle.model.managed import would_change
+from gpu_lifecycle.model.objects import Kind, Obj, labels_of, name_of, refs
+from gpu_lifecycle.model.text import count
+from gpu_lifecycle.model.view import Reader
+from gpu_lifecycle.model.workloads import containers, runs_image
+
+__all__ = ["DEVICE_CONFIG", "ENTRY", "GPU", "GPU_LABELS", "GROUP", "UPGRADE_TAINT"]
+
+_REMEDIATIONS = Kind(GROUP, "RemediationWorkflowStatus", "")
+_DRIVER_FIELDS = ("enable", "version", "image", "driverType", "kernelModuleConfig")
+
+# Users keep labels of their own under amd.com/, so the labeller's are named one by one.
+_FACTS = "device-id|family|product-name|driver-version|driver-src-version|firmware|vram|cu-count|simd-count"
+_PARTITIONING = "compute-memory-partition|compute-partitioning-supported|memory-partitioning-supported"
+_OWN_LABEL = re.compile(
+    rf"(beta\.)?amd\.com/(gpu\.({_FACTS})(\..+)?|(gpu\.)?({_PARTITIONING}))"
+    rf"|{re.escape(OPERATOR_PREFIX)}.+|testrunner\.amd\.com.*"
+)
+
+
+def _is_operator(workload: Obj) -> bool:
+    """Recognise AMD's operator by its arguments too, since NVIDIA's image has the same name."""
+    arguments = (argument for container in containers(workload) for argument in container.get("args") or [])
+    return runs_image(workload, "gpu-operator") and "--config=controller_manager_config.yaml" in arguments
+
+
+def _gpu_pods(reader: Reader, removal: Removal) -> list[Finding]:
+    if not removal.whole and not removal.takes(DEVICE_CONFIG):
+        return []
+    return gpus_in_use(reader, "amd", "AMD GPUs", DEVICES, "the driver and device plugin")
+
+
+def _node_marks(node: Obj) -> NodeMarks:
+    return NodeMarks(
+        labels=frozenset(filter(_OWN_LABEL.fullmatch, labels_of(node))),
+        taints=frozenset({f"{UPGRADE_TAINT}:NoSchedule"}),
+    )
+
+
+def _host_state(reader: Reader) -> list[Finding]:
+    def may_hold_driver(node: Obj) -> bool:
+        return any(key.startswith(OPERATOR_PREFIX) and key.endswith(".driver") for key in labels_of(node))
+
+    nodes = refs(filter(may_hold_driver, reader.each(kinds.NODE, metadata_only=True)))
+    return Finding(
+        "reboot-may-be-needed",
+        f"The operator's amdgpu driver may still be loaded on {count(len(nodes), 'node')}",
+        cause="The operator did not get to finish its own cleanup.",
+        fix="Reboot these nodes. If `driver.blacklist` was on, delete /etc/modprobe.d/blacklist-amdgpu.conf first.",
+        objects=nodes,
+        addon="amd",
+        severity=Severity.WARNING,
+    ).if_any_objects()
+
+
+def _exposed(reader: Reader, objects: Sequence[Obj], causes: Sequence[Obj]) -> tuple[list[Obj], list[Obj]]:
+    nodes = list(reader.each(kinds.NODE, metadata_only=True))
+    spared = {name_of(node) for node in nodes if not any(selects(config, node) for config in causes)}
+    pods = [pod for pod in GpuPods(reader, DEVICES).running() if pod["spec"]["nodeName"] not in spared]
+    return [node for node in nodes if name_of(node) not in spared], pods
+
+
+def _changes_driver(planned: Obj, live: Obj) -> bool:
+    is_managed = planned["kind"] == "DeviceConfig" and (manages_driver(planned) or manages_driver(live))
+    return is_managed and any(would_change(planned, live, "spec", "driver", field) for field in _DRIVER_FIELDS)
+
+
+_HINTS = (
+    Hint(
+        r"(?i)linux-headers|kernel-devel|kernel headers",
+        "The driver cannot be built, as no headers were found for the node's kernel.",
+        "Move the node to a kernel that its package mirror has headers for, or use a precompiled driver image.",
+    ),
+    Hint(
+        r"(?i)error (checking push permissions|pushing image)",
+        "The driver was not stored, as the registry in `spec.driver.image` refuses it.",
+        "Name a registry that you can push to, and its credentials in `spec.driver.imageRegistrySecret`.",
+    ),
+    Hint(
+        r"\A\S+-build\b",
+        "KMM could not build the driver's image.",
+        "Check that `spec.driver.version` exists for the node's system, and that the pod can reach its packages.",
+    ),
+    Hint(
+        r"driver-init",
+        "The pod waits until the amdgpu module is loaded on its node.",
+        "Look at KMM's build and worker pods. With `spec.driver.enable: false`, load the driver on the node.",
+        follows=True,
+    ),
+    Hint(
+        r"DeviceConfig \S+ is not ready \((?!not processed)",
+        "The operator rejects the DeviceConfig, for the reason above.",
+        "Correct its spec. Two DeviceConfigs must not select the same node.",
+    ),
+    Hint(
+        r"no node has an AMD GPU",
+        "The DeviceConfig's selector matches no node.",
+        "Nothing, if no GPU node has joined yet. Else check that NFD runs, and has the chart's NodeFeatureRule.",
+    ),
+)
+
+ENTRY = Entry(
+    name="amd",
+    role=Role.OPERATOR,
+    tier=Tier.VENDOR,
+    chart="gpu-operator-charts",
+    repo="https://rocm.github.io/gpu-operator",
+    namespace="kube-amd-gpu",
+    release="amd-gpu-operator",
+    version_prefix="v",
+    newest="v1.5.1",
+    hooks=(
+        Hook("pre-upgrade-check*", "Not run. It looks at one DeviceConfig only."),
+        Hook("upgrade-crd*", "The rendered CRDs are applied first, and awaited."),
+        Hook("*-leftover-deviceconfigs", "The drain deletes the stack's DeviceConfigs, and others only by waiver."),
+        Hook("*-pre-delete", "RBAC for the hook above."),
+        Hook(
+            "delete-custom-resource-definitions", "Each CRD goes with its own install, and only if it is the stack's."
+        ),
+        Hook("*-prune", "RBAC for the hook above."),
+    ),
+    bundles=(Bundled("node-feature-discovery", "nfd", "node-feature-discovery.enabled"), Bundled("kmm", "kmm")),
+    requires=("nfd",),
+    privileged=True,
+    timeout=1800,
+    nfd_needs=NfdNeeds(
+        labels=GPU_LABELS[:1],
+        tolerations=(
+            {"key": "amd-dcm", "operator": "Equal", "value": "up", "effect": "NoExecute"},
+            {"key": UNHEALTHY_TAINT, "operator": "Exists", "effect": "NoSchedule"},
+        ),
+    ),
+    # The chart renders `default` at install only. It would overlap a DeviceConfig of the user's.
+    defaults=(Default(DEVICE_CONFIG, any_name=True), Default(Kind("resource.k8s.io", "DeviceClass"))),
+    device_plugin=DevicePlugin(DEVICE_CONFIG, plugin_resources, "deviceConfig.spec.devicePlugin.enableDevicePlugin"),
+    node_selectors=((DEVICE_CONFIG, "selector"),),
+    operand_images=images.operand_images,
+    use_pull_secrets=images.use_pull_secrets,
+    crd_groups=(GROUP,),
+    other_kinds=(_REMEDIATIONS.name,),
+    shared_crd_groups=("argoproj.io",),
+    is_controller=_is_operator,
+    readiness=readiness,
+    misfits=lambda reader, configs: overlaps(configs, reader.each(kinds.NODE), selects, "selector"),
+    upgrades=Upgrades(
+        (
+            Series("1.2", "1.29"),
+            Series("1.3", "1.29", "1.33"),
+            Series("1.4", "1.29", "1.34"),
+            Series("1.5", "1.29", "1.36"),
+        ),
+        rollout=Rollout("AMD's driver", _changes_driver, _exposed),
+        progress=progress,
+        policies={DEVICE_CONFIG: ("spec", "driver", "upgradePolicy")},
+        spec_values={DEVICE_CONFIG: "deviceConfig.spec"},
+    ),
+    in_use=_gpu_pods,
+    drain_order=(DEVICE_CONFIG,),
+    finalizers=frozenset({"amd.node.kubernetes.io/deviceconfig-finalizer"}),
+    runtime_objects=(
+        RuntimeObject.named(kinds.LEASE, f"gpu.{GROUP}"),
+        RuntimeObject(kinds.LEASE, lambda obj, _: name_of(obj).startswith("workflow-controller")),
+        RuntimeObject.named(kinds.CONFIG_MAP, "default-dcm-config"),
+        RuntimeObject(_REMEDIATIONS, lambda obj, _: name_of(obj) == "default", CleanupPolicy.WITH_CRD),
+    ),
+    operand_kinds=(kinds.DAEMON_SET, kinds.POD, kinds.SERVICE, kmm.MODULE),
+    node_marks=_node_marks,
+    aftermath=_host_state,
+    hints=_HINTS,
+    status_kinds=(DEVICE_CONFIG,),
+    related_kinds=(Kind("argoproj.io", "Workflow", ""),),
+    related_images=("node-problem-detector",),
+    gpus=GPUS,
+)

@@ -1,0 +1,41 @@
+"""This module says how AMD's GPUs show on a node, and how pods reach them."""
+
+from collections.abc import Sequence
+
+from gpu_lifecycle.catalog.amd.names import GPU, GPU_LABELS, GROUP, section_of, selects
+from gpu_lifecycle.catalog.gpu_pods import reaches_devices
+from gpu_lifecycle.catalog.symptoms import Devices, Gpus
+from gpu_lifecycle.model.objects import Obj, labels_of, name_of
+from gpu_lifecycle.model.scheduling import is_up
+
+
+def has_gpu(node: Obj) -> bool:
+    return any(labels_of(node).get(label) == "true" for label in GPU_LABELS)
+
+
+def plugin_resources(config: Obj) -> set[str]:
+    return {GPU} if section_of(config, "devicePlugin").get("enableDevicePlugin", True) else set()
+
+
+def _should_offer(configs: Sequence[Obj], node: Obj) -> bool:
+    offering = (each for each in configs if plugin_resources(each) or section_of(each, "draDriver").get("enable"))
+    return is_up(node) and any(selects(config, node) for config in offering)
+
+
+# A partitioned GPU can be offered under the name of its partitioning, such as cpx_nps4.
+DEVICES = Devices(
+    r"amd\.com/(.*gpu.*|[a-z]px_nps\d+)",
+    r"gpu\.amd\.com",
+    lambda pod, _: reaches_devices(pod, "AMD_VISIBLE_DEVICES", GROUP, "/dev/kfd"),
+    has_gpu,
+)
+GPUS = Gpus(
+    GPU,
+    f"gpu.{GROUP}",
+    DEVICES,
+    lambda node: labels_of(node).get(f"{GPU}.driver-version", ""),
+    _should_offer,
+    is_plugin=lambda daemons: name_of(daemons).endswith(("-device-plugin", "-dra-driver")),
+    smoke_command=("amd-smi", "list"),
+    smoke_image="docker.io/rocm/rocm-terminal",
+)

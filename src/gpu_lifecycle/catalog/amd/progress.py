@@ -1,0 +1,99 @@
+"""This module says how far AMD's driver upgrade is on each node, by the node's marks and by KMM's record of it.
+
+A DeviceConfig's own account can be an older copy, so it supplies words and failures, and never proves activity.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from gpu_lifecycle.catalog import kmm
+from gpu_lifecycle.catalog.amd.names import GROUP, UPGRADE_TAINT, manages_driver, section_of, selects
+from gpu_lifecycle.catalog.upgrades import NodeUpgrade, Phase
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.objects import Obj, Ref, dig, labels_of, name_of, namespace_of
+from gpu_lifecycle.model.scheduling import is_cordoned, is_up, taints_of, untolerated
+from gpu_lifecycle.model.view import Reader
+from gpu_lifecycle.model.workloads import hopeless_reasons
+
+_RETRY = (
+    "Read the operator's log, and fix what failed. Then run "
+    f"`kubectl label node NODE operator.{GROUP}/gpu-driver-upgrade-state=upgrade-required --overwrite`."
+)
+_MEND = "Read the log of KMM's build or worker pod. Correct `driver.version` or `driver.image`, and run `up`."
+_UNTAINT = f"Nothing upgrades it now. Once its driver works, run `kubectl taint node NODE {UPGRADE_TAINT}-`."
+
+
+def progress(reader: Reader, configs: Sequence[Obj]) -> Iterator[NodeUpgrade]:
+    """AMD's own hook reads one DeviceConfig only, and misses reboots."""
+    # With the driver unmanaged, a state can stick for ever. A whole GPU is passed through with no module.
+    managing = [
+        c for c in configs if manages_driver(c) and section_of(c, "driver").get("driverType") != "pf-passthrough"
+    ]
+    if managing:
+        nodes, records = list(reader.each(kinds.NODE)), {name_of(r): r for r in reader.each(kmm.NODE_CONFIG)}
+        for driver in (_Driver(reader, config, records) for config in managing):
+            yield from filter(None, (driver.upgrade(node) for node in nodes if selects(driver.config, node)))
+
+
+@dataclass
+class _Driver:
+    reader: Reader
+    config: Obj
+    records: dict[str, Obj]
+
+    def upgrade(self, node: Obj) -> NodeUpgrade | None:
+        name, driver, labels = name_of(node), section_of(self.config, "driver"), labels_of(node)
+        is_automatic = bool(dig(driver, "upgradePolicy", "enable"))
+        state = dig(self.config, "status", "nodeModuleStatus", name, "status", default="") if is_automatic else ""
+        label, wanted = f"{kmm.PREFIX}version-module.{self._module}", driver.get("version")
+        is_outdated = bool(wanted) and labels.get(label, wanted) != wanted
+        is_tainted = any(taint["key"] == UPGRADE_TAINT for taint in taints_of(node))
+        is_loading = self._is_loading(node, labels.get(label))
+        if not (is_outdated or is_tainted or is_loading):
+            return None
+        if state.endswith(("Failed", "Timed-Out")):
+            return NodeUpgrade(name, Phase.FAILED, f"{state} in {Ref.of(self.config)}", _RETRY)
+        if is_tainted and not is_automatic:
+            return NodeUpgrade(name, Phase.MANUAL, f"tainted {UPGRADE_TAINT}", _UNTAINT)
+        # A tainted node that is down is rebooting, and the operator has a deadline for that.
+        if not is_tainted and (
+            not is_up(node) or is_cordoned(node) or untolerated(node, driver.get("tolerations") or [])
+        ):
+            return NodeUpgrade(name, Phase.DOWN, "out of KMM's reach")
+        if is_tainted or is_loading:
+            doing = state or (f"tainted {UPGRADE_TAINT}" if is_tainted else "waiting for KMM to load the driver")
+            if failure := self._failures.get(name) or self._failures.get(""):
+                return NodeUpgrade(name, Phase.STALLED, f"{doing}, and {failure}", _MEND)
+            return NodeUpgrade(name, Phase.ACTIVE, doing)
+        if is_automatic:
+            return NodeUpgrade(name, Phase.QUEUED, f"at {labels[label]}, while {Ref.of(self.config)} wants {wanted}")
+        step = (
+            f"On each node, end its GPU pods and then run `kubectl label node NODE {label}={wanted} --overwrite`. "
+            "Or set `driver.upgradePolicy.enable: true` in the DeviceConfig."
+        )
+        return NodeUpgrade(name, Phase.MANUAL, f"still at {labels[label]}", step)
+
+    @property
+    def _module(self) -> str:
+        return f"{namespace_of(self.config)}.{name_of(self.config)}"
+
+    def _is_loading(self, node: Obj, version: str | None) -> bool:
+        def images(section: str) -> set[str]:
+            modules = dig(self.records.get(name_of(node)), section, "modules", default=[])
+            own = (module for module in modules if module["name"] == name_of(self.config))
+            return {dig(module, "config", "containerImage", default="") for module in own}
+
+        labels = labels_of(node)
+        is_begun = labels.get(f"beta.{kmm.PREFIX}version-worker-pod.{self._module}", version) == version
+        return not is_begun or f"{kmm.PREFIX}{self._module}.ready" not in labels or images("spec") != images("status")
+
+    @cached_property
+    def _failures(self) -> dict[str, str]:
+        """KMM's failing pods by node. A build is for every node, and is filed under ""."""
+        selector, found = f"{kmm.PREFIX}module.name={name_of(self.config)}", {}
+        for pod in self.reader.each(kinds.POD, namespace_of(self.config), labels=selector):
+            if reasons := hopeless_reasons([pod]) or ["Failed"] * (dig(pod, "status", "phase") == "Failed"):
+                node = pod["spec"].get("nodeName", "") if name_of(pod).startswith("kmm-worker-") else ""
+                found[node] = f"{Ref.of(pod)} is {reasons[0]}"
+        return found

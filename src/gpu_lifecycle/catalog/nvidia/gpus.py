@@ -1,0 +1,86 @@
+"""This module says how NVIDIA's GPUs show on a node, how pods reach them, and why a node may offer none."""
+
+from collections.abc import Sequence
+
+from gpu_lifecycle.catalog.gpu_pods import reaches_devices
+from gpu_lifecycle.catalog.nvidia import names
+from gpu_lifecycle.catalog.nvidia.names import DEPLOY_PREFIX, GROUP
+from gpu_lifecycle.catalog.symptoms import Devices, Gpus, Shortage
+from gpu_lifecycle.model.managed import writes_of
+from gpu_lifecycle.model.objects import Obj, dig, labels_of, name_of
+from gpu_lifecycle.model.scheduling import is_up
+
+
+def has_gpu(node: Obj) -> bool:
+    return any(labels_of(node).get(label) == "true" for label in names.PCI_LABELS)
+
+
+def driver_version(node: Obj) -> str:
+    labels = labels_of(node)
+    older = (labels.get(f"{GROUP}/cuda.driver.{part}") for part in ("major", "minor", "rev"))
+    return labels.get(f"{GROUP}/cuda.driver-version.full") or ".".join(filter(None, older))
+
+
+def plugin_resources(policy: Obj) -> set[str]:
+    return {names.GPU} if dig(policy, "spec", "devicePlugin", "enabled", default=True) else set()
+
+
+def paused_labels(node: Obj, reason: str) -> list[str]:
+    return [key for key, value in labels_of(node).items() if key.startswith(DEPLOY_PREFIX) and reason in value]
+
+
+def _should_offer(resources: Sequence[Obj], node: Obj) -> bool:
+    """The operator sets the operand's label, unless an administrator has opted out or the node is for machines."""
+    operands = [
+        *("device-plugin" for policy in names.CLUSTER_POLICY.among(resources) if plugin_resources(policy)),
+        *("dra-driver" for _ in names.GPU_CLUSTER.among(resources)),
+    ]
+    return is_up(node) and any(labels_of(node).get(DEPLOY_PREFIX + each) == "true" for each in operands)
+
+
+def _shortage(node: Obj) -> Shortage | None:
+    def since(label: str) -> str | None:
+        return max(filter(None, writes_of(node, "metadata", "labels", label).values()), default=None)
+
+    state = labels_of(node).get(names.MIG_STATE, "")
+    for_mig, for_driver = (paused_labels(node, why) for why in (names.PAUSED_FOR_MIG, names.PAUSED_FOR_DRIVER))
+    if for_mig or state == "failed":
+        paused = f"The operands are {names.PAUSED_FOR_MIG}. " if for_mig else ""
+        return Shortage(
+            f"{paused}The change to MIG layout '{labels_of(node).get(names.MIG_CONFIG, '')}' has not ended: "
+            f"{names.MIG_STATE} is '{state}'.",
+            "Read the log of nvidia-mig-manager on the node. End whatever still uses its GPUs, check that the layout "
+            "exists for this model, and reboot if the log asks for it. Then delete that pod, and it tries again.",
+            since(for_mig[0]) if for_mig else None,
+            has_failed=state == "failed",
+        )
+    if for_driver:
+        return Shortage(
+            f"The operands are {names.PAUSED_FOR_DRIVER}, and the driver's pod has not set them back.",
+            "Read the log of k8s-driver-manager in that pod. If the driver runs, set those labels to `true`.",
+            since(for_driver[0]),
+        )
+    return None
+
+
+def _is_reached_by(pod: Obj, handler: str) -> bool:
+    return reaches_devices(pod, "NVIDIA_VISIBLE_DEVICES", GROUP, "/dev/nvidia", by_default=handler.startswith("nvidia"))
+
+
+# For virtual machines, a GPU is offered under its model's name, in capitals.
+DEVICES = Devices(
+    r"nvidia\.com/(.*gpu.*|mig-.+|[A-Z].*)", r"(.+\.)?(gpu|mig|compute-domain)\.nvidia\.com", _is_reached_by, has_gpu
+)
+GPUS = Gpus(
+    names.GPU,
+    f"gpu.{GROUP}",
+    DEVICES,
+    driver_version,
+    _should_offer,
+    is_plugin=lambda daemons: (
+        name_of(daemons) in ("nvidia-device-plugin-daemonset", "nvidia-dra-driver-kubelet-plugin")
+    ),
+    smoke_command=("nvidia-smi", "-L"),
+    runtime_class="nvidia",
+    shortage=_shortage,
+)

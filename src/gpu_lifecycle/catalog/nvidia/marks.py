@@ -1,0 +1,57 @@
+"""This module tells the marks that NVIDIA's operator puts on a node from those of administrators and node pools."""
+
+from gpu_lifecycle.catalog.entry import NodeMarks
+from gpu_lifecycle.catalog.nvidia import names
+from gpu_lifecycle.catalog.nvidia.names import DEPLOY_PREFIX, OPERATOR_MANAGER, UPGRADE_STATE
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.findings import Finding, Severity
+from gpu_lifecycle.model.managed import label_writers, writes_of
+from gpu_lifecycle.model.objects import Obj, annotations_of, labels_of, refs
+from gpu_lifecycle.model.scheduling import is_cordoned
+from gpu_lifecycle.model.text import count
+from gpu_lifecycle.model.view import Reader
+
+_NODE_POOLS = {"kubelet", "karpenter", "cloud-controller-manager"}  # They label a node as it joins.
+
+
+def node_marks(node: Obj) -> NodeMarks:
+    return NodeMarks(
+        labels=frozenset(key for key, value in labels_of(node).items() if _is_operators_label(node, key, value)),
+        annotations=frozenset(key for key in annotations_of(node) if key.startswith(names.UPGRADE_PREFIX)),
+        cordon=_is_operators_cordon(node),
+    )
+
+
+def _is_operators_label(node: Obj, label: str, value: str) -> bool:
+    if not label.startswith(f"{names.GROUP}/") or (writers := label_writers(node, label)) & _NODE_POOLS:
+        return False
+    if label.startswith(DEPLOY_PREFIX):
+        # `false`, and the `operands` switch, are how an administrator keeps operands off a node.
+        return value != "false" and label != DEPLOY_PREFIX + "operands"
+    if label == names.MIG_CONFIG:
+        return OPERATOR_MANAGER in writers
+    if label == names.PRESENT:
+        return OPERATOR_MANAGER in (writers or {OPERATOR_MANAGER})
+    return label in (UPGRADE_STATE, names.MIG_STATE, names.DRIVER_OWNER)
+
+
+def _is_operators_cordon(node: Obj) -> bool:
+    """A build of the operator can write under another name, which is then that of whoever set the state label."""
+    if not is_cordoned(node) or names.WAS_CORDONED in annotations_of(node):
+        return False
+    writers = set(writes_of(node, "spec", "unschedulable"))
+    is_taken_out = labels_of(node).get(UPGRADE_STATE, names.DONE) not in ("", names.QUEUED, names.DONE)
+    return OPERATOR_MANAGER in writers or (is_taken_out and writers <= label_writers(node, UPGRADE_STATE))
+
+
+def host_state(reader: Reader) -> list[Finding]:
+    nodes = refs(reader.each(kinds.NODE, labels=f"{DEPLOY_PREFIX}driver=true", metadata_only=True))
+    return Finding(
+        "reboot-may-be-needed",
+        f"NVIDIA's kernel modules may still be loaded on {count(len(nodes), 'node')}",
+        cause="Removing the driver pods does not always unload them.",
+        fix="Reboot these nodes before another driver is installed.",
+        objects=nodes,
+        addon="nvidia",
+        severity=Severity.WARNING,
+    ).if_any_objects()
