@@ -39,6 +39,7 @@ _NAMESPACED = (
 _CLUSTER_WIDE = (
     *(kinds.NAMESPACE, kinds.NODE, kinds.VOLUME, kinds.RUNTIME_CLASS, kinds.CSI_DRIVER, kinds.STORAGE_CLASS),
     *(kinds.CLUSTER_ROLE, kinds.CLUSTER_ROLE_BINDING, kinds.CRD, *kinds.REGISTRATIONS),
+    Kind("resource.k8s.io", "ResourceSlice"),
 )
 BUILT_IN = [*(_plain(kind, True) for kind in _NAMESPACED), *(_plain(kind, False) for kind in _CLUSTER_WIDE)]
 

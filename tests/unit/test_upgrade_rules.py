@@ -2,37 +2,19 @@
 
 import pytest
 
-from gpu_lifecycle.catalog import CATALOG, amd, gpustack, kmm, nvidia
-from gpu_lifecycle.catalog.entry import Removal
-from gpu_lifecycle.catalog.gpu_pods import RESOURCE_CLAIM
+from gpu_lifecycle.catalog import CATALOG, gpustack, nvidia
 from gpu_lifecycle.install.edits import edit_findings
 from gpu_lifecycle.install.transitions import Pair, Transition
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Waiver
 from gpu_lifecycle.model.footprint import Footprint
 from gpu_lifecycle.model.managed import parse_path, path_text
-from gpu_lifecycle.model.objects import Ref
 from gpu_lifecycle.model.settings import AddonSettings
 from gpu_lifecycle.plan.installs import Install
 from gpu_lifecycle.plan.routes import route_findings
 from gpu_lifecycle.plan.secrets import Secrets
 from tests.support import objects
-
-
-class Listed:
-    def __init__(self, *listed):
-        self.listed = listed
-
-    def each(self, kind, namespace="", **options):
-        return iter(kind.among(self.listed))
-
-    def get(self, ref, **options):
-        return next((obj for obj in self.listed if Ref.of(obj) == ref), None)
-
-
-def node(name, labels=(), *, ready=True, gpus="8", **fields):
-    status = {"conditions": [{"type": "Ready", "status": str(ready)}], "allocatable": {"nvidia.com/gpu": gpus}}
-    return kinds.NODE.new(name, metadata={"labels": dict(labels)}, status=status, **fields)
+from tests.support.listed import node
 
 
 @pytest.mark.parametrize(
@@ -44,6 +26,10 @@ def node(name, labels=(), *, ready=True, gpus="8", **fields):
         ("nvidia", "v25.10.1", "v26.3.3", "v1.31.0", ["blocker"]),
         ("nvidia", "", "v23.9.0", "v1.34.3", ["warning"]),
         ("nvidia", "v23.9.0", "v23.9.0", "v1.34.3", []),
+        ("nvidia", "v26.3.3", "v26.7.0", "v1.37.0", []),
+        ("nvidia", "v25.10.1", "v26.7.0", "v1.34.3", ["blocker"]),
+        ("nvidia", "v26.3.3", "v26.7.0", "v1.32.9", ["blocker"]),
+        ("amd", "v1.2.0", "v1.3.0", "v1.34.3", ["blocker"]),
         ("kueue", "0.14.8", "0.17.0", "v1.34.3", []),
         ("kueue", "0.17.0", "0.9.0", "v1.34.3", ["blocker"]),
         ("nfd", "unknown", "0.19.0", "v1.34.3", []),
@@ -51,24 +37,6 @@ def node(name, labels=(), *, ready=True, gpus="8", **fields):
 )
 def test_routes(addon, running, wanted, kubernetes, expected):
     assert [each.severity for each in route_findings(CATALOG[addon], running, wanted, kubernetes)] == expected
-
-
-def test_amd_sees_each_sign_of_an_upgrade_in_any_device_config():
-    def config(name, enable, state):
-        status = {"nodeModuleStatus": {name: {"status": state}}}
-        return amd.DEVICE_CONFIG.new(name, "team", spec={"driver": {"enable": enable, "version": "2"}}, status=status)
-
-    cluster = Listed(
-        config("first", True, "Upgrade-In-Progress"),
-        config("unmanaged", False, "Install-In-Progress"),
-        config("last", True, "Upgrade-Complete"),
-        node("by-hand", {f"{kmm.PREFIX}version-module.team.last": "1"}),
-        node("done", {f"{kmm.PREFIX}version-module.team.last": "2"}),
-        node("tainted", spec={"taints": [{"key": amd.UPGRADE_TAINT}]}),
-        kmm.NODE_CONFIG.new("loading", spec={"modules": [{"name": "last", "config": {"containerImage": "a"}}]}),
-    )
-
-    assert {ref.name for ref, _ in amd.ENTRY.upgrades.activity(cluster)} == {"first", "by-hand", "tainted", "loading"}
 
 
 @pytest.mark.parametrize(
@@ -87,40 +55,6 @@ def test_what_restarts_nvidias_driver(change, restarts):
         nvidia.CLUSTER_POLICY.new("policy", spec={"driver": {"version": "1"}, **more}) for more in ({}, change)
     )
     assert nvidia.ENTRY.upgrades.rollout.is_caused_by(planned, live) == restarts
-
-
-@pytest.mark.parametrize(
-    ("state", "ready_pods", "gpus", "waiting"),
-    [
-        ("ready", 3, "8", ""),
-        ("ready", 3, "0", "no node has an allocatable GPU"),
-        ("notReady", 2, "8", ""),
-        ("notReady", 1, "8", "notReady"),
-    ],
-)
-def test_nvidia_needs_an_allocatable_gpu_and_does_not_wait_for_a_node_that_is_down(state, ready_pods, gpus, waiting):
-    labels = {nvidia.PCI_LABELS[0]: "true", f"{nvidia.DEPLOY_PREFIX}device-plugin": "true"}
-    policy = nvidia.CLUSTER_POLICY.new("policy", metadata={"uid": "1"}, status={"state": state})
-    status = {"desiredNumberScheduled": 3, "numberReady": ready_pods}
-    daemons = kinds.DAEMON_SET.new("driver", metadata={"ownerReferences": [{"uid": "1"}]}, status=status)
-    cluster = Listed(
-        policy, daemons, node("a", labels, gpus=gpus), node("b", labels, gpus=gpus), node("c", labels, ready=False)
-    )
-
-    verdict = nvidia.ENTRY.readiness(cluster, [Ref.of(policy)])
-
-    assert waiting in verdict.waiting
-    assert bool(verdict.waiting) == bool(waiting)
-
-
-def test_a_pod_that_claims_a_gpu_through_dra_uses_it():
-    pod = objects.pod("trainer", nodeName="a", resourceClaims=[{"name": "gpu"}])
-    pod["metadata"]["uid"] = "1"
-    status = {"allocation": {"devices": {"results": [{"driver": "gpu.amd.com"}]}}, "reservedFor": [{"uid": "1"}]}
-    cluster = Listed(pod, RESOURCE_CLAIM.new("gpu", "default", status=status))
-
-    assert [finding.objects for finding in amd.ENTRY.in_use(cluster, Removal("amd", [], True))] == [(Ref.of(pod),)]
-    assert nvidia.ENTRY.in_use(cluster, Removal("nvidia", [], True)) == []
 
 
 def test_look_alikes_of_what_a_controller_makes_are_not_its_own():
