@@ -76,8 +76,8 @@ class Forms:
         """Only the proxy knows the way to this name."""
         return {**self.cluster, "server": "https://api.invalid", "tls-server-name": "127.0.0.1", "proxy-url": proxy}
 
-    def assert_logs_in(self, paths, name="admin"):
-        variables = {"KUBECONFIG": paths, "HOME": str(self.folder)}
+    def assert_logs_in(self, paths, name="admin", **more):
+        variables = {"KUBECONFIG": paths, "HOME": str(self.folder), **more}
         theirs = run([installed(KUBECTL), "auth", "whoami", "--output=json"], self.folder, variables).ok().json
         path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
         ours = connect(paths).transport.request("POST", path, {})
@@ -122,6 +122,15 @@ def test_a_proxy_is_used_and_resolves_the_name(forms, scheme):
     with tunnel_to(forms.port) as proxy:
         paths = forms.files({"token": forms.token}, forms.behind(f"{scheme}://{proxy.address}"))
         forms.assert_logs_in(paths)
+    assert set(proxy.asked) == {"api.invalid"}
+
+
+def test_the_environments_proxy_is_used_as_kubectl_uses_it(forms, monkeypatch):
+    with tunnel_to(forms.port) as proxy:
+        variables = {"HTTPS_PROXY": proxy.address, "https_proxy": "127.0.0.1:1", "NO_PROXY": ".api.invalid,10.0.0.0/8"}
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        forms.assert_logs_in(forms.files({"token": forms.token}, forms.behind("")), **variables)
     assert set(proxy.asked) == {"api.invalid"}
 
 

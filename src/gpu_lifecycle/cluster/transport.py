@@ -7,7 +7,6 @@ import ssl
 import tempfile
 import threading
 import time
-import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from http import HTTPStatus
@@ -17,6 +16,7 @@ from urllib.parse import urlencode
 import urllib3
 
 from gpu_lifecycle.cluster.credentials import Credentials
+from gpu_lifecycle.cluster.proxies import environment_proxy
 from gpu_lifecycle.model.errors import ClusterError
 from gpu_lifecycle.model.objects import Obj, dig
 
@@ -201,8 +201,7 @@ def _pool(credentials: Credentials) -> urllib3.PoolManager:
         url = urllib3.util.parse_url(endpoint.server)
         if url.scheme == "https":
             options |= _tls_options(credentials)
-        bypass = urllib.request.proxy_bypass(url.host or "") or url.host in ("127.0.0.1", "localhost", "[::1]")
-        proxy = endpoint.proxy or (None if bypass else urllib.request.getproxies().get(url.scheme or ""))
+        proxy = endpoint.proxy or environment_proxy(url)
         if not proxy:
             return urllib3.PoolManager(**options)
         if proxy.startswith("socks5"):
