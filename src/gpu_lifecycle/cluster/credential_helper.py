@@ -6,8 +6,9 @@ and its arguments, so neither may change.
 """
 
 import json
+import math
 import sys
-from datetime import UTC, datetime, timedelta
+import time
 
 from gpu_lifecycle.cluster.binding import verified
 from gpu_lifecycle.cluster.client import Cluster
@@ -18,6 +19,8 @@ from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.model.target import ClusterTarget, Connection
 
 _API_VERSION = "client.authentication.k8s.io/v1"
+# A token may not tell its expiry, or be replaced before it. So the client must ask again after this long.
+_TOKEN_SECONDS = 60
 # Finds Python as Pulumi does, so that state names no path of one runner. $0 is the project's virtualenv.
 _LAUNCHER = (
     '[ -x "$0/bin/gpu-lifecycle-credentials" ] && exec "$0/bin/gpu-lifecycle-credentials" "$@"; '
@@ -55,15 +58,16 @@ def provider_kubeconfig(target: ClusterTarget, endpoint: Endpoint, virtualenv: s
 
 def _status(credentials: Credentials) -> Obj:
     status: Obj = {}
-    scheme, _, token = credentials.authorization.partition(" ")
-    if scheme.lower() == "bearer":
-        # The real expiry is unknown here, so have the client ask again soon.
-        soon = datetime.now(UTC) + timedelta(minutes=4)
-        status |= {"token": token, "expirationTimestamp": soon.strftime("%Y-%m-%dT%H:%M:%SZ")}
+    expiry = credentials.expiry
+    if credentials.token:
+        status["token"] = credentials.token
+        expiry = min(expiry, time.time() + _TOKEN_SECONDS)
     if credentials.certificate:
         status |= {"clientCertificateData": credentials.certificate, "clientKeyData": credentials.key}
     if not status:
         raise ConfigError("The context has neither a token nor a client certificate. Use one that has.")
+    if expiry < math.inf:
+        status["expirationTimestamp"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(expiry))
     return status
 
 

@@ -1,8 +1,12 @@
 """This module turns a kubeconfig context, or a pod's service account, into an address and credentials."""
 
 import base64
+import json
+import math
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 from gpu_lifecycle.cluster.exec_plugin import plugin_status
@@ -40,6 +44,20 @@ class Credentials:
     authorization: str = field(default="", repr=False)
     certificate: str = field(default="", repr=False)
     key: str = field(default="", repr=False)
+    stated_expiry: float = math.inf  # In seconds since 1970, as an exec plugin gave it.
+
+    @property
+    def token(self) -> str:
+        scheme, _, token = self.authorization.partition(" ")
+        return token if scheme.lower() == "bearer" else ""
+
+    @property
+    def expiry(self) -> float:
+        """Return when they expire, by the plugin's word or a JWT's own claim. It is infinite if neither tells."""
+        with suppress(ValueError, LookupError, TypeError):
+            claims = json.loads(base64.urlsafe_b64decode(self.token.split(".")[1] + "=="))
+            return min(self.stated_expiry, float(claims["exp"]))
+        return self.stated_expiry
 
 
 def load_credentials(connection: Connection) -> Credentials:
@@ -115,6 +133,7 @@ def _endpoint(cluster: Obj, user: Obj) -> Endpoint:
 def _log_in(endpoint: Endpoint, cluster: Obj, user: Obj, context: str) -> Credentials:
     certificate, key = _content(user, "client-certificate"), _content(user, "client-key")
     token, file = user.get("token") or "", user.get("tokenFile")
+    expiry = math.inf
     if file and (not token or os.path.isfile(file)):  # noqa: PTH113
         token = _content(user, "tokenFile")
     if user.get("auth-provider"):
@@ -124,10 +143,16 @@ def _log_in(endpoint: Endpoint, cluster: Obj, user: Obj, context: str) -> Creden
         described = {**cluster, "certificate-authority-data": endpoint.authority_data()}
         status = plugin_status(user["exec"], described, context)
         token, certificate, key = (status.get(name, "") for name in ("token", "clientCertificateData", "clientKeyData"))
+        expiry = _seconds(status.get("expirationTimestamp"))
     if user.get("username") and not token:
         login = base64.b64encode(f"{user['username']}:{user.get('password', '')}".encode()).decode()
-        return Credentials(endpoint, f"Basic {login}", certificate, key)
-    return Credentials(endpoint, f"Bearer {token.strip()}" if token else "", certificate, key)
+        return Credentials(endpoint, f"Basic {login}", certificate, key, expiry)
+    return Credentials(endpoint, f"Bearer {token.strip()}" if token else "", certificate, key, expiry)
+
+
+def _seconds(timestamp: str | None) -> float:
+    seconds = datetime.fromisoformat(timestamp).timestamp() if timestamp else 0
+    return seconds if seconds > 0 else math.inf  # Go writes an unset time as the year 1.
 
 
 def _content(entry: Obj, key: str) -> str:
