@@ -3,6 +3,7 @@ import socket
 import subprocess
 
 import pytest
+from pulumi.automation.errors import conflict_text
 
 from gpu_lifecycle.automation.locks import explain_lock
 
@@ -27,8 +28,15 @@ def test_only_a_dead_process_of_this_machine_makes_a_lock_stale(ended):
         (stale + lock(here, os.getpid()), "It still runs"),
         (lock("elsewhere", ended), f"(ci on elsewhere, process {ended}, since 2026-01-09T10:15:00Z)"),
         (stale + lock("elsewhere", ended), "If it was killed"),
-        ("[409] Conflict: Another update is currently in progress.", "If it was killed"),
     ):
         told = explain_lock("prod", printed)
         assert advice in told
         assert "hunter2" not in told
+
+
+def test_the_advice_says_what_cancel_does_to_a_live_run_on_that_backend(ended):
+    on_cloud, self_managed = explain_lock("prod", f"error: {conflict_text}"), explain_lock("prod", lock("far", ended))
+
+    assert "stops a live run" in on_cloud
+    assert "free the lock" not in on_cloud.lower()
+    assert "a live run would go on" in self_managed

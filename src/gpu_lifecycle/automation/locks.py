@@ -8,10 +8,16 @@ import psutil
 
 # The rest of Pulumi's line is the lock's address, which can hold the backend's password.
 _HOLDER = re.compile(r"created by (?P<user>\S*)@(?P<host>\S*) \(pid (?P<pid>\d+)\) at (?P<time>\S+)")
+_ON_PULUMI_CLOUD = "[409] Conflict"
 
 
 def explain_lock(stack: str, printed: str) -> str:
-    free = f"`pulumi cancel --stack {shlex.quote(stack)}`"
+    cancel = f"`pulumi cancel --stack {shlex.quote(stack)}`"
+    if _ON_PULUMI_CLOUD in printed:
+        return (
+            f"Another run is updating stack {stack}. Nothing was changed. Wait for it: Pulumi Cloud shows whose it is. "
+            f"Use {cancel} only if you know that it was killed, as that stops a live run midway."
+        )
     holders = list(_HOLDER.finditer(printed))
     names = "; ".join("{user} on {host}, process {pid}, since {time}".format(**each.groupdict()) for each in holders)
     here = [each for each in holders if each["host"] == socket.gethostname()]
@@ -19,12 +25,15 @@ def explain_lock(stack: str, printed: str) -> str:
     if holders and here == holders and not alive:
         return (
             f"Stack {stack} has a stale lock ({names}): that process no longer runs on this machine. "
-            f"Free the lock with {free} and run again. The next run finishes what that one began."
+            f"Free the lock with {cancel} and run again. The next run finishes what that one began."
         )
     held = f"Another run holds the lock of stack {stack}{f' ({names})' if names else ''}. Nothing was changed."
     if alive:
         return f"{held} It still runs: wait for it to end."
-    return f"{held} Wait for it. If it was killed, free the lock with {free}, which does not stop a run that lives."
+    return (
+        f"{held} Wait for it. If it was killed, free the lock with {cancel}. "
+        "Make sure of that first: a live run would go on beside the next."
+    )
 
 
 def _is_running(pid: int) -> bool:
