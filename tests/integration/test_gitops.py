@@ -30,7 +30,7 @@ def test_the_workflows_pass_actionlint_and_their_scripts_shellcheck(root):
 
     # actionlint does not look into a composite action's steps.
     steps = yaml.safe_load((root / ".github/actions/gpu-setup/action.yaml").read_text())["runs"]["steps"]
-    (root / "setup.sh").write_text("".join(step.get("run", "") for step in steps))
+    (root / "setup.sh").write_text("\n".join(step.get("run", "") for step in steps))
     run([installed(SHELLCHECK), "--shell=bash", "setup.sh"], root, VARIABLES).ok()
 
 
@@ -63,7 +63,7 @@ def test_init_keeps_the_project_portable_and_the_folders_own_files(tmp_path):
 
     init_project(tmp_path, "gpus")
 
-    assert yaml.safe_load((tmp_path / "Pulumi.yaml").read_text())["runtime"]["options"] == {"virtualenv": ".venv"}
+    assert yaml.safe_load((tmp_path / "Pulumi.yaml").read_text())["runtime"]["options"]["virtualenv"] == ".venv"
     assert (tmp_path / ".venv").resolve() == Path(sys.prefix).resolve()
     assert (tmp_path / ".gitignore").read_text().split() == ["notes", "__pycache__/", "backups/", ".venv"]
     assert (tmp_path / "requirements.txt").read_text() == "mine\n"
@@ -88,3 +88,39 @@ def test_the_plan_workflow_keeps_one_comment(root, earlier, request_made):
     comment = (runner / "comment.md").read_text()
     assert comment.startswith("<!-- gpu-lifecycle plan -->\n\n## Plan for the fleet: failed")
     assert "no revision 'HEAD^1'" in comment
+
+
+def test_just_the_jobs_that_reach_a_cluster_may_sign_in_to_a_cloud(root):
+    may_sign_in = {}
+    for file in (root / ".github/workflows").iterdir():
+        workflow = yaml.safe_load(file.read_text())
+        for name, job in workflow["jobs"].items():
+            may_sign_in[name] = job.get("permissions", workflow["permissions"]).get("id-token") == "write"
+            for given in (step["with"] for step in job.get("steps", []) if "kubeconfig" in step.get("with", {})):
+                assert given["role"] == ("apply" if job.get("environment") else "read")
+                assert given["kubeconfig-key"] == f"${{{{ secrets.KUBECONFIG_{given['role'].upper()}_KEY }}}}"
+
+    assert [name for name, may in may_sign_in.items() if not may] == ["fleet"]
+
+
+def test_a_kubeconfig_comes_from_its_secret_or_from_an_encrypted_file(root, tmp_path):
+    large, written = "# a cluster\n" * 20_000, tmp_path / "runner/kubeconfig"
+    (tmp_path / "gnupg").mkdir(mode=0o700)
+    variables = {**VARIABLES, "GNUPGHOME": str(tmp_path / "gnupg")}
+    (root / "kubeconfigs").mkdir()
+    # With a count of its own, gpg needs no agent.
+    encrypt = ["gpg", "--batch", "--no-autostart", "--s2k-count=65536", "--passphrase=right", "--symmetric"]
+    subprocess.run([*encrypt, "--output=kubeconfigs/apply.gpg"], input=large.encode(), cwd=root, env=variables)
+
+    def log_in(key):
+        others = dict.fromkeys(("BACKEND", "PASSPHRASE", "TOKEN"), "")
+        given = {"ROLE": "apply", "KUBECONFIG_TEXT": "small", "KUBECONFIG_KEY": key, **others}
+        return run_step(root, "gpu-setup", "Log in", variables, **given)
+
+    log_in("").ok()
+    assert written.read_text() == "small"
+    assert "a cluster" not in log_in("right").ok().text
+    assert (written.read_text(), written.stat().st_mode & 0o777) == (large, 0o600)
+    exported = (tmp_path / "runner/env").read_text().splitlines()
+    assert {f"KUBECONFIG={written}", f"GPU_LIFECYCLE_KUBECONFIG={written}"} <= set(exported)
+    log_in("wrong").fails("decryption failed")

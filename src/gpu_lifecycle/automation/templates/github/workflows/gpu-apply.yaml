@@ -8,6 +8,7 @@ on:
   workflow_dispatch:
 permissions:
   contents: read
+  id-token: write    # For the waves: a called workflow gets no more than its caller has.
 concurrency:
   group: gpu-apply
   cancel-in-progress: false
@@ -16,6 +17,8 @@ jobs:
     if: github.ref == 'refs/heads/main'
     runs-on: ubuntu-latest
     timeout-minutes: 15
+    permissions:
+      contents: read
     outputs:
       waves: ${{ steps.list.outputs.waves }}
     steps:

@@ -6,6 +6,7 @@ on:
   workflow_dispatch:
 permissions:
   contents: read
+  id-token: write    # For signing in to a cloud.
 jobs:
   drift:
     runs-on: ubuntu-latest
@@ -16,7 +17,9 @@ jobs:
           persist-credentials: false
       - uses: ./.github/actions/gpu-setup
         with:
+          role: read
           kubeconfig: ${{ secrets.KUBECONFIG_READ }}
+          kubeconfig-key: ${{ secrets.KUBECONFIG_READ_KEY }}
           backend: ${{ secrets.PULUMI_BACKEND_URL }}
           passphrase: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
           token: ${{ secrets.PULUMI_ACCESS_TOKEN }}

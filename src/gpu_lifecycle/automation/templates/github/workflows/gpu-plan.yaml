@@ -3,6 +3,7 @@ name: GPU plan
 on: pull_request
 permissions:
   contents: read
+  id-token: write    # For signing in to a cloud.
   pull-requests: write
 concurrency:
   group: gpu-plan-${{ github.event.pull_request.number }}
@@ -20,7 +21,9 @@ jobs:
           fetch-depth: 2    # The merge, and as its first parent the base branch.
       - uses: ./.github/actions/gpu-setup
         with:
+          role: read
           kubeconfig: ${{ secrets.KUBECONFIG_READ }}
+          kubeconfig-key: ${{ secrets.KUBECONFIG_READ_KEY }}
           backend: ${{ secrets.PULUMI_BACKEND_URL }}
           passphrase: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
           token: ${{ secrets.PULUMI_ACCESS_TOKEN }}

@@ -9,6 +9,7 @@ on:
         required: true
 permissions:
   contents: read
+  id-token: write    # For signing in to a cloud.
 jobs:
   up:
     runs-on: ubuntu-latest
@@ -28,7 +29,9 @@ jobs:
           persist-credentials: false
       - uses: ./.github/actions/gpu-setup
         with:
+          role: apply
           kubeconfig: ${{ secrets.KUBECONFIG_APPLY }}
+          kubeconfig-key: ${{ secrets.KUBECONFIG_APPLY_KEY }}
           backend: ${{ secrets.PULUMI_BACKEND_URL }}
           passphrase: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
           token: ${{ secrets.PULUMI_ACCESS_TOKEN }}
@@ -55,7 +58,9 @@ jobs:
           persist-credentials: false
       - uses: ./.github/actions/gpu-setup
         with:
+          role: read
           kubeconfig: ${{ secrets.KUBECONFIG_READ }}
+          kubeconfig-key: ${{ secrets.KUBECONFIG_READ_KEY }}
           backend: ${{ secrets.PULUMI_BACKEND_URL }}
           passphrase: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
           token: ${{ secrets.PULUMI_ACCESS_TOKEN }}
