@@ -16,7 +16,8 @@ from gpu_lifecycle.model.objects import Ref
 from gpu_lifecycle.model.settings import AddonSettings
 from gpu_lifecycle.toolchain.locate import program
 from gpu_lifecycle.toolchain.tools import HELM
-from tests.support.sources import BOMB, SAMPLES
+from tests.support.plans import plan_of
+from tests.support.sources import BOMB, SAMPLES, sample, samples
 
 CLUSTER = Capabilities("v1.31.4", ["example.com/v1", "example.com/v1/Gadget"])
 
@@ -118,3 +119,18 @@ def test_an_archive_that_escapes_or_explodes_is_refused(rendered, tmp_path, memb
     with pytest.raises(ConfigError, match=message):
         rendered(chart="chart.tgz")
     assert not [*tmp_path.parent.glob("escaped"), *tmp_path.rglob("escaped")]
+
+
+def test_the_plan_warns_of_the_users_unknown_keys_and_shows_no_value(tmp_path):
+    (tmp_path / "values.yaml").write_text("csi-driver-nfs: {driver: {nmae: hunter2}}\n")
+    values = {"worker": {"certmanager": {"enabled": "hunter2"}}, "kueue.enabled": True}
+    # The sample of NVIDIA's chart lacks some of the keys that are derived beside GPUStack.
+    addons = {"gpustack": sample("gpustack", values=values, valuesFiles=["values.yaml"]), **samples("nvidia")}
+
+    [finding] = [each for each in plan_of(addons, tmp_path).findings if each.id == "unknown-values"]
+
+    assert (finding.severity, finding.addon) == ("warning", "gpustack")
+    assert "For `csi-driver-nfs.driver.nmae`, did you mean `csi-driver-nfs.driver.name`?" in finding.fix
+    assert "For `worker.certmanager`, did you mean `global.certmanager`?" in finding.fix
+    assert "Write `kueue.enabled` as nested keys" in finding.fix
+    assert "hunter2" not in str(finding.to_json())

@@ -8,6 +8,7 @@ from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.charts.fetch import locate_chart
 from gpu_lifecycle.charts.helm import Capabilities, run_helm, template
+from gpu_lifecycle.charts.known_keys import unknown_keys
 from gpu_lifecycle.charts.manifests import parse_objects, read_objects, read_values
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import ConfigError
@@ -32,7 +33,8 @@ def render(
     repositories: Sequence[RepositorySettings] = (),
 ) -> Rendered:
     """Render one add-on. `derived` holds the values that the rest of the stack dictates, which win over the user's."""
-    entry, defaults, values = CATALOG[name], {}, merge(user_values(settings, root), derived)
+    entry, users = CATALOG[name], user_values(settings, root)
+    defaults, unknown, values = {}, {}, merge(users, derived)
     if settings.manifests:
         objects = read_objects(root / Path(settings.manifests).expanduser(), rendered=True)
         version, namespace = _version_of(entry, objects), _namespace_of(entry, settings, objects)
@@ -42,13 +44,14 @@ def render(
         version, namespace = _chart_version(entry, chart), settings.namespace or entry.namespace
         text = template(chart, settings.release or entry.release, namespace, values, capabilities)
         objects = list(parse_objects(text, f"the rendered {name} chart", rendered=True))
+        unknown = unknown_keys(chart, users, derived)
     if not any(Kind.of(item.obj) in kinds.WORKLOADS for item in objects):
         # An empty or cut-off render would otherwise uninstall what it lacks.
         raise ConfigError(f"addons.{name}: {settings.manifests or 'the chart'} holds no workload. Render it again.")
     if settings.version and version and not same_version(settings.version, version):
         raise ConfigError(f"addons.{name}.version says {settings.version}, but the source is {version}. Correct one.")
     own = [item for path in settings.objects for item in _own_objects(name, root / Path(path).expanduser())]
-    return Rendered(name, version or settings.version or "unknown", namespace, objects, own, defaults, values)
+    return Rendered(name, version or settings.version or "unknown", namespace, objects, own, defaults, values, unknown)
 
 
 def _own_objects(addon: str, path: Path) -> list[Sourced]:

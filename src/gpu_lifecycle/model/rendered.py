@@ -25,3 +25,4 @@ class Rendered:
     user_objects: list[Sourced]
     defaults: Obj = field(default_factory=dict)  # The chart's own values. Manifests have none.
     given: Obj = field(default_factory=dict, repr=False)
+    unknown_keys: dict[str, str] = field(default_factory=dict)  # Each with the key that may be meant, or "".

@@ -23,6 +23,7 @@ from gpu_lifecycle.plan.installs import Install, StackPlan, phase_of
 from gpu_lifecycle.plan.namespaces import plan_namespaces
 from gpu_lifecycle.plan.normalise import normalised
 from gpu_lifecycle.plan.schema import misfits
+from gpu_lifecycle.plan.unknown_values import unknown_values
 from gpu_lifecycle.teardown.order import Stage
 
 
@@ -54,6 +55,7 @@ def build_plan(
         findings += unknown_hooks(install, [entry.item.obj for entry in hooks if entry.install is install])
     external = sorted(str(name) for name, addon in settings.addons.items() if addon.external)
     findings += incoherences(ordered, external)
+    findings += [finding for rendered in renders for finding in unknown_values(rendered)]
     return StackPlan(
         ordered, plan_namespaces(ordered, declared), external, findings, {each.addon: each for each in renders}
     )
