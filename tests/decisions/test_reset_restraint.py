@@ -26,9 +26,10 @@ def exporter(label):
     return objects.workload(kinds.DAEMON_SET, "exporter", nodeSelector={label: "true"})
 
 
+@pytest.mark.parametrize("image", ["registry.k8s.io/sig-storage/nfsplugin", "gpustack/mirrored-csi-nfs-driver"])
 @pytest.mark.parametrize("has_driver_object", [True, False])
-def test_a_csi_driver_from_kubectl_is_refused_under_a_volume_and_then_goes_whole(fake, has_driver_object):
-    fake.kubectl_apply([obj for obj in addons.csi_nfs() if has_driver_object or obj["kind"] != "CSIDriver"])
+def test_a_csi_driver_from_kubectl_is_refused_under_a_volume_and_then_goes_whole(fake, has_driver_object, image):
+    fake.kubectl_apply([obj for obj in addons.csi_nfs(image=image) if has_driver_object or obj["kind"] != "CSIDriver"])
     data = Ref.of(fake.create(objects.volume("data", "nfs.csi.k8s.io")))
 
     with no_writes(fake):

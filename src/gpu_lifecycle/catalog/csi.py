@@ -15,6 +15,9 @@ from gpu_lifecycle.model.text import count
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.model.workloads import containers, has_ended, runs_image
 
+_NFS_IMAGES = ("nfsplugin", "csi-nfs-driver")  # GPUStack publishes its copy as mirrored-csi-nfs-driver.
+_S3_DRIVER = "ru.yandex.s3.csi"
+
 
 def _volumes(reader: Reader, drivers: Collection[str]) -> list[Obj]:
     return [volume for volume in reader.each(kinds.VOLUME) if dig(volume, "spec", "csi", "driver") in drivers]
@@ -76,6 +79,13 @@ def _is_sidecar_lease(lease: Obj, footprint: Footprint) -> bool:
     return any(name_of(lease) in lease_names(driver) for driver in footprint.drivers)
 
 
+def _is_s3_driver(workload: Obj) -> bool:
+    """Older releases call their image csi-s3. So do other drivers, and only the socket's path tells them apart."""
+    paths = (str(variable.get("value")) for each in containers(workload) for variable in each.get("env") or [])
+    is_older = runs_image(workload, "csi-s3") and any(f"/{_S3_DRIVER}/" in path for path in paths)
+    return is_older or runs_image(workload, "csi-s3-driver")
+
+
 _driver_entry = partial(
     Entry,
     role=Role.CSI,
@@ -94,7 +104,7 @@ NFS = _driver_entry(
     versioned_image="nfsplugin",
     # Its chart can bring the snapshot CRDs, which all drivers share.
     shared_crd_groups=("snapshot.storage.k8s.io", "groupsnapshot.storage.k8s.io"),
-    is_controller=lambda workload: runs_image(workload, "nfsplugin"),
+    is_controller=lambda workload: any(runs_image(workload, name) for name in _NFS_IMAGES),
     csi_driver="nfs.csi.k8s.io",
 )
 # Deleting one of this driver's volumes deletes a whole bucket.
@@ -105,6 +115,6 @@ S3 = _driver_entry(
     release="csi-s3",
     newest="0.43.7",
     versioned_image="csi-s3-driver",
-    is_controller=lambda workload: runs_image(workload, "csi-s3-driver"),
-    csi_driver="ru.yandex.s3.csi",
+    is_controller=_is_s3_driver,
+    csi_driver=_S3_DRIVER,
 )
