@@ -1,13 +1,17 @@
 """Every kind of source gives the same objects, through the real Helm."""
 
+import gzip
 import hashlib
 import io
 import shutil
 import subprocess
 import tarfile
+from dataclasses import replace
 
 import pytest
 
+from gpu_lifecycle.catalog import CATALOG
+from gpu_lifecycle.charts.fetch import locate_chart
 from gpu_lifecycle.charts.helm import Capabilities, template
 from gpu_lifecycle.charts.render import render
 from gpu_lifecycle.model import kinds
@@ -57,6 +61,51 @@ def test_a_fetched_chart_needs_no_server_again(rendered, archive, server):
     first = rendered(repo=f"{server.url}/charts", version="0.17.0")
     server.files.clear()
     assert rendered(repo=f"{server.url}/charts", version="0.17.0") == first
+
+
+@pytest.fixture
+def moved_chart(tmp_path, server, empty_cache):
+    """A function that fetches a version of NFD's chart and says where from. Both of NFD's addresses are our server."""
+    entry = replace(CATALOG["nfd"], repo=f"oci://{server.host}/mirror", former_repo=f"{server.url}/charts")
+
+    def fetch(version, **settings):
+        server.requests.clear()
+        chart = locate_chart(entry, AddonSettings(version=version, **settings), tmp_path, ())
+        return chart.read_bytes(), {path.split("/")[1] for path, _ in server.requests}
+
+    return fetch
+
+
+def publish_nfd(server, folder, version):
+    package = [program(HELM), "package", SAMPLES["nfd"], f"--version={version}"]
+    subprocess.run(package, cwd=folder, check=True, capture_output=True)
+    archive = folder / f"node-feature-discovery-{version}.tgz"
+    server.publish_chart(archive, "node-feature-discovery", version)
+    return archive.read_bytes()
+
+
+def test_nfd_comes_from_its_registry_in_the_versions_that_are_there(moved_chart, server, tmp_path):
+    assert CATALOG["nfd"].repo.startswith("oci://")
+    for version, source in (("0.17.4", "charts"), ("0.18.0", "v2")):
+        published = publish_nfd(server, tmp_path, version)
+        assert moved_chart(version) == (published, {source})
+
+
+def test_what_fits_only_nfds_former_repository_still_works(moved_chart, server, tmp_path):
+    published = publish_nfd(server, tmp_path, "0.18.3")
+    moved_chart("0.18.3", repo=f"{server.url}/charts")
+    assert moved_chart("0.18.3") == (published, set()), "what is cached from there"
+
+    repacked = gzip.compress(gzip.decompress(publish_nfd(server, tmp_path, "0.19.0")), compresslevel=1)
+    server.files["/charts/node-feature-discovery-0.19.0.tgz"] = repacked
+    assert moved_chart("0.19.0", digest=hashlib.sha256(repacked).hexdigest())[0] == repacked
+    with pytest.raises(ConfigError, match=r"(?s)oci://.*not the pinned.*/charts.*not the pinned"):
+        moved_chart("0.19.0", digest="0" * 64)
+
+    server.files = {path: content for path, content in server.files.items() if not path.startswith("/v2/")}
+    assert moved_chart("0.19.0")[0] == repacked
+    with pytest.raises(ConfigError, match="Could not fetch"):
+        moved_chart("0.19.0", repo=f"oci://{server.host}/mirror")
 
 
 def test_what_is_wrong_with_a_source_is_named(rendered, archive, server, tmp_path):

@@ -10,7 +10,7 @@ from tests.support.sources import CURRENT, render_path, upstream
 AMD, NVIDIA, CERTIFICATES = "amd-gpu-operator/", "nvidia-gpu-operator/", {"cert-manager": "cert-manager/v1.21.1"}
 # With the stack in test_round_trip.py and the one in test_shared_nfd.py, these hold every render.
 STACKS = [
-    {"nvidia": NVIDIA + "v23.9.0"},
+    {"nvidia": NVIDIA + "v23.9.0", "kueue": "kueue/v0.19.2"},
     {"nvidia": NVIDIA + "v25.3.4", "kueue": "kueue/v0.14.8"},
     {"nvidia": NVIDIA + "v25.10.1", "amd": AMD + "v1.5.1-no-nfd", **CERTIFICATES},
     {"nvidia": NVIDIA + "v26.3.3"},

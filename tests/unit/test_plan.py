@@ -27,6 +27,7 @@ RENDERS = [
     ("cert-manager", "cert-manager/v1.21.1", "v1.21.1", 46, ["cert-manager"]),
     ("kueue", "kueue/v0.14.8", "0.14.8", 69, ["kueue"]),
     ("kueue", "kueue/v0.17.0", "0.17.0", 78, ["kueue"]),
+    ("kueue", "kueue/v0.19.2", "0.19.2", 78, ["kueue"]),
     ("nfd", "node-feature-discovery/v0.17.4", "0.17.4", 17, ["nfd"]),
     ("nfd", "node-feature-discovery/v0.19.0", "0.19.0", 17, ["nfd"]),
     ("csi-nfs", "csi-driver-nfs/v4.13.4", "4.13.4", 9, ["csi-nfs"]),

@@ -46,11 +46,44 @@ def node(name, labels=(), *, ready=True, gpus="8", **fields):
         ("nvidia", "v23.9.0", "v23.9.0", "v1.34.3", []),
         ("kueue", "0.14.8", "0.17.0", "v1.34.3", []),
         ("kueue", "0.17.0", "0.9.0", "v1.34.3", ["blocker"]),
+        ("kueue", "", "0.19.2", "v1.37.0", []),
+        ("kueue", "0.19.1", "0.19.2", "v1.29.0", []),
+        ("kueue", "0.19.1", "0.19.2", "v1.28.9", ["blocker"]),
+        ("cert-manager", "v1.20.2", "v1.21.1", "v1.36.1", []),
+        ("cert-manager", "v1.20.2", "v1.21.1", "v1.37.0", ["warning"]),
+        ("cert-manager", "v1.20.2", "v1.21.1", "v1.32.0", ["warning"]),
+        ("cert-manager", "v1.21.1", "v1.21.1", "v1.37.0", []),
+        ("cert-manager", "v1.21.1", "v1.20.2", "v1.34.3", ["blocker"]),
+        ("nfd", "0.17.4", "0.19.0", "v1.37.0", []),
         ("nfd", "unknown", "0.19.0", "v1.34.3", []),
     ],
 )
 def test_routes(addon, running, wanted, kubernetes, expected):
     assert [each.severity for each in route_findings(CATALOG[addon], running, wanted, kubernetes)] == expected
+
+
+def test_skipping_a_release_of_cert_manager_warns_with_the_route():
+    [finding] = route_findings(CATALOG["cert-manager"], "v1.18.2", "v1.21.1", "v1.33.0")
+
+    assert (finding.id, finding.blocks) == ("unsupported-upgrade", False)
+    assert "v1.18.2 -> v1.19.x -> v1.20.x -> v1.21.1" in finding.fix
+
+
+@pytest.mark.parametrize(
+    ("running", "wanted", "topics"),
+    [
+        ("0.14.8", "0.19.2", ["kube-system", "waitForPodsReady"]),
+        ("0.17.0", "0.18.0", ["kube-system"]),
+        ("0.18.4", "0.19.2", ["waitForPodsReady"]),
+        ("0.19.2", "0.20.0", ["v1beta1"]),
+    ],
+)
+def test_kueue_may_skip_releases_and_warns_of_what_each_changes(running, wanted, topics):
+    found = route_findings(CATALOG["kueue"], running, wanted, "v1.34.3")
+
+    for finding, topic in zip(found, topics, strict=True):
+        assert (finding.id, finding.severity) == ("behaviour-changed", "warning")
+        assert topic in finding.cause
 
 
 def test_amd_sees_each_sign_of_an_upgrade_in_any_device_config():

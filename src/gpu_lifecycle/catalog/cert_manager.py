@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gpu_lifecycle.catalog.composition import Composition, Derived
 from gpu_lifecycle.catalog.entry import ByProduct, CleanupPolicy, Entry, Hook, Role, RuntimeObject, Tier
+from gpu_lifecycle.catalog.upgrades import Series, Upgrades
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.footprint import Footprint
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, dig, name_of, namespace_of
@@ -19,6 +20,16 @@ ISSUED_FOR = f"{GROUP}/certificate-name"
 CONTROLLER_LEASE = "cert-manager-controller"
 INJECTOR_LEASE = "cert-manager-cainjector-leader-election"
 ALLOW_INJECTION = f"{GROUP}/allow-direct-injection"
+_SERIES = (
+    Series("1.14", "1.24", "1.31"),
+    Series("1.15", "1.25", "1.32"),
+    Series("1.16", "1.25", "1.32"),
+    Series("1.17", "1.29", "1.33"),
+    Series("1.18", "1.29", "1.33"),
+    Series("1.19", "1.31", "1.35"),
+    Series("1.20", "1.32", "1.35"),
+    Series("1.21", "1.33", "1.36"),
+)
 
 
 def _is_leader_lease(lease: Obj, footprint: Footprint) -> bool:
@@ -61,6 +72,8 @@ ENTRY = Entry(
     services=("cert-manager-webhook",),
     is_controller=lambda each: runs_image(each, "cert-manager-controller") or runs_image(each, "cert-manager-webhook"),
     webhook_probe=CLUSTER_ISSUER.new("gpu-lifecycle-probe", spec={"selfSigned": {}}),
+    upgrades=Upgrades(_SERIES, may_skip_series=False),
+    series_are_advice=True,
     # A Challenge is released once its solver has cleaned up, which takes its Issuer's credentials.
     drain_order=(
         CERTIFICATE,

@@ -138,6 +138,8 @@ class Entry:
     release: str
     version_prefix: str = ""
     versioned_image: str = ""  # Its tag gives the version, where no label does.
+    former_repo: str = ""  # It has the versions before `repo_since`, and is tried for later ones if `repo` fails.
+    repo_since: str = "0"
     newest: str = ""  # The latest version that the catalog was written for.
     hooks: tuple[Hook, ...] = ()
     bundles: tuple[Bundled, ...] = ()
@@ -172,6 +174,9 @@ class Entry:
     readiness: Callable[[Reader, Sequence[Ref]], Verdict] = lambda reader, inventory: Verdict()
 
     upgrades: Upgrades = field(default_factory=Upgrades)
+    series_are_advice: bool = False  # Skipping one, or leaving its range of Kubernetes, then only warns.
+    # By the series that brings it, a change that no rendered object shows, and what to do about it.
+    behaviour_changes: Mapping[str, tuple[str, str]] = field(default_factory=dict)
 
     # Removal.
     in_use: Callable[[Reader, Removal], list[Finding]] = lambda reader, removal: []

@@ -25,6 +25,21 @@ ADMISSION_CHECK = Kind(GROUP, "AdmissionCheck", "")
 FLAVOR = Kind(GROUP, "ResourceFlavor", "")
 TOPOLOGY = Kind(GROUP, "Topology", "")
 
+_BEHAVIOUR_CHANGES = {
+    "0.18": (
+        "By default its webhooks for Jobs and pods leave out kube-system and Kueue's own namespace.",
+        "Move queued work out of those namespaces first.",
+    ),
+    "0.19": (
+        "`waitForPodsReady` is on by default: a workload whose pods are not all ready in 30 minutes is evicted.",
+        "If images or models take longer to load, set `waitForPodsReady.timeout` in `managerConfig`.",
+    ),
+    "0.20": (
+        f"It no longer serves {GROUP}/v1beta1.",
+        "Change the add-on's `objects`, and all other clients, to v1beta2 first.",
+    ),
+}
+
 
 def holding_queue(workload: Obj) -> str:
     """Return the ClusterQueue in which a Workload holds quota, or ""."""
@@ -85,7 +100,7 @@ ENTRY = Entry(
     repo="oci://registry.k8s.io/kueue/charts",
     namespace="kueue-system",
     release="kueue",
-    newest="0.17.0",
+    newest="0.19.2",
     versioned_image="kueue",
     node_selectors=((FLAVOR, "nodeLabels"),),
     crd_groups=(GROUP,),
@@ -93,7 +108,8 @@ ENTRY = Entry(
     services=("kueue-webhook-service",),
     is_controller=lambda deployment: runs_image(deployment, "kueue"),
     webhook_probe=FLAVOR.new("gpu-lifecycle-probe"),
-    upgrades=Upgrades(tuple(Series(f"0.{minor}", "1.29") for minor in range(14, 18))),
+    upgrades=Upgrades(tuple(Series(f"0.{minor}", "1.29") for minor in range(14, 20))),
+    behaviour_changes=_BEHAVIOUR_CHANGES,
     in_use=_in_use,
     # Each kind is released only once nothing of an earlier kind refers to it.
     drain_order=(WORKLOAD, LOCAL_QUEUE, CLUSTER_QUEUE, COHORT, ADMISSION_CHECK, FLAVOR, TOPOLOGY),

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from gpu_lifecycle.catalog import nfd_settings
 from gpu_lifecycle.catalog.entry import Entry, Hook, NodeMarks, Removal, Role, RuntimeObject, Tier, Verdict
+from gpu_lifecycle.catalog.upgrades import Series, Upgrades
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, dig, labels_of, name_of, namespace_of, uid_of
 from gpu_lifecycle.model.view import Reader
@@ -97,7 +98,9 @@ ENTRY = Entry(
     role=Role.NFD,
     tier=Tier.NODE_SERVICES,
     chart="node-feature-discovery",
-    repo="https://kubernetes-sigs.github.io/node-feature-discovery/charts",
+    repo="oci://registry.k8s.io/nfd/charts",
+    repo_since="0.18.0",
+    former_repo="https://kubernetes-sigs.github.io/node-feature-discovery/charts",
     namespace="node-feature-discovery",
     release="node-feature-discovery",
     newest="0.19.0",
@@ -108,6 +111,7 @@ ENTRY = Entry(
     other_kinds=(NODE_FEATURE.name, RULE.name, "NodeFeatureGroup"),
     is_controller=lambda deployment: runs(deployment, "nfd-master"),
     readiness=_readiness,
+    upgrades=Upgrades(tuple(Series(f"0.{minor}", "1.24") for minor in range(17, 20))),
     dropped_labels=_labels_of_going_rules,
     runtime_objects=(
         RuntimeObject.named(kinds.LEASE, "nfd-master.nfd.kubernetes.io"),

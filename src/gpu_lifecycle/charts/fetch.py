@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from packaging.version import Version
 
 from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.charts.helm import run_helm
@@ -34,7 +37,7 @@ def _public(url: str) -> str:
 
 def locate_chart(entry: Entry, settings: AddonSettings, root: Path, repositories: Sequence[RepositorySettings]) -> Path:
     if not settings.is_local_chart:
-        return _fetched(_remote(entry, settings), settings.digest, repositories, root)
+        return _fetched(_remotes(entry, settings), settings.digest, repositories, root)
     chart = root / Path(settings.chart or "").expanduser()
     if not chart.exists():
         raise ConfigError(
@@ -47,12 +50,24 @@ def locate_chart(entry: Entry, settings: AddonSettings, root: Path, repositories
     return chart
 
 
-def _remote(entry: Entry, settings: AddonSettings) -> _Remote:
+def _remotes(entry: Entry, settings: AddonSettings) -> list[_Remote]:
+    """List the places that may have the chart, the preferred one first."""
     version = entry.version_prefix + (settings.version or "").removeprefix("v")
-    name, repo = settings.chart or entry.chart, (settings.repo or entry.repo).rstrip("/")
+    name = settings.chart or entry.chart
     if "://" in name:
-        return _Remote(name, "", version)
-    return _Remote(f"{repo}/{name}", "", version) if repo.startswith("oci://") else _Remote(name, repo, version)
+        return [_Remote(name, "", version)]
+    repos = [settings.repo.rstrip("/")] if settings.repo else _vendors_repos(entry, version)
+    return [
+        _Remote(f"{repo}/{name}", "", version) if repo.startswith("oci://") else _Remote(name, repo, version)
+        for repo in repos
+    ]
+
+
+def _vendors_repos(entry: Entry, version: str) -> list[str]:
+    if not entry.former_repo:
+        return [entry.repo]
+    is_in_both = Version(re.split("[-+]", version)[0]) >= Version(entry.repo_since)
+    return [entry.repo, entry.former_repo] if is_in_both else [entry.former_repo]
 
 
 def _access(remote: _Remote, repositories: Sequence[RepositorySettings]) -> RepositorySettings | None:
@@ -62,9 +77,26 @@ def _access(remote: _Remote, repositories: Sequence[RepositorySettings]) -> Repo
     return max(matching, key=lambda each: len(each.url), default=None)
 
 
-def _fetched(remote: _Remote, digest: str | None, repositories: Sequence[RepositorySettings], root: Path) -> Path:
+def _fetched(
+    remotes: Sequence[_Remote], digest: str | None, repositories: Sequence[RepositorySettings], root: Path
+) -> Path:
+    """Take the first that works, as a site's cache, firewall or pinned digest may fit only a vendor's former one."""
+    failures = []
+    for remote in sorted(remotes, key=lambda each: not _cache_file(each, digest).exists()):
+        try:
+            return _cached(remote, digest, repositories, root)
+        except ConfigError as error:
+            failures.append(str(error))
+    raise ConfigError("\n".join(failures))
+
+
+def _cache_file(remote: _Remote, digest: str | None) -> Path:
     key = hashlib.sha256(f"{remote.repo} {remote.reference} {remote.version} {digest}".encode()).hexdigest()
-    cached = cache_root() / "charts" / f"{key[:32]}.tgz"
+    return cache_root() / "charts" / f"{key[:32]}.tgz"
+
+
+def _cached(remote: _Remote, digest: str | None, repositories: Sequence[RepositorySettings], root: Path) -> Path:
+    cached = _cache_file(remote, digest)
     if not cached.exists():
         cached.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cached.parent) as scratch:

@@ -23,13 +23,22 @@ def route_findings(entry: Entry, running: str, wanted: str, kubernetes: str) -> 
         summary = f"{entry.name} would go back from {running} to {wanted}"
         cause = "No vendor supports a downgrade: the older CRDs and controller do not know what the newer one stored."
         yield Finding("unsupported-upgrade", summary, cause, "Go forward to a fixed version.", addon=entry.name)
+    severity = Severity.BLOCKER if running and not entry.series_are_advice else Severity.WARNING
     hops = [each.name for each in entry.upgrades.series if _series(str(old)) < _series(each.name) < _series(wanted)]
     if hops and not entry.upgrades.may_skip_series:
         route = " -> ".join([running, *(f"{entry.version_prefix}{name}.x" for name in hops), wanted])
         summary, cause = f"{entry.name} cannot go straight from {running} to {wanted}", "No release may be skipped."
-        yield Finding("unsupported-upgrade", summary, cause, f"Run `up` once per step: {route}.", addon=entry.name)
+        if entry.series_are_advice:
+            summary = f"{entry.name} would skip releases between {running} and {wanted}"
+            cause = "Its vendor recommends one minor version at a time."
+        fix = f"Run `up` once per step: {route}."
+        yield Finding("unsupported-upgrade", summary, cause, fix, addon=entry.name, severity=severity)
     if old != new or not running:
-        yield from _kubernetes_range(entry, wanted, kubernetes, Severity.BLOCKER if running else Severity.WARNING)
+        yield from _kubernetes_range(entry, wanted, kubernetes, severity)
+    for series, (change, fix) in entry.behaviour_changes.items():
+        if _series(str(old)) < _series(series) <= _series(wanted):
+            summary = f"{entry.name} behaves differently from {series} on"
+            yield Finding("behaviour-changed", summary, change, fix, addon=entry.name, severity=Severity.WARNING)
 
 
 def _kubernetes_range(entry: Entry, wanted: str, kubernetes: str, severity: Severity) -> Iterator[Finding]:
