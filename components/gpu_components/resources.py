@@ -1,26 +1,32 @@
 """The Pulumi resource type of each dynamic provider. The type names are part of every stored URN."""
 
+import base64
+import pickle
 from typing import Any, ClassVar
 
 import pulumi
-from pulumi import dynamic
 
 from gpu_components.providers import guards, objects, preflight
 from gpu_components.providers.base import Provider
 
+# State holds each provider's pickle. `pulumi.dynamic.Resource` writes it with the default protocol, which is 5 from
+# Python 3.14, so a run on another Python would update every resource.
+_PICKLE_PROTOCOL = 4
 
-class Dynamic(dynamic.Resource):
+
+class Dynamic(pulumi.CustomResource):
     """A resource of one of our dynamic providers, whose docstring says what it does."""
 
     provider_class: ClassVar[type[Provider]]
     token: ClassVar[str]
 
     def __init_subclass__(cls, module: str, name: str) -> None:
-        super().__init_subclass__(module, name)
+        super().__init_subclass__()
         cls.token = f"pulumi-python:dynamic/{module}:{name}"
 
     def __init__(self, name: str, props: dict[str, Any], opts: pulumi.ResourceOptions) -> None:
-        super().__init__(self.provider_class(), name, props, opts)
+        provider = base64.b64encode(pickle.dumps(self.provider_class(), _PICKLE_PROTOCOL)).decode()
+        super().__init__(self.token, name, {**props, "__provider": provider}, opts)
 
 
 class Preflight(Dynamic, module="gpu", name="Preflight"):

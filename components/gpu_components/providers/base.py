@@ -48,7 +48,6 @@ def whole_numbers(value: Any) -> Any:
 class Provider(dynamic.ResourceProvider):
     """The base of our dynamic providers. Deleting the old copy of a replaced or renamed resource removes nothing."""
 
-    serialize_as_secret_always = False
     input_only: tuple[str, ...] = ()
     recreates = False  # Whether a replacement that deletes first does delete the object, to make it anew.
 
