@@ -3,5 +3,6 @@ description: GPU operator stacks, one Pulumi stack per cluster
 runtime:
   name: python
   options:
+    toolchain: pip
     virtualenv: .venv
 stackConfigDir: stacks

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import pulumi
-import pulumi_kubernetes
 
 from gpu_components import resources
 from gpu_components.context import TYPE_PREFIX, BuildContext
@@ -29,6 +28,7 @@ from gpu_lifecycle.plan.installs import inventory, is_plain
 from gpu_lifecycle.plan.secrets import Secrets
 from gpu_lifecycle.program.prepare import Prepared, prepare
 from gpu_lifecycle.program.project import Project
+from gpu_lifecycle.toolchain.tools import PROVIDER
 
 
 class GpuPlatform(pulumi.ComponentResource):
@@ -91,17 +91,20 @@ class GpuPlatform(pulumi.ComponentResource):
                 ClusterTarget.model_validate(stored[0]), Endpoint.model_validate(stored[1]), virtualenv
             )
 
-        return pulumi_kubernetes.Provider(
-            "cluster",
-            kubeconfig=pulumi.Output.all(preflight.site, preflight.endpoint).apply(kubeconfig),
-            cluster_identifier=preflight.site["clusterUid"],
-            enable_config_map_mutable=True,
-            enable_secret_mutable=True,
-            enable_server_side_apply=True,
-            delete_unreachable=False,
-            skip_update_unreachable=False,
-            opts=self._after([preflight]),
-        )
+        settings = {
+            "kubeconfig": pulumi.Output.all(preflight.site, preflight.endpoint).apply(kubeconfig),
+            "clusterIdentifier": preflight.site["clusterUid"],
+            "enableConfigMapMutable": "true",
+            "enableSecretMutable": "true",
+            "enableServerSideApply": "true",
+            "deleteUnreachable": "false",
+            "skipUpdateUnreachable": "false",
+            # Adoption, and a run after a kill, create what exists. Only from 4.29 does the plugin need to be told.
+            "upsertExistingObjects": "true",
+        }
+        # The SDK's class would ask for the plugin of the SDK's own version, which is the user's to choose.
+        pinned = pulumi.ResourceOptions(parent=self, depends_on=[preflight], version=PROVIDER.version)
+        return pulumi.ProviderResource("kubernetes", "cluster", settings, pinned)
 
     def _bracket(
         self,

@@ -26,7 +26,7 @@ def init_project(folder: Path, name: str, sandbox: Sandbox | None = None) -> lis
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name):
         raise ConfigError(f"'{name}' is no project name. Use letters, digits, '-', '_' and '.'.")
     virtualenv = _virtualenv(folder)
-    runtime = {"name": "python", "options": {"virtualenv": virtualenv}} if virtualenv else "python"
+    runtime = {"name": "python", "options": {"toolchain": "pip", **({"virtualenv": virtualenv} if virtualenv else {})}}
     workflows = sorted(_TEMPLATES.glob("github/**/*.yaml"))
     files = {
         "Pulumi.yaml": _filled("project.yaml", name=name, runtime=runtime),
