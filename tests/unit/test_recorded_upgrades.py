@@ -44,15 +44,19 @@ def names(finding):
     return [ref.name for ref in finding.objects]
 
 
+def transition_of(vendor, planned, live, new=()):
+    install = Install(vendor, vendor, "1.0.0", "operator", AddonSettings(version="1.0.0"))
+    install.phases[Stage.RESOURCES] += [*planned, *new]
+    return Transition(install, [Pair(a, b, a != b) for a, b in zip(planned, live, strict=True)])
+
+
 def gate(vendor, cluster, changes=(), new=()):
     """The findings of a plan that sets these fields of the last resource, and adds the `new` objects."""
     live = resources(vendor, cluster)
     planned = deepcopy(live)
     for path, value in dict(changes).items():
         put(planned[-1], parse_path(path), value)
-    install = Install(vendor, vendor, "1.0.0", "operator", AddonSettings(version="1.0.0"))
-    install.phases[Stage.RESOURCES] += [*planned, *new]
-    transition = Transition(install, [Pair(a, b, a != b) for a, b in zip(planned, live, strict=True)])
+    transition = transition_of(vendor, planned, live, new)
     findings = [*vendor_findings(cluster, "stack", transition, [transition]), *rollout_findings(cluster, transition)]
     return {each.id: each for each in findings}
 
@@ -142,6 +146,18 @@ def test_an_upgrade_can_be_paused_and_its_dead_operator_mended(vendor):
         operator["spec"]["replicas"] = 0
     findings = gate(vendor, cluster, {"spec.other": 1})
     assert blockers(findings) == [] and "scaled to zero" in findings["driver-upgrade-active"].fix
+
+
+def test_an_upgrade_by_someone_elses_device_config_blocks_too():
+    cluster = midway("amd")
+    (theirs,) = resources("amd", cluster)
+    cluster.listed.append({**theirs, "metadata": {"name": "ours", "uid": "1"}, "spec": {"selector": {"pool": "b"}}})
+    ours = cluster.listed[-1]
+    transition = transition_of("amd", [{**ours, "spec": {**ours["spec"], "other": 1}}], [ours])
+
+    assert [each.id for each in vendor_findings(cluster, "stack", transition, [transition])] == [
+        "driver-upgrade-active"
+    ]
 
 
 def test_a_skipped_node_is_listed_and_blocks_nothing():

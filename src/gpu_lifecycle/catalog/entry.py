@@ -148,6 +148,8 @@ class Entry:
     release: str
     version_prefix: str = ""
     versioned_image: str = ""  # Its tag gives the version, where no label does.
+    former_repo: str = ""  # It has the versions before `repo_since`, and is tried for later ones if `repo` fails.
+    repo_since: str = "0"
     newest: str = ""  # The latest version that the catalog was written for.
     hooks: tuple[Hook, ...] = ()
     bundles: tuple[Bundled, ...] = ()
