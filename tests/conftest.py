@@ -48,6 +48,12 @@ def box(new_box, request):
 
 
 @pytest.fixture
+def old_box(new_box):
+    """A sandbox on Kubernetes 1.31. `@pytest.mark.sandbox(kubernetes="1.31")` makes `box` and `stack` use one."""
+    return new_box(kubernetes="1.31")
+
+
+@pytest.fixture
 def stack(box, tmp_path):
     return Stack(tmp_path, box.kubeconfig)
 

@@ -142,6 +142,7 @@ class FakeCluster:
                 labels_of(obj),
                 annotations_of(obj),
                 dig(obj, "spec", "taints"),
+                bool(dig(obj, "spec", "unschedulable")),
             )
             for obj in self.store.everything()
         }

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import Ref, condition
+from gpu_lifecycle.model.objects import Ref, condition, holds
 from gpu_lifecycle.sandbox.handle import Sandbox
 from gpu_lifecycle.sandbox.supervisor import Options
 from tests.support import objects
@@ -71,6 +71,22 @@ def test_a_folder_that_is_no_sandbox_is_never_deleted(tmp_path):
         Sandbox(tmp_path).start(Options())
     Sandbox(tmp_path).stop()
     assert (tmp_path / "thesis.txt").read_text() == "mine"
+
+
+@pytest.mark.long
+def test_an_old_control_plane_runs_pods(old_box):
+    assert old_box.cluster.version().startswith("v1.31.")
+    pod = Ref.of(old_box.create(objects.pod("probe")))
+    eventually("the pod to run", lambda: holds(old_box.cluster.get(pod), "Ready"))
+    old_box.remove(pod)
+
+
+def test_the_inventory_counts_cordons_and_taints(box):
+    before, node = box.inventory(), kinds.NODE.named("cpu-0")
+    box.patch(node, {"spec": {"unschedulable": True, "taints": [{"key": "upgrade", "effect": "NoSchedule"}]}})
+    assert before.differences(box.inventory()) == ["+ Node cpu-0: cordoned", "+ Node cpu-0: taint upgrade:NoSchedule"]
+    box.patch(node, {"spec": {"unschedulable": None, "taints": None}})
+    assert before.differences(box.inventory()) == []
 
 
 def test_a_dead_apiservice_holds_a_namespace_in_terminating(box):

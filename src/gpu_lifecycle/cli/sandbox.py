@@ -3,7 +3,7 @@
 import click
 
 from gpu_lifecycle.cli import common
-from gpu_lifecycle.toolchain.tools import FOR_DEMO, FOR_SANDBOX, KUEUE
+from gpu_lifecycle.toolchain.tools import CONTROL_PLANES, DEFAULT_CONTROL_PLANE, ETCD, FOR_DEMO, KUEUE
 
 _name_option = click.option("--name", default="default", show_default=True, help="Several sandboxes can run at once.")
 
@@ -16,9 +16,16 @@ def sandbox() -> None:
 @sandbox.command()
 @_name_option
 @click.option("--nodes", default="cpu,nvidia,nvidia", show_default=True, help="Each node's type: cpu, nvidia or amd.")
+@click.option(
+    "--kubernetes",
+    type=click.Choice(list(CONTROL_PLANES)),
+    default=DEFAULT_CONTROL_PLANE,
+    show_default=True,
+    help="The control plane's version.",
+)
 @click.option("--real-kueue", is_flag=True, help="Run the real Kueue controller in place of its stand-in.")
 @common.output_option
-def up(name: str, nodes: str, real_kueue: bool, output: str) -> None:
+def up(name: str, nodes: str, kubernetes: str, real_kueue: bool, output: str) -> None:
     """Start a sandbox, which runs until `sandbox down`."""
     from gpu_lifecycle.sandbox.handle import Sandbox
     from gpu_lifecycle.sandbox.nodes import parse_nodes
@@ -26,8 +33,9 @@ def up(name: str, nodes: str, real_kueue: bool, output: str) -> None:
     from gpu_lifecycle.toolchain.install import install_missing
 
     with common.reporting(output) as result:
-        box, options = (Sandbox.named(name), Options(nodes=parse_nodes(nodes), real_kueue=real_kueue, detached=True))
-        install_missing([*FOR_SANDBOX, *([KUEUE] if real_kueue else [])])
+        box = Sandbox.named(name)
+        options = Options(nodes=parse_nodes(nodes), kubernetes=kubernetes, real_kueue=real_kueue, detached=True)
+        install_missing([ETCD, CONTROL_PLANES[kubernetes], *([KUEUE] if real_kueue else [])])
         box.start(options)
         result.update(kubeconfig=str(box.kubeconfig), context=box.context)
         if output == "text":

@@ -16,7 +16,7 @@ def tools() -> None:
 
 @tools.command()
 @click.argument("names", metavar="[NAME]...", nargs=-1, type=click.Choice(list(TOOLS)))
-@click.option("--all", "everything", is_flag=True, help="Also the sandbox's control plane and Kueue.")
+@click.option("--all", "everything", is_flag=True, help="Also the sandbox's control planes, Kueue and nfd-master.")
 @click.option(
     "--from",
     "offline",

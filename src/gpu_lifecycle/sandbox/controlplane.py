@@ -15,7 +15,7 @@ from gpu_lifecycle.model.errors import ClusterError, ToolError
 from gpu_lifecycle.model.progress import wait_until
 from gpu_lifecycle.sandbox.processes import LOOPBACK, Child, free_ports, last_lines
 from gpu_lifecycle.toolchain.locate import program
-from gpu_lifecycle.toolchain.tools import ETCD, KUBERNETES
+from gpu_lifecycle.toolchain.tools import ETCD, Tool
 
 CONTEXT = "sandbox"
 START_SECONDS = 180
@@ -48,8 +48,8 @@ def kubeconfig_text(endpoint: Endpoint, token: str) -> str:
 class ControlPlane:
     """This starts and stops one sandbox's control plane, whose keys, data and logs are in `folder`."""
 
-    def __init__(self, folder: Path, egress_socket: Path) -> None:
-        self._folder, self._egress_socket = folder, egress_socket
+    def __init__(self, folder: Path, egress_socket: Path, kubernetes: Tool) -> None:
+        self._folder, self._egress_socket, self._kubernetes = folder, egress_socket, kubernetes
         self._children: dict[str, Child] = {}
         self._etcd_port, self._peer_port, self._api_port = free_ports(3)
         self._token = secrets.token_hex(24)
@@ -87,7 +87,7 @@ class ControlPlane:
             child.stop()
 
     def _start(self, name: str, arguments: list[str]) -> None:
-        path = program(ETCD if name == "etcd" else KUBERNETES, name)
+        path = program(ETCD if name == "etcd" else self._kubernetes, name)
         # Large CRDs make much garbage, and a sandbox has more memory to spare than cores.
         self._children[name] = Child([path, *arguments], self._folder / f"{name}.log", {"GOGC": "300"})
 

@@ -9,7 +9,7 @@ from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, dig, is_termin
 
 @dataclass(frozen=True)
 class Inventory:
-    """An inventory lists every stored object but Events, with its UID, labels, annotations and taints."""
+    """An inventory lists every stored object but Events, with its UID, labels, annotations, taints and cordon."""
 
     facts: dict[Ref, frozenset[str]]
 
@@ -34,6 +34,7 @@ def _facts(obj: Obj) -> frozenset[str]:
         [
             f"uid {uid_of(obj)}",
             *(["terminating"] if is_terminating(obj) else []),
+            *(["cordoned"] if dig(obj, "spec", "unschedulable") else []),
             *(f"label {key}={value}" for key, value in labels_of(obj).items()),
             *(f"annotation {key}={value}" for key, value in annotations_of(obj).items()),
             *(f"taint {taint['key']}:{taint['effect']}" for taint in dig(obj, "spec", "taints", default=[])),

@@ -21,6 +21,7 @@ from gpu_lifecycle.sandbox.nodes import DEFAULT_NODES, simulated_node
 from gpu_lifecycle.sandbox.processes import guard_process_group
 from gpu_lifecycle.sandbox.programs import chooser
 from gpu_lifecycle.sandbox.world import World
+from gpu_lifecycle.toolchain.tools import CONTROL_PLANES, DEFAULT_CONTROL_PLANE
 
 OPTIONS_FILE, PID_FILE, READY_FILE = "sandbox.json", "supervisor.pid", "ready"
 
@@ -29,6 +30,7 @@ class Options(BaseModel):
     """These options say which nodes a sandbox has and how it runs."""
 
     nodes: tuple[str, ...] = DEFAULT_NODES
+    kubernetes: str = DEFAULT_CONTROL_PLANE
     real_kueue: bool = False
     detached: bool = False  # Otherwise it ends when its standard input closes, so with its parent.
 
@@ -36,7 +38,8 @@ class Options(BaseModel):
 def _run(folder: Path, options: Options, ending: threading.Event) -> None:
     # A socket's path must be short, which the sandbox's folder need not be.
     with tempfile.TemporaryDirectory(prefix="gpu-sandbox-", dir="/tmp") as scratch:
-        egress, plane = Egress(Path(scratch) / "egress"), ControlPlane(folder, Path(scratch) / "egress")
+        socket = Path(scratch) / "egress"
+        egress, plane = Egress(socket), ControlPlane(folder, socket, CONTROL_PLANES[options.kubernetes])
         world = World(plane.cluster, plane.authority, folder)
         kubelet = Kubelet(world, chooser(real_kueue=options.real_kueue))
         egress.route = kubelet.route

@@ -6,7 +6,11 @@ import platform
 import shutil
 import tarfile
 import time
+import zipfile
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 import requests
 
@@ -73,10 +77,14 @@ def _file_name(url: str) -> str:
 
 
 def address(template: str, tool: Tool) -> str:
-    machine = platform.machine().lower()
+    system, machine = platform.system().lower(), platform.machine().lower()
     arch = {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)
     url = template.format(
-        version=tool.version, os=platform.system().lower(), arch=arch, pulumi_arch=arch.replace("amd64", "x64")
+        version=tool.version,
+        os=system,
+        arch=arch,
+        pulumi_arch=arch.replace("amd64", "x64"),
+        archive="tar.gz" if system == "linux" else "zip",
     )
     mirror = os.environ.get(MIRROR_VARIABLE)
     return f"{mirror.rstrip('/')}/{url.removeprefix('https://')}" if mirror else url
@@ -126,18 +134,31 @@ def verify(path: Path, expected: str | None, url: str) -> None:
 def unpack(path: Path, filename: str, tool: Tool, folder: Path) -> None:
     """Write the programs in a release file, flat, so that no path in an archive is ever followed."""
     folder.mkdir(parents=True, exist_ok=True)
-    if not filename.endswith(".tar.gz"):
+    if not filename.endswith((".tar.gz", ".zip")):
         shutil.copyfile(path, folder / filename)
         (folder / filename).chmod(0o755)
         return
     try:
-        with tarfile.open(path) as archive:
-            for member in archive:
-                name = Path(member.name).name
-                wanted = member.isfile() and (name in tool.programs or name.startswith(f"{tool.name}-"))
-                if wanted and (content := archive.extractfile(member)):
-                    with (folder / name).open("wb") as file:
-                        shutil.copyfileobj(content, file)
-                    (folder / name).chmod(0o755)
-    except (tarfile.TarError, EOFError) as error:
+        for member, content in _zipped_files(path) if filename.endswith(".zip") else _tarred_files(path):
+            name = Path(member).name
+            if name in tool.programs or name.startswith(f"{tool.name}-"):
+                with (folder / name).open("wb") as file:
+                    shutil.copyfileobj(content, file)
+                (folder / name).chmod(0o755)
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise ToolError(f"{filename} is no readable archive ({error})") from error
+
+
+def _tarred_files(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    with tarfile.open(path) as archive:
+        for member in archive:
+            if member.isfile() and (content := archive.extractfile(member)):
+                yield member.name, content
+
+
+def _zipped_files(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            if not member.is_dir():
+                with archive.open(member) as content:
+                    yield member.filename, content

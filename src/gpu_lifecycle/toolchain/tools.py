@@ -5,7 +5,10 @@ from dataclasses import dataclass, field, replace
 
 @dataclass(frozen=True)
 class Download:
-    """A download is an official release file. Its addresses may use {version}, {os}, {arch} and {pulumi_arch}."""
+    """A download is an official release file. Its addresses may use {version}, {os}, {arch} and {pulumi_arch}.
+
+    {archive} is `tar.gz` on Linux and `zip` elsewhere.
+    """
 
     url: str
     checksums: str | None
@@ -45,7 +48,7 @@ PULUMI = Tool(
     "pulumi",
     "3.277.0",
     ("pulumi", "pulumi-language-python", "pulumi-language-python-exec", "pulumi-resource-pulumi-python"),
-    suitable=">=3.229,<4",
+    suitable=">=3.255,<4",  # Older ones cannot start a policy pack that is an executable.
     version_arguments=("version",),
     downloads=(
         Download(
@@ -112,7 +115,7 @@ ETCD = Tool(
     "3.6.5",
     ("etcd",),
     suitable=">=3.4,<4",
-    downloads=(Download(_ETCD_RELEASE + "/etcd-v{version}-{os}-{arch}.tar.gz", _ETCD_RELEASE + "/SHA256SUMS"),),
+    downloads=(Download(_ETCD_RELEASE + "/etcd-v{version}-{os}-{arch}.{archive}", _ETCD_RELEASE + "/SHA256SUMS"),),
     conda="etcd>=3.4,<4",
 )
 
@@ -129,6 +132,13 @@ KUBERNETES = Tool(
     conda="kubernetes-server=1.34.3",
 )
 
+OLD_KUBERNETES = replace(
+    KUBERNETES, name="kubernetes1.31", version="1.31.4", suitable="==1.31.*", conda="kubernetes-server=1.31.4"
+)
+# The control planes that a sandbox can run, by minor version.
+CONTROL_PLANES = {tool.version.rpartition(".")[0]: tool for tool in (KUBERNETES, OLD_KUBERNETES)}
+DEFAULT_CONTROL_PLANE = next(iter(CONTROL_PLANES))
+
 KUEUE = Tool(
     "kueue",
     "0.17.0",
@@ -142,10 +152,19 @@ KUEUE = Tool(
     compile_minutes=5,
 )
 
+_NFD = "sigs.k8s.io/node-feature-discovery"
+NFD_MASTER = Tool(
+    "nfd-master",
+    "0.19.0",
+    ("nfd-master",),
+    go=(GoProgram("nfd-master", "nfd-master", f"{_NFD}/cmd/nfd-master", {f"{_NFD}/pkg/version.version": "v0.19.0"}),),
+    compile_minutes=3,
+)
+
 # Any of these fetches, as a module, the exact compiler that a go.mod asks for.
 GO = Tool("go", "1.24", ("go",), suitable=">=1.24", version_arguments=("version",), conda="go-nocgo>=1.24")
 
 FOR_RUNS = (HELM, PULUMI, PROVIDER)
 FOR_SANDBOX = (ETCD, KUBERNETES)
 FOR_DEMO = (*FOR_SANDBOX, *FOR_RUNS)
-TOOLS = {tool.name: tool for tool in (*FOR_DEMO, KUEUE, HELM_3)}
+TOOLS = {tool.name: tool for tool in (*FOR_DEMO, OLD_KUBERNETES, KUEUE, NFD_MASTER, HELM_3)}
