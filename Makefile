@@ -3,7 +3,7 @@ CASES ?= all
 BIN := .venv/bin
 # The tests often wait on a cluster, so there is one more worker than a small machine has cores.
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
-IN_MEMORY := tests/unit tests/fake tests/decisions tests/properties
+IN_MEMORY := tests/unit tests/fake tests/decisions tests/properties tests/recordings
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: setup demo test-fast test test-long sweep bench lint format lock

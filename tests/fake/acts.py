@@ -31,10 +31,12 @@ def ensure(store, obj, owner=None):
         obj["metadata"]["ownerReferences"] = [{**owner_reference(owner), "controller": True}]
     if live := store.get(ref):
         return change(store, live, {key: value for key, value in obj.items() if key != "apiVersion"})
+    return store.create(obj) if has_room_for(store, ref) else None
+
+
+def has_room_for(store, ref):
     holders = store.get(kinds.NAMESPACE.named(ref.namespace)), store.routes.crds.get(ref.kind)
-    if ref.kind not in store.routes.by_kind or any(map(is_terminating, filter(None, holders))):
-        return None
-    return store.create(obj)
+    return ref.kind in store.routes.by_kind and not any(map(is_terminating, filter(None, holders)))
 
 
 def conditions(store, obj, **wanted):

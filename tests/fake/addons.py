@@ -4,17 +4,22 @@ import json
 
 from gpu_lifecycle.model import kinds, releases
 from gpu_lifecycle.model.objects import Kind, name_of
+from gpu_lifecycle.sandbox.programs.amd.operands import REMEDIATION_STATUS
+from gpu_lifecycle.sandbox.programs.amd.operator import DEVICE_CONFIG
+from gpu_lifecycle.sandbox.programs.kmm import MODULE, NODE_CONFIG
+from gpu_lifecycle.sandbox.programs.nvidia.drivers import NVIDIA_DRIVER
 from tests.fake.programs import CLUSTER_POLICY, NODE_FEATURE, RULE
 from tests.support import objects as tenants
 
 _CA = "ZmFrZQ=="
 _RBAC = "rbac.authorization.k8s.io"
+_OPTIONAL_OPERANDS = ("driver", "toolkit", "validator", "dcgmExporter", "gfd", "migManager")
 
 
 def crd(kind, scope="Cluster", versions=(), converter=None):
     """The last of `versions` is stored. `converter` is a (name, namespace) pair."""
     versions = versions or (kind.version,)
-    plural = kind.name.lower().removesuffix("y") + ("ies" if kind.name.endswith("y") else "s")
+    plural = kind.name.lower().removesuffix("y") + {"y": "ies", "s": "es"}.get(kind.name[-1], "s")
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     listed = [
         {
@@ -98,15 +103,39 @@ def nfd(version="0.19.0", namespace="node-feature-discovery", image="registry.k8
     ]
 
 
-def nvidia(version="v26.3.3", namespace="gpu-operator", image="nvcr.io/nvidia/gpu-operator"):
+def nvidia(version="v26.3.3", namespace="gpu-operator", image="nvcr.io/nvidia/gpu-operator", **spec):
+    """`spec` replaces sections of the ClusterPolicy, in which most operands are off so that tests stay fast."""
     name = "gpu-operator"
     container = {"name": name, "image": f"{image}:{version}", "command": [name]}
     operator = workload(kinds.DEPLOYMENT, name, namespace, container, serviceAccountName=name)
     operator["metadata"]["labels"] = {"helm.sh/chart": f"{name}-{version}", "app.kubernetes.io/version": version}
-    policy = CLUSTER_POLICY.new(
-        "cluster-policy", spec={"driver": {"enabled": False}, "devicePlugin": {"enabled": True}}
-    )
+    off = {section: {"enabled": False} for section in _OPTIONAL_OPERANDS}
+    policy = CLUSTER_POLICY.new("cluster-policy", spec={**off, "devicePlugin": {"enabled": True}, **spec})
     return [crd(CLUSTER_POLICY), *_rbac(name, namespace, CLUSTER_POLICY.group), operator, policy]
+
+
+def nvidia_driver(name="default", version="580.126.20", **spec):
+    """It needs `crd(NVIDIA_DRIVER)`, and a ClusterPolicy with `driver.useNvidiaDriverCRD` or a GPUCluster."""
+    return NVIDIA_DRIVER.new(name, spec={"driverType": "gpu", "image": "driver", "version": version, **spec})
+
+
+def amd(version="v1.5.1", namespace="kube-amd-gpu", **spec):
+    """AMD's operator with KMM's controller and a DeviceConfig, whose sections `spec` gives."""
+
+    def controller(name, image, **more):
+        container = {"name": name, "image": f"docker.io/rocm/{image}:{version}", **more}
+        return workload(kinds.DEPLOYMENT, name, namespace, container, serviceAccountName="amd")
+
+    namespaced = (DEVICE_CONFIG, REMEDIATION_STATUS, MODULE, Kind("argoproj.io", "WorkflowTemplate", "v1alpha1"))
+    selector = {"feature.node.kubernetes.io/amd-gpu": "true"}
+    return [
+        *(crd(kind, "Namespaced") for kind in namespaced),
+        crd(NODE_CONFIG),
+        *_rbac("amd", namespace, DEVICE_CONFIG.group),
+        controller("amd-operator", "gpu-operator", args=["--config=controller_manager_config.yaml"]),
+        controller("kmm", "kernel-module-management-operator"),
+        DEVICE_CONFIG.new("default", namespace, spec={"selector": selector, **spec}),
+    ]
 
 
 def csi_nfs(version="4.13.4", namespace="kube-system", image="registry.k8s.io/sig-storage/nfsplugin"):

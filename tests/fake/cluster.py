@@ -10,6 +10,7 @@ from gpu_lifecycle.cli.main import main
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Ref, annotations_of, dig, is_terminating, labels_of, namespace_of, uid_of
+from gpu_lifecycle.sandbox.nodes import INSTANCE_TYPE
 from tests.fake import addons
 from tests.fake.api import SERVER, Api, FakeTransport
 from tests.fake.clock import Clock, take_over
@@ -52,7 +53,11 @@ class FakeCluster:
         self.cluster = Cluster(FakeTransport(self.api, TEST))
         self.stacks = 0
         self.create(*map(kinds.NAMESPACE.new, ("kube-system", "default")))
-        self.create(*map(_node, ("cpu-0", GPU_NODE)), manager="kubelet")
+        self.create(_node("cpu-0", "cpu"), _node(GPU_NODE, "nvidia"), manager="kubelet")
+
+    def add_node(self, name, hardware):
+        """`hardware` is `cpu`, `nvidia` or `amd`."""
+        return Ref.of(self.create(_node(name, hardware), manager="kubelet"))
 
     def snapshot(self):
         return self.api.snapshot(), self.clock.elapsed
@@ -160,7 +165,7 @@ class FakeCluster:
         return Result(done.exit_code, done.stdout, done.stderr)
 
 
-def _node(name):
+def _node(name, hardware):
     labels, capacity = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}, {"cpu": "64", "pods": "250"}
     status = {"capacity": capacity, "allocatable": capacity, "conditions": [{"type": "Ready", "status": "True"}]}
-    return kinds.NODE.new(name, metadata={"labels": labels}, spec={}, status=status)
+    return kinds.NODE.new(name, metadata={"labels": {**labels, INSTANCE_TYPE: hardware}}, spec={}, status=status)

@@ -1,6 +1,7 @@
-"""These stand-ins do what Kueue, NFD and NVIDIA's operator do, each only while a pod of it is ready.
+"""These stand-ins do what the add-ons' controllers do, each only while a pod of it is ready.
 
-A pod runs a program if one of its containers has that program's name, whatever its image is.
+A pod runs a program if one of its containers has that program's name, whatever its image is. Those for
+NVIDIA's and AMD's operators and for KMM are the sandbox's own.
 """
 
 from gpu_lifecycle.model import kinds
@@ -16,7 +17,16 @@ from gpu_lifecycle.model.objects import (
     namespace_of,
     owners_of,
 )
+from gpu_lifecycle.sandbox.nodes import hardware_of
+from gpu_lifecycle.sandbox.programs import kmm
+from gpu_lifecycle.sandbox.programs.amd import operator as amd
+from gpu_lifecycle.sandbox.programs.amd.node_programs import Labeller
+from gpu_lifecycle.sandbox.programs.nvidia import operator as nvidia
+from gpu_lifecycle.sandbox.programs.nvidia.drivers import NVIDIA_DRIVER
+from gpu_lifecycle.sandbox.programs.nvidia.gpu_cluster import GPU_CLUSTER
+from gpu_lifecycle.sandbox.programs.nvidia.node_programs import FeatureDiscovery
 from tests.fake.acts import change, conditions, ensure, is_ready, report
+from tests.fake.stand_ins import StoreWorld
 from tests.support.objects import CLUSTER_QUEUE, FLAVOR, LOCAL_QUEUE, TOPOLOGY, WORKLOAD
 
 IN_USE = "kueue.x-k8s.io/resource-in-use"
@@ -29,7 +39,9 @@ GPU = "nvidia.com/gpu"
 _FEATURE = "feature.node.kubernetes.io/"
 PCI_LABEL = f"{_FEATURE}pci-10de.present"
 _LABEL_LIST, _NODE_NAME = "nfd.node.kubernetes.io/feature-labels", "nfd.node.kubernetes.io/node-name"
-_PLUGIN = "nvidia-device-plugin-daemonset"
+_PLUGINS = {GPU: "nvidia-device-plugin-daemonset", "amd.com/gpu": "amd-device-plugin"}
+_SYSTEM = {f"{_FEATURE}system-os_release.ID": "ubuntu", f"{_FEATURE}system-os_release.VERSION_ID": "24.04"}
+_VENDOR_LABELS = {"10de": {PCI_LABEL: "true"}, "1002": {f"{_FEATURE}amd-gpu": "true"}}
 
 
 def _running(store, program):
@@ -71,7 +83,8 @@ def _kueue(store):
 def _nfd_workers(store):
     for pod in _running(store, "nfd-worker"):
         node, namespace = pod["spec"]["nodeName"], namespace_of(pod)
-        labels = {f"{_FEATURE}system-os_release.ID": "ubuntu", **({PCI_LABEL: "true"} if node == GPU_NODE else {})}
+        hardware = hardware_of(store.get(kinds.NODE.named(node)) or kinds.NODE.new(node))
+        labels = _SYSTEM | _VENDOR_LABELS.get(hardware.pci_vendor, {})
         feature = NODE_FEATURE.new(node, namespace, metadata={"labels": {_NODE_NAME: node}}, spec={"labels": labels})
         if daemons := store.get(kinds.DAEMON_SET.named(owners_of(pod)[0]["name"], namespace)):
             ensure(store, feature, daemons)
@@ -96,40 +109,42 @@ def _qualified(label):
     return label if "/" in label else _FEATURE + label
 
 
-def _nvidia(store):
-    pod = _leader(store, "gpu-operator", "53822513.nvidia.com")
-    policy = next(iter(store.all(CLUSTER_POLICY)), None)
-    if not pod or not policy or is_terminating(policy):
-        return
-    switch, gpu_nodes = f"{GPU}.deploy.device-plugin", 0
-    for node in store.all(kinds.NODE):
-        if labels_of(node).get(PCI_LABEL) == "true":
-            labels = {f"{GPU}.present": "true", switch: labels_of(node).get(switch, "true")}
-            gpu_nodes += labels[switch] == "true"
-            change(store, node, {"metadata": {"labels": labels}}, "gpu-operator")
-        elif labels_of(node).get(switch) == "true":
-            change(store, node, {"metadata": {"labels": {f"{GPU}.present": "false", switch: None}}}, "gpu-operator")
-    labels, containers = {"app": _PLUGIN}, [{"name": _PLUGIN, "image": "example.com/k8s-device-plugin:v1"}]
-    template = {"metadata": {"labels": labels}, "spec": {"nodeSelector": {switch: "true"}, "containers": containers}}
-    spec = {"selector": {"matchLabels": labels}, "template": template}
-    operand = ensure(store, kinds.DAEMON_SET.new(_PLUGIN, namespace_of(pod), spec=spec), policy)
-    is_done = dig(operand, "status", "numberReady") == gpu_nodes
-    ready = conditions(store, policy, Ready=(is_done, "Reconciled" if is_done else "OperandNotReady"))
-    report(store, policy, conditions=ready, state="ready" if is_done else "notReady", namespace=namespace_of(pod))
+def _controller(name, stand_in):
+    def run(store):
+        if pod := _leader(store, name, stand_in.lease):
+            stand_in(StoreWorld(store), pod).reconcile()
+
+    return run
 
 
-def _device_plugin(store):
-    served = {pod["spec"]["nodeName"] for pod in _running(store, _PLUGIN)}
+def _on_each_node(name, stand_in):
+    def run(store):
+        for pod in _running(store, name):
+            stand_in(StoreWorld(store), pod).step()
+
+    return run
+
+
+def _device_plugins(store):
+    served = {gpu: {pod["spec"]["nodeName"] for pod in _running(store, name)} for gpu, name in _PLUGINS.items()}
     for node in store.all(kinds.NODE):
-        gpus = {GPU: "8" if name_of(node) in served else None}
+        gpus = {gpu: "8" if name_of(node) in nodes else None for gpu, nodes in served.items()}
         report(store, node, capacity=gpus, allocatable=gpus)
 
 
 _ALWAYS = {kinds.POD, kinds.CRD, kinds.LEASE}
+_OPERATORS = {*_ALWAYS, kinds.NODE, kinds.NAMESPACE, kinds.DAEMON_SET}
 PROGRAMS = (
     ({*_ALWAYS, CLUSTER_QUEUE, LOCAL_QUEUE, FLAVOR, TOPOLOGY, WORKLOAD}, _kueue),
     ({*_ALWAYS, NODE_FEATURE}, _nfd_workers),
     ({*_ALWAYS, NODE_FEATURE, RULE, kinds.NODE}, _nfd_master),
-    ({*_ALWAYS, CLUSTER_POLICY, kinds.NODE, kinds.DAEMON_SET}, _nvidia),
-    ({kinds.POD}, _device_plugin),
+    (
+        {*_OPERATORS, CLUSTER_POLICY, NVIDIA_DRIVER, GPU_CLUSTER, kinds.RUNTIME_CLASS},
+        _controller("gpu-operator", nvidia.Operator),
+    ),
+    ({*_ALWAYS, NODE_FEATURE}, _on_each_node("gpu-feature-discovery", FeatureDiscovery)),
+    ({*_OPERATORS, amd.DEVICE_CONFIG, kmm.MODULE, kmm.NODE_CONFIG}, _controller("amd-operator", amd.Operator)),
+    ({*_OPERATORS, kmm.MODULE, kmm.NODE_CONFIG}, _controller("kmm", kmm.Controller)),
+    ({kinds.POD}, _on_each_node("amd-node-labeller", Labeller)),
+    ({kinds.POD}, _device_plugins),
 )

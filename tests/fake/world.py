@@ -18,13 +18,18 @@ from gpu_lifecycle.model.objects import (
     owners_of,
     uid_of,
 )
+from gpu_lifecycle.model.workloads import pod_spec
+from gpu_lifecycle.sandbox.kubelet import exits_at_once, runs_command
+from gpu_lifecycle.sandbox.nodes import REBOOT, REBOOTING, is_held, status_after_boot
 from tests.fake.acts import conditions, ensure, is_ready, report
+from tests.fake.fields import merged
 from tests.fake.programs import PROGRAMS
 from tests.fake.served import kind_defined_by
 from tests.fake.store import CONTROLLER, CRD_CLEANUP, TEST, slice_of
 
 UNPULLABLE = "unpullable"  # No image with this word in it can be pulled.
-_MOST_PASSES = 100
+_MOST_PASSES = 400
+_REVISION = "controller-revision-hash"
 
 
 def settle(store):
@@ -135,37 +140,70 @@ def _roll_deployments(store):
 
 
 def _counts(workload, wanted, ready):
-    seen = {"observedGeneration": workload["metadata"]["generation"]}
-    if workload["kind"] == kinds.DAEMON_SET.name:
-        scheduled = dict.fromkeys(
-            ("desiredNumberScheduled", "currentNumberScheduled", "updatedNumberScheduled"), wanted
-        )
-        return {**seen, **scheduled, "numberReady": ready, "numberAvailable": ready}
     counts = {"replicas": wanted, "updatedReplicas": wanted, "readyReplicas": ready, "availableReplicas": ready}
-    return seen | {key: value or None for key, value in counts.items()}
+    return {"observedGeneration": workload["metadata"]["generation"]} | {k: n or None for k, n in counts.items()}
+
+
+def _tolerates(spec, node):
+    def covers(toleration, taint):
+        is_any_value = toleration.get("operator") == "Exists"
+        return (
+            (toleration.get("key") or taint["key"]) == taint["key"]
+            and (toleration.get("effect") or taint["effect"]) == taint["effect"]
+            and (is_any_value or toleration.get("value", "") == taint.get("value", ""))
+        )
+
+    taints = (taint for taint in dig(node, "spec", "taints", default=[]) if taint["effect"] != "PreferNoSchedule")
+    return all(any(covers(each, taint) for each in spec.get("tolerations", [])) for taint in taints)
 
 
 def _nodes_for(store, spec):
-    return [name_of(node) for node in store.all(kinds.NODE) if has_labels(node, spec.get("nodeSelector", {}))]
+    return [node for node in store.all(kinds.NODE) if has_labels(node, spec.get("nodeSelector", {}))]
+
+
+def _add_pod(store, workload, name, labels, **placement):
+    template = workload["spec"]["template"]
+    metadata = merged(template.get("metadata", {}), {"labels": labels})
+    pod = kinds.POD.new(name, namespace_of(workload), metadata=metadata, spec=template["spec"] | placement)
+    ensure(store, pod, workload)
 
 
 def _make_pods(store):
-    for kind in (kinds.REPLICA_SET, kinds.STATEFUL_SET, kinds.DAEMON_SET):
+    for kind in (kinds.REPLICA_SET, kinds.STATEFUL_SET):
         for workload in store.all(kind):
-            template, name = workload["spec"]["template"], name_of(workload)
-            if kind == kinds.DAEMON_SET:
-                prefix = f"{name}-{_revision(workload)}"
-                wanted = {f"{prefix}-{node}": {"nodeName": node} for node in _nodes_for(store, template["spec"])}
-            else:
-                wanted = {f"{name}-{index}": {} for index in range(workload["spec"].get("replicas", 1))}
+            wanted = {f"{name_of(workload)}-{index}" for index in range(workload["spec"].get("replicas", 1))}
             pods = {name_of(pod): pod for pod in _owned(store, kinds.POD, workload)}
-            for each, pod in pods.items():
-                if each not in wanted or pod["spec"]["containers"] != template["spec"]["containers"]:
+            for name, pod in pods.items():
+                if name not in wanted or pod["spec"]["containers"] != pod_spec(workload)["containers"]:
                     store.delete(Ref.of(pod))
-            for each in sorted(wanted.keys() - pods.keys()):
-                parts = {"metadata": template.get("metadata", {}), "spec": template["spec"] | wanted[each]}
-                ensure(store, kinds.POD.new(each, namespace_of(workload), **parts), workload)
+            for name in sorted(wanted - pods.keys()):
+                _add_pod(store, workload, name, {})
             report(store, workload, **_counts(workload, len(wanted), sum(map(is_ready, pods.values()))))
+
+
+def _make_daemons(store):
+    """A taint keeps new pods off a node. One that is there already stays, but no longer counts."""
+    for daemons in store.all(kinds.DAEMON_SET):
+        revision, selected = _revision(daemons), _nodes_for(store, pod_spec(daemons))
+        wanted = {name_of(node) for node in selected if _tolerates(pod_spec(daemons), node)}
+        pods = {pod["spec"].get("nodeName"): pod for pod in _owned(store, kinds.POD, daemons)}
+        updated = {node for node, pod in pods.items() if labels_of(pod).get(_REVISION) == revision}
+        rolls = dig(daemons, "spec", "updateStrategy", "type") != "OnDelete"
+        for node, pod in pods.items():
+            if node not in map(name_of, selected) or (rolls and node not in updated):
+                store.delete(Ref.of(pod))
+        for node in sorted(wanted - pods.keys()):
+            _add_pod(store, daemons, f"{name_of(daemons)}-{revision}-{node}", {_REVISION: revision}, nodeName=node)
+        ready = sum(is_ready(pods[node]) for node in wanted & pods.keys())
+        counts = {
+            "desiredNumberScheduled": len(wanted),
+            "currentNumberScheduled": len(wanted & pods.keys()),
+            "updatedNumberScheduled": len(wanted & updated),
+            "numberReady": ready,
+            "numberAvailable": ready,
+            "numberUnavailable": len(wanted) - ready or None,
+        }
+        report(store, daemons, observedGeneration=daemons["metadata"]["generation"], **counts)
 
 
 def _trouble_of(store, pod):
@@ -180,14 +218,32 @@ def _trouble_of(store, pod):
     return store.broken[Ref.of(obj)] if obj else ""
 
 
+def _schedule(store, spec):
+    open_nodes = (node for node in _nodes_for(store, spec) if not dig(node, "spec", "unschedulable"))
+    return next((name_of(node) for node in open_nodes if _tolerates(spec, node)), None)
+
+
+def _boot_nodes(store):
+    for node in store.all(kinds.NODE):
+        if status := status_after_boot(node):
+            report(store, node, **status)
+
+
 def _run_pods(store):
     for pod in store.all(kinds.POD):
         spec, status, trouble = pod["spec"], pod["status"], _trouble_of(store, pod)
         if status.get("phase") in ("Succeeded", "Failed") or (is_ready(pod) and not trouble):
             continue
-        node = spec.get("nodeName") or next(iter(_nodes_for(store, spec)), None)
+        node = spec.get("nodeName") or _schedule(store, spec)
         if not node or spec.get("schedulingGates"):
             report(store, pod, phase="Pending")
+            continue
+        host = store.get(kinds.NODE.named(node))
+        trouble = trouble or ("ContainerCreating" if host and is_held(host, name_of(pod)) else "")
+        if not trouble and exits_at_once(pod):
+            store.patch(Ref.of(pod), {"spec": {"nodeName": node}, "status": {"phase": "Succeeded"}})
+            if runs_command(pod, REBOOT):
+                report(store, host, **REBOOTING)
             continue
         state = {"ready": not trouble, "state": {"waiting": {"reason": trouble}} if trouble else {"running": {}}}
         status = {
@@ -228,8 +284,10 @@ _CONTROLLERS = (
     (None, _finalize_namespaces),
     ({kinds.NAMESPACE}, _furnish_namespaces),
     ({kinds.DEPLOYMENT, kinds.REPLICA_SET}, _roll_deployments),
-    ({kinds.REPLICA_SET, kinds.STATEFUL_SET, kinds.DAEMON_SET, kinds.POD, kinds.NODE}, _make_pods),
-    ({kinds.POD, kinds.NODE}, _run_pods),
+    ({kinds.NODE}, _boot_nodes),
+    ({kinds.POD, kinds.NODE}, _run_pods),  # Before pods are made, so that operators see each one pending.
+    ({kinds.REPLICA_SET, kinds.STATEFUL_SET, kinds.POD}, _make_pods),
+    ({kinds.DAEMON_SET, kinds.POD, kinds.NODE}, _make_daemons),
     ({kinds.SERVICE, kinds.POD, kinds.ENDPOINT_SLICE}, _publish_endpoints),
     ({kinds.API_SERVICE, kinds.SERVICE, kinds.ENDPOINT_SLICE}, _probe_api_services),
     *PROGRAMS,

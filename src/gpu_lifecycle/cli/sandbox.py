@@ -3,7 +3,7 @@
 import click
 
 from gpu_lifecycle.cli import common
-from gpu_lifecycle.toolchain.tools import CONTROL_PLANES, DEFAULT_CONTROL_PLANE, ETCD, FOR_DEMO, KUEUE
+from gpu_lifecycle.toolchain.tools import CONTROL_PLANES, DEFAULT_CONTROL_PLANE, ETCD, FOR_DEMO, KUEUE, NFD_MASTER
 
 _name_option = click.option("--name", default="default", show_default=True, help="Several sandboxes can run at once.")
 
@@ -24,8 +24,9 @@ def sandbox() -> None:
     help="The control plane's version.",
 )
 @click.option("--real-kueue", is_flag=True, help="Run the real Kueue controller in place of its stand-in.")
+@click.option("--real-nfd", is_flag=True, help="Run the real nfd-master in place of its stand-in.")
 @common.output_option
-def up(name: str, nodes: str, kubernetes: str, real_kueue: bool, output: str) -> None:
+def up(name: str, nodes: str, kubernetes: str, real_kueue: bool, real_nfd: bool, output: str) -> None:
     """Start a sandbox, which runs until `sandbox down`."""
     from gpu_lifecycle.sandbox.handle import Sandbox
     from gpu_lifecycle.sandbox.nodes import parse_nodes
@@ -34,8 +35,11 @@ def up(name: str, nodes: str, kubernetes: str, real_kueue: bool, output: str) ->
 
     with common.reporting(output) as result:
         box = Sandbox.named(name)
-        options = Options(nodes=parse_nodes(nodes), kubernetes=kubernetes, real_kueue=real_kueue, detached=True)
-        install_missing([ETCD, CONTROL_PLANES[kubernetes], *([KUEUE] if real_kueue else [])])
+        options = Options(
+            nodes=parse_nodes(nodes), kubernetes=kubernetes, real_kueue=real_kueue, real_nfd=real_nfd, detached=True
+        )
+        real = [tool for tool, is_wanted in ((KUEUE, real_kueue), (NFD_MASTER, real_nfd)) if is_wanted]
+        install_missing([ETCD, CONTROL_PLANES[kubernetes], *real])
         box.start(options)
         result.update(kubeconfig=str(box.kubeconfig), context=box.context)
         if output == "text":

@@ -10,9 +10,10 @@ from datetime import UTC, datetime
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import ClusterError
-from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, dig, is_terminating, namespace_of, uid_of
+from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, dig, is_terminating, name_of, namespace_of, uid_of
 from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.model.workloads import containers, has_ended, selects
+from gpu_lifecycle.sandbox.nodes import REBOOT, REBOOTING, is_held, status_after_boot
 from gpu_lifecycle.sandbox.programs.base import Program
 from gpu_lifecycle.sandbox.world import NotYetKnown, World
 
@@ -38,6 +39,9 @@ class Kubelet:
 
     def sync(self) -> None:
         with _surviving("listing pods"):
+            for node in self._world.all(kinds.NODE):
+                if status := status_after_boot(node):
+                    self._report_node(node, status)
             pods = {uid_of(pod): pod for pod in self._world.all(kinds.POD) if pod["spec"].get("nodeName")}
             for uid in self._running.keys() - pods.keys():
                 self._stop(uid)
@@ -68,8 +72,10 @@ class Kubelet:
         elif waiting := self._obstacle(pod):
             self._stop(uid)
             self._report(pod, "Running" if waiting == "CrashLoopBackOff" else "Pending", waiting=waiting)
-        elif _exits_at_once(pod):
-            self._report(pod, "Succeeded")
+        elif exits_at_once(pod):
+            has_run = self._report(pod, "Succeeded")
+            if has_run and runs_command(pod, REBOOT) and (node := self._node_of(pod)):
+                self._report_node(node, REBOOTING)
         else:
             if uid not in self._running:
                 self._running[uid] = _Running(self._program_for(pod)(self._world, pod))
@@ -96,11 +102,21 @@ class Kubelet:
             return fault
         if any("unpullable" in container["image"] for container in containers(pod)):
             return "ImagePullBackOff"
-        if uid_of(pod) not in self._running and not all(map(self._world.get, _mounted(pod))):
-            return "ContainerCreating"
-        return ""
+        if uid_of(pod) in self._running:
+            return ""
+        node = self._node_of(pod)
+        may_start = not (node and is_held(node, name_of(pod))) and all(map(self._world.get, _mounted(pod)))
+        return "" if may_start else "ContainerCreating"
 
-    def _report(self, pod: Obj, phase: str, *, ready: bool = False, waiting: str = "") -> None:
+    def _node_of(self, pod: Obj) -> Obj | None:
+        return self._world.get(kinds.NODE.named(pod["spec"]["nodeName"]))
+
+    def _report_node(self, node: Obj, status: Obj) -> None:
+        if written := self._world.cluster.patch(node, {"status": status}, subresource="status", manager="kubelet"):
+            self._world.expect(written)
+
+    def _report(self, pod: Obj, phase: str, *, ready: bool = False, waiting: str = "") -> bool:
+        """Write a pod's status, and tell whether that changed it."""
         state: Obj = {"waiting": {"reason": waiting}} if waiting else {"running": {}}
         if phase in ("Succeeded", "Failed"):
             state = {"terminated": {"exitCode": 0 if phase == "Succeeded" else 143}}
@@ -111,7 +127,7 @@ class Kubelet:
             dig(first, "state", "waiting", "reason", default=""),
         )
         if reported == (phase, ready, waiting):
-            return
+            return False
         address = pod["status"].get("podIP") or next(self._addresses)
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         conditions = {"PodScheduled": True, "Initialized": True, "ContainersReady": ready, "Ready": ready}
@@ -134,13 +150,17 @@ class Kubelet:
                 for c in pod["spec"]["containers"]
             ],
         }
-        self._world.cluster.patch(pod, {"status": status}, subresource="status", unchanged=True, manager="kubelet")
+        changes = {"status": status}
+        return bool(self._world.cluster.patch(pod, changes, subresource="status", unchanged=True, manager="kubelet"))
 
 
-def _exits_at_once(pod: Obj) -> bool:
+def runs_command(pod: Obj, name: str) -> bool:
+    return any(container.get("command", [""])[0] == name for container in containers(pod))
+
+
+def exits_at_once(pod: Obj) -> bool:
     """Tell whether a pod succeeds at once, as a Job's pod does unless its command is `sleep`."""
-    sleeps = any(container.get("command", [""])[0] == "sleep" for container in containers(pod))
-    return pod["spec"].get("restartPolicy") != "Always" and not sleeps
+    return pod["spec"].get("restartPolicy", "Always") != "Always" and not runs_command(pod, "sleep")
 
 
 def _mounted(pod: Obj) -> Iterator[Ref]:

@@ -4,11 +4,18 @@ from dataclasses import dataclass
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import ConfigError
-from gpu_lifecycle.model.objects import Obj, labels_of
+from gpu_lifecycle.model.objects import Obj, annotations_of, condition, dig, labels_of
 from gpu_lifecycle.model.text import suggest
 
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 DEFAULT_NODES = ("cpu", "nvidia", "nvidia")
+# On a node: new pods whose names start with the value do not start there. With `boot`, a reboot does not end.
+HOLD_ANNOTATION = "sandbox.gpu-lifecycle/hold"
+# The command with which a pod reboots its node.
+REBOOT = "reboot"
+KERNEL = "6.8.0"
+REBOOTING = {"conditions": [{"type": "Ready", "status": "False", "reason": "Rebooting"}]}
+_UP = {"conditions": [{"type": "Ready", "status": "True", "reason": "Simulated"}]}
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,26 @@ def hardware_of(node: Obj) -> Hardware:
     return HARDWARE.get(labels_of(node).get(INSTANCE_TYPE, ""), Hardware())
 
 
+def kernel_of(node: Obj) -> str:
+    return str(dig(node, "status", "nodeInfo", "kernelVersion") or KERNEL)
+
+
+def boot_id(node: Obj) -> str:
+    return str(dig(node, "status", "nodeInfo", "bootID") or "first")
+
+
+def is_held(node: Obj, name: str) -> bool:
+    prefix = annotations_of(node).get(HOLD_ANNOTATION)
+    return prefix is not None and name.startswith(prefix)
+
+
+def status_after_boot(node: Obj) -> Obj | None:
+    """Return the status with which a rebooting node comes back, or None if it is not about to."""
+    if condition(node, "Ready").get("reason") != "Rebooting" or is_held(node, "boot"):
+        return None
+    return {**_UP, "nodeInfo": {"bootID": f"boot-{node['metadata']['resourceVersion']}"}}
+
+
 def simulated_node(name: str, instance_type: str) -> Obj:
     labels = {
         "kubernetes.io/hostname": name,
@@ -48,9 +75,5 @@ def simulated_node(name: str, instance_type: str) -> Obj:
         INSTANCE_TYPE: instance_type,
     }
     capacity = {"cpu": "64", "memory": "512Gi", "ephemeral-storage": "1Ti", "pods": "250"}
-    status = {
-        "capacity": capacity,
-        "allocatable": capacity,
-        "conditions": [{"type": "Ready", "status": "True", "reason": "Simulated"}],
-    }
+    status = {"capacity": capacity, "allocatable": capacity, **_UP}
     return kinds.NODE.new(name, metadata={"labels": labels}, status=status)

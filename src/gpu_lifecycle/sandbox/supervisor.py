@@ -32,6 +32,7 @@ class Options(BaseModel):
     nodes: tuple[str, ...] = DEFAULT_NODES
     kubernetes: str = DEFAULT_CONTROL_PLANE
     real_kueue: bool = False
+    real_nfd: bool = False
     detached: bool = False  # Otherwise it ends when its standard input closes, so with its parent.
 
 
@@ -41,7 +42,7 @@ def _run(folder: Path, options: Options, ending: threading.Event) -> None:
         socket = Path(scratch) / "egress"
         egress, plane = Egress(socket), ControlPlane(folder, socket, CONTROL_PLANES[options.kubernetes])
         world = World(plane.cluster, plane.authority, folder)
-        kubelet = Kubelet(world, chooser(real_kueue=options.real_kueue))
+        kubelet = Kubelet(world, chooser(real_kueue=options.real_kueue, real_nfd=options.real_nfd))
         egress.route = kubelet.route
         try:
             plane.start()
@@ -51,6 +52,7 @@ def _run(folder: Path, options: Options, ending: threading.Event) -> None:
             (folder / READY_FILE).touch()
             while not ending.is_set():
                 plane.require_running()
+                world.catch_up()
                 world.changed.clear()
                 kubelet.sync()
                 time.sleep(0.05)  # Lets a burst of changes arrive as one.

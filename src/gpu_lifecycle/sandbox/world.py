@@ -3,15 +3,20 @@
 import threading
 import time
 from collections.abc import Iterable
+from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 
 import trustme
 
 from gpu_lifecycle.cluster.client import Cluster
+from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import stored_kind
 from gpu_lifecycle.model.errors import ClusterError
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, holds, namespace_of, uid_of
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, holds, name_of, namespace_of, uid_of
+
+_CATCH_UP_SECONDS = 2
 
 
 class NotYetKnown(Exception):
@@ -27,6 +32,9 @@ class World:
         self._copies: dict[Kind, dict[Ref, Obj]] = {}
         self._watched: set[Kind] = set()
         self._lock = threading.Lock()
+        self._seen: dict[Kind, int] = {}
+        self._written: dict[Kind, int] = {}
+        self._news = threading.Condition()
 
     def all(self, kind: Kind, namespace: str = "") -> list[Obj]:
         return [obj for _, obj in sorted(self._copy(kind).items()) if namespace in ("", namespace_of(obj))]
@@ -37,6 +45,42 @@ class World:
     def serves(self, kind: Kind) -> bool:
         crds = self._copy(kinds.CRD).values()
         return any(stored_kind(crd) == kind and holds(crd, "Established") for crd in crds)
+
+    def require(self, wanted: Iterable[Kind]) -> None:
+        """Start to watch all these kinds at once, so that a step is not cut short at the first use of each."""
+        listed = list(wanted)
+        for kind in listed:
+            with suppress(NotYetKnown):
+                self._copy(kind)
+        for kind in listed:
+            self._copy(kind)
+
+    def expect(self, written: Obj) -> Obj:
+        """Note the answer to a write, for `catch_up`."""
+        kind = Kind.of(written)
+        self._written[kind] = max(self._written.get(kind, 0), _revision(written))
+        return written
+
+    def catch_up(self) -> None:
+        """Wait until the cache shows the programs' own writes, so that none takes a step twice."""
+        written, self._written = self._written, {}
+
+        def has_all() -> bool:
+            return all(self._seen.get(kind, 0) >= written[kind] for kind in written if kind in self._copies)
+
+        with self._news:
+            self._news.wait_for(has_all, _CATCH_UP_SECONDS)
+
+    def evict(self, pod: Obj) -> None:
+        """Ask to evict a pod. A disruption budget may refuse for now."""
+        options = {"preconditions": {"uid": uid_of(pod)}}
+        eviction = Kind("policy", "Eviction").new(name_of(pod), namespace_of(pod), deleteOptions=options)
+        path = f"/api/v1/namespaces/{namespace_of(pod)}/pods/{name_of(pod)}/eviction"
+        try:
+            self.cluster.transport.request("POST", path, eviction, retry=False)
+        except ApiError as error:
+            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS):
+                raise
 
     def _copy(self, kind: Kind) -> dict[Ref, Obj]:
         if not kinds.is_built_in(kind) and not self.serves(kind):
@@ -59,6 +103,9 @@ class World:
                 for events in self.cluster.watch(kind):
                     # Replaced, never changed in place: other threads read it.
                     copy = self._copies[kind] = _with_events(copy, events)
+                    with self._news:
+                        self._seen[kind] = max([self._seen.get(kind, 0), *(_revision(obj) for _, obj in events)])
+                        self._news.notify_all()
                     self.changed.set()
             except ClusterError:
                 time.sleep(0.2)
@@ -66,6 +113,10 @@ class World:
             self._copies.pop(kind, None)
             self._watched.discard(kind)
         self.changed.set()
+
+
+def _revision(obj: Obj) -> int:
+    return int(obj["metadata"].get("resourceVersion", 0))
 
 
 def _with_events(copy: dict[Ref, Obj], events: Iterable[tuple[str, Obj]]) -> dict[Ref, Obj]:
@@ -84,4 +135,5 @@ def owner_reference(owner: Obj) -> Obj:
         "kind": owner["kind"],
         "name": owner["metadata"]["name"],
         "uid": uid_of(owner),
+        "controller": True,
     }

@@ -1,13 +1,18 @@
 """This module defines a program in a simulated pod, with the writes that controllers commonly make."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import Obj, Ref, finalizers_of, is_terminating, name_of, namespace_of
+from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, finalizers_of, is_terminating, name_of, namespace_of
+from gpu_lifecycle.sandbox.controlplane import kubeconfig_text
 from gpu_lifecycle.sandbox.nodes import hardware_of
+from gpu_lifecycle.sandbox.programs.daemons import is_owned_by
 from gpu_lifecycle.sandbox.world import World, owner_reference
+
+# On a vendor's resource or its operator's namespace: the status stays as misleading as it otherwise is for a moment.
+STALE_ANNOTATION = "sandbox.gpu-lifecycle/stale-status"
 
 
 class Program:
@@ -47,6 +52,18 @@ class Program:
                     return str(source["data"][name])
         return ""
 
+    def account_kubeconfig(self) -> str:
+        """Sign in as the pod's ServiceAccount, so that a real program stops working when its RBAC is deleted."""
+        account = self.pod["spec"]["serviceAccountName"]
+        request = {
+            "apiVersion": "authentication.k8s.io/v1",
+            "kind": "TokenRequest",
+            "spec": {"expirationSeconds": 10**7},
+        }
+        path = f"/api/v1/namespaces/{self.namespace}/serviceaccounts/{account}/token"
+        token = self.world.cluster.transport.request("POST", path, request)["status"]["token"]
+        return kubeconfig_text(self.world.cluster.endpoint, token)
+
     def ensure(self, obj: Obj, owner: Obj | None = None) -> Obj | None:
         """Create an object if it is missing, and correct what differs. Return the live one if there was one."""
         if owner:
@@ -56,40 +73,69 @@ class Program:
         if live is None or not (contains(live, wanted) or is_terminating(live)):
             resource = self.world.cluster.resource(Ref.of(obj).kind)
             if resource:
-                self.world.cluster.apply(
-                    {**obj, "apiVersion": resource.kind.api_version}, force=True, manager=self.manager
-                )
+                versioned = {**obj, "apiVersion": resource.kind.api_version}
+                self.world.expect(self.world.cluster.apply(versioned, force=True, manager=self.manager))
         return live
 
-    def remove(self, ref: Ref) -> bool:
-        """Delete an object, and tell whether it is still there."""
+    def remove(self, ref: Ref, owner: Obj | None = None) -> bool:
+        """Delete an object, with `owner` only if it is that one's, and tell whether it is still there."""
         live = self.world.get(ref)
-        if live and not is_terminating(live):
+        if not live or (owner and not is_owned_by(live, owner)):
+            return False
+        if not is_terminating(live):
             self.world.cluster.delete(live)
-        return live is not None
+        return True
 
-    def update(self, obj: Obj, changes: Obj, subresource: str = "") -> None:
-        if not contains(obj, changes):
-            self.world.cluster.patch(obj, changes, subresource=subresource, unchanged=True, manager=self.manager)
+    def evict(self, pods: Iterable[Obj]) -> None:
+        for pod in pods:
+            if not is_terminating(pod):
+                self.world.evict(pod)
 
-    def label(self, obj: Obj, labels: Mapping[str, str | None], annotations: Mapping[str, str | None] = {}) -> None:
-        self.update(obj, {"metadata": {"labels": dict(labels), "annotations": dict(annotations)}})
+    def update(self, obj: Obj, changes: Obj, subresource: str = "") -> Obj:
+        """Change an object unless someone else has since it was read. Return it as it is now known."""
+        if contains(obj, changes):
+            return obj
+        written = self.world.cluster.patch(obj, changes, subresource=subresource, unchanged=True, manager=self.manager)
+        return self.world.expect(written) if written else obj
 
-    def report(self, obj: Obj, conditions: Mapping[str, tuple[bool, str]], **fields: Any) -> None:
+    def label(self, obj: Obj, labels: Mapping[str, str | None], annotations: Mapping[str, str | None] = {}) -> Obj:
+        return self.update(obj, {"metadata": {"labels": dict(labels), "annotations": dict(annotations)}})
+
+    def label_namespace(self, labels: Mapping[str, str]) -> None:
+        if namespace := self.world.get(kinds.NAMESPACE.named(self.namespace)):
+            self.label(namespace, labels)
+
+    def report(
+        self, obj: Obj, conditions: Mapping[str, tuple[bool, str]], messages: Mapping[str, str] = {}, /, **fields: Any
+    ) -> Obj:
         """Write an object's status. `conditions` maps each type to whether it holds, and the reason."""
-        listed = [{"type": name, "status": str(holds), "reason": why} for name, (holds, why) in conditions.items()]
+        listed = [
+            {
+                "type": name,
+                "status": str(holds),
+                "reason": why,
+                **({"message": messages[name]} if name in messages else {}),
+            }
+            for name, (holds, why) in conditions.items()
+        ]
         if not contains(obj, {"status": {**fields, "conditions": listed}}):
             now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-            timed = [{**condition, "message": "", "lastTransitionTime": now} for condition in listed]
-            self.update(obj, {"status": {**fields, "conditions": timed}}, "status")
+            timed = [{"message": "", **condition, "lastTransitionTime": now} for condition in listed]
+            return self.update(obj, {"status": {**fields, "conditions": timed}}, "status")
+        return obj
 
-    def guard(self, obj: Obj, finalizer: str, *, in_use: bool) -> None:
+    def keeps_stale_status(self, obj: Obj) -> bool:
+        namespace = self.world.get(kinds.NAMESPACE.named(self.namespace)) or obj
+        return STALE_ANNOTATION in annotations_of(obj) or STALE_ANNOTATION in annotations_of(namespace)
+
+    def guard(self, obj: Obj, finalizer: str, *, in_use: bool) -> Obj:
         """Hold a finalizer on a living object, and release a dying one once it is out of use."""
         held = finalizers_of(obj)
         if not is_terminating(obj) and finalizer not in held:
-            self.update(obj, {"metadata": {"finalizers": [*held, finalizer]}})
-        elif is_terminating(obj) and finalizer in held and not in_use:
-            self.update(obj, {"metadata": {"finalizers": [name for name in held if name != finalizer]}})
+            return self.update(obj, {"metadata": {"finalizers": [*held, finalizer]}})
+        if is_terminating(obj) and finalizer in held and not in_use:
+            return self.update(obj, {"metadata": {"finalizers": [name for name in held if name != finalizer]}})
+        return obj
 
     def hold_lease(self, name: str, namespace: str = "") -> None:
         lease = kinds.LEASE.new(name, namespace or self.namespace, spec={"holderIdentity": name_of(self.pod)})
@@ -97,6 +143,19 @@ class Program:
         holder = live and self.world.get(kinds.POD.named(live["spec"].get("holderIdentity", ""), self.namespace))
         if not holder:
             self.ensure(lease)
+
+
+class Leader(Program):
+    """A leader is a controller that holds the Lease `lease`. All that it knows is in the cluster."""
+
+    lease: ClassVar[str]
+
+    def step(self) -> None:
+        self.hold_lease(self.lease)
+        self.reconcile()
+
+    def reconcile(self) -> None:
+        raise NotImplementedError
 
 
 class DevicePlugin(Program):
@@ -125,14 +184,3 @@ def contains(live: Any, wanted: Any) -> bool:
     if isinstance(wanted, list):
         return len(live or []) == len(wanted) and all(map(contains, live or [], wanted))
     return bool(live == wanted)
-
-
-def daemon_set(name: str, namespace: str, image: str, node_selector: Mapping[str, str]) -> Obj:
-    labels = {"app": name}
-    spec = {
-        "nodeSelector": dict(node_selector),
-        "tolerations": [{"operator": "Exists"}],
-        "containers": [{"name": "main", "image": image}],
-    }
-    template = {"metadata": {"labels": labels}, "spec": spec}
-    return kinds.DAEMON_SET.new(name, namespace, spec={"selector": {"matchLabels": labels}, "template": template})

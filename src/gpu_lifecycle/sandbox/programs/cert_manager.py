@@ -1,14 +1,15 @@
 """These programs stand in for cert-manager. The Secrets that they issue hold only the sandbox's CA."""
 
-from gpu_lifecycle.catalog import cert_manager
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import annotations_of, is_terminating, name_of, namespace_of
+from gpu_lifecycle.model.objects import Kind, annotations_of, is_terminating, name_of, namespace_of
 from gpu_lifecycle.sandbox.programs.base import Program
 from gpu_lifecycle.sandbox.programs.serving import ServingProgram, authority_bundle, inject_authority
 
+_GROUP = "cert-manager.io"
+_CERTIFICATE, _REQUEST = Kind(_GROUP, "Certificate"), Kind(_GROUP, "CertificateRequest")
 _SOURCES = {
-    f"{cert_manager.GROUP}/inject-ca-from": cert_manager.CERTIFICATE,
-    f"{cert_manager.GROUP}/inject-ca-from-secret": kinds.SECRET,
+    f"{_GROUP}/inject-ca-from": _CERTIFICATE,
+    f"{_GROUP}/inject-ca-from-secret": kinds.SECRET,
 }
 
 
@@ -23,24 +24,24 @@ class Controller(Program):
     manager = "cert-manager"
 
     def step(self) -> None:
-        self.hold_lease(cert_manager.CONTROLLER_LEASE, "kube-system")
-        for certificate in self.world.all(cert_manager.CERTIFICATE):
+        self.hold_lease("cert-manager-controller", "kube-system")
+        for certificate in self.world.all(_CERTIFICATE):
             if not is_terminating(certificate):
                 name, namespace, spec = name_of(certificate), namespace_of(certificate), certificate["spec"]
-                _issue(self, spec["secretName"], namespace, {cert_manager.ISSUED_FOR: name})
+                _issue(self, spec["secretName"], namespace, {f"{_GROUP}/certificate-name": name})
                 request = {"issuerRef": spec["issuerRef"], "request": "bm9uZQ=="}
-                self.ensure(cert_manager.REQUEST.new(f"{name}-1", namespace, spec=request), certificate)
+                self.ensure(_REQUEST.new(f"{name}-1", namespace, spec=request), certificate)
                 self.report(certificate, {"Ready": (True, "Ready")})
 
 
 class Injector(Program):
-    """The CA injector fills in the `caBundle` of annotated webhook configurations and CRDs."""
+    """The CA injector fills in the `caBundle` of annotated webhook configurations, APIServices and CRDs."""
 
     manager = "cert-manager-cainjector"
 
     def step(self) -> None:
-        self.hold_lease(cert_manager.INJECTOR_LEASE, "kube-system")
-        for obj in (obj for kind in (*kinds.WEBHOOKS, kinds.CRD) for obj in self.world.all(kind)):
+        self.hold_lease("cert-manager-cainjector-leader-election", "kube-system")
+        for obj in (obj for kind in (*kinds.REGISTRATIONS, kinds.CRD) for obj in self.world.all(kind)):
             for annotation, kind in _SOURCES.items():
                 namespace, _, name = annotations_of(obj).get(annotation, "").partition("/")
                 if name and self.world.get(kind.named(name, namespace)):
@@ -53,4 +54,4 @@ class Webhook(ServingProgram):
     manager = "cert-manager-webhook"
 
     def step(self) -> None:
-        _issue(self, "cert-manager-webhook-ca", self.namespace, {cert_manager.ALLOW_INJECTION: "true"})
+        _issue(self, "cert-manager-webhook-ca", self.namespace, {f"{_GROUP}/allow-direct-injection": "true"})

@@ -1,8 +1,9 @@
 """This program stands in for a CSI driver's sidecars."""
 
-from gpu_lifecycle.catalog.csi import lease_names
 from gpu_lifecycle.model.workloads import containers
 from gpu_lifecycle.sandbox.programs.base import Program
+
+_LEASE_PREFIXES = ("", "external-resizer-", "external-snapshotter-leader-")
 
 
 class Provisioner(Program):
@@ -13,5 +14,5 @@ class Provisioner(Program):
     def step(self) -> None:
         for container in containers(self.pod):
             for flag, _, driver in (argument.partition("=") for argument in container.get("args", [])):
-                for name in lease_names(driver) if flag == "--drivername" else ():
-                    self.hold_lease(name)
+                for prefix in _LEASE_PREFIXES if flag == "--drivername" else ():
+                    self.hold_lease(prefix + driver.replace(".", "-"))

@@ -4,22 +4,20 @@ from collections.abc import Mapping
 
 import yaml
 
-from gpu_lifecycle.catalog import nfd
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import Obj, annotations_of, dig, labels_of, name_of, owners_of
-from gpu_lifecycle.sandbox.nodes import Hardware, hardware_of
+from gpu_lifecycle.model.objects import Kind, Obj, annotations_of, dig, labels_of, name_of, owners_of
+from gpu_lifecycle.sandbox.nodes import KERNEL, Hardware, hardware_of
 from gpu_lifecycle.sandbox.programs.base import Program
 
-_SYSTEM_LABELS = {
-    "system-os_release.ID": "ubuntu",
-    "system-os_release.VERSION_ID": "24.04",
-    "kernel-version.full": "6.8.0",
-}
+NODE_FEATURE, RULE = (Kind("nfd.k8s-sigs.io", name, "") for name in ("NodeFeature", "NodeFeatureRule"))
+FEATURE = "feature.node.kubernetes.io/"
+SYSTEM_LABELS = {f"{FEATURE}system-os_release.ID": "ubuntu", f"{FEATURE}system-os_release.VERSION_ID": "24.04"}
+_NODE_NAME, _LABEL_LIST = "nfd.node.kubernetes.io/node-name", "nfd.node.kubernetes.io/feature-labels"
 
 
 def node_feature(name: str, namespace: str, node: str, labels: Mapping[str, str]) -> Obj:
-    metadata = {"labels": {nfd.NODE_NAME_LABEL: node}}
-    return nfd.NODE_FEATURE.new(name, namespace, metadata=metadata, spec={"labels": dict(labels)})
+    metadata = {"labels": {_NODE_NAME: node}}
+    return NODE_FEATURE.new(name, namespace, metadata=metadata, spec={"labels": dict(labels)})
 
 
 class Worker(Program):
@@ -29,14 +27,13 @@ class Worker(Program):
 
     def step(self) -> None:
         settings = dig(yaml.safe_load(self.mounted_file("nfd-worker.conf")), "sources", "pci", default={})
-        hardware, labels = hardware_of(self.node), dict(_SYSTEM_LABELS)
+        hardware, labels = hardware_of(self.node), {**SYSTEM_LABELS, f"{FEATURE}kernel-version.full": KERNEL}
         classes = tuple(settings.get("deviceClassWhitelist") or ("03", "0b40", "12"))
         if hardware.gpus and hardware.pci_class.startswith(classes):
             fields = settings.get("deviceLabelFields") or ("class", "vendor")
             device = "_".join(value for field, value in _attributes(hardware).items() if field in fields)
-            labels[f"pci-{device}.present"] = "true"
-        qualified = {nfd.FEATURE_PREFIX + name: value for name, value in labels.items()}
-        feature = node_feature(self.node_name, self.namespace, self.node_name, qualified)
+            labels[f"{FEATURE}pci-{device}.present"] = "true"
+        feature = node_feature(self.node_name, self.namespace, self.node_name, labels)
         devices = [{"attributes": _attributes(hardware)}] if hardware.gpus else [{"attributes": {"class": "0600"}}]
         feature["spec"]["features"] = {"instances": {"pci.device": {"elements": devices}}}
         daemons = owners_of(self.pod)[0]
@@ -52,21 +49,27 @@ class Master(Program):
 
     def step(self) -> None:
         self.hold_lease("nfd-master.nfd.kubernetes.io")
-        features, rules = self.world.all(nfd.NODE_FEATURE), self.world.all(nfd.RULE)
+        features, rules = self.world.all(NODE_FEATURE), self.world.all(RULE)
         for node in self.world.all(kinds.NODE):
-            own = [feature for feature in features if labels_of(feature).get(nfd.NODE_NAME_LABEL) == name_of(node)]
+            own = [feature for feature in features if labels_of(feature).get(_NODE_NAME) == name_of(node)]
             matched = [
                 r for rule in rules for r in rule["spec"].get("rules", []) if own and _matches(r, hardware_of(node))
             ]
             labels = {
-                key if "/" in key else nfd.FEATURE_PREFIX + key: value
+                _qualified(key): value
                 for source in (*(feature["spec"] for feature in own), *matched)
                 for key, value in source.get("labels", {}).items()
             }
-            listed = ",".join(sorted(key.removeprefix(nfd.FEATURE_PREFIX) for key in labels))
-            if listed or nfd.LABEL_LIST in annotations_of(node):
-                stale = dict.fromkeys(nfd.node_marks(node).labels)
-                self.label(node, {**stale, **labels}, {nfd.LABEL_LIST: listed or None})
+            listed = ",".join(sorted(key.removeprefix(FEATURE) for key in labels))
+            if listed or _LABEL_LIST in annotations_of(node):
+                stale = dict.fromkeys(
+                    map(_qualified, filter(None, annotations_of(node).get(_LABEL_LIST, "").split(",")))
+                )
+                self.label(node, {**stale, **labels}, {_LABEL_LIST: listed or None})
+
+
+def _qualified(label: str) -> str:
+    return label if "/" in label else FEATURE + label
 
 
 def _attributes(hardware: Hardware) -> dict[str, str]:

@@ -11,7 +11,6 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Obj, uid_of
 from gpu_lifecycle.model.values import merge
 from gpu_lifecycle.model.workloads import containers, image_tag, runs_image
-from gpu_lifecycle.sandbox.controlplane import kubeconfig_text
 from gpu_lifecycle.sandbox.processes import LOOPBACK, Child, free_ports
 from gpu_lifecycle.sandbox.programs.base import Program
 from gpu_lifecycle.sandbox.world import World
@@ -79,16 +78,6 @@ class RealKueue(Program):
         }
         configuration = merge(yaml.safe_load(self.mounted_file("controller_manager_config.yaml")), on_loopback)
         (self._folder / "config.json").write_text(json.dumps(configuration))
-        (self._folder / "kubeconfig").write_text(kubeconfig_text(self.world.cluster.endpoint, self._account_token()))
+        (self._folder / "kubeconfig").write_text(self.account_kubeconfig())
         command = [str(program(KUEUE)), "--config=config.json", f"--kubeconfig={self._folder / 'kubeconfig'}"]
         return Child(command, self._folder / "kueue.log")
-
-    def _account_token(self) -> str:
-        """Request a token for the pod's ServiceAccount, so that Kueue stops working when its RBAC is deleted."""
-        path = f"/api/v1/namespaces/{self.namespace}/serviceaccounts/{self.pod['spec']['serviceAccountName']}/token"
-        request = {
-            "apiVersion": "authentication.k8s.io/v1",
-            "kind": "TokenRequest",
-            "spec": {"expirationSeconds": 10**7},
-        }
-        return str(self.world.cluster.transport.request("POST", path, request)["status"]["token"])

@@ -62,6 +62,8 @@ def inject_authority(program: Program, obj: Obj) -> None:
     if "webhooks" in obj:
         hooks = [{**hook, "clientConfig": {**hook["clientConfig"], **bundle}} for hook in obj["webhooks"]]
         program.update(obj, {"webhooks": hooks})
+    elif obj["kind"] == kinds.API_SERVICE.name:
+        program.update(obj, {"spec": bundle})
     elif dig(obj, "spec", "conversion", "webhook"):
         program.update(obj, {"spec": {"conversion": {"webhook": {"clientConfig": bundle}}}})
 

@@ -13,11 +13,15 @@ spec:
         - name: operator
           image: {{ .Values.registry }}/gpu-operator:{{ .Chart.Version }}
           command: [gpu-operator]
+{{- if .Values.clusterPolicy.deployCR }}
 ---
 apiVersion: nvidia.com/v1
 kind: ClusterPolicy
 metadata:
   name: cluster-policy
 spec:
-  driver: {{ toJson .Values.driver }}
+  {{- $driver := omit .Values.driver "nvidiaDriverCRD" }}
+  driver: {{ set $driver "useNvidiaDriverCRD" .Values.driver.nvidiaDriverCRD.enabled | toJson }}
+  psa: {{ toJson .Values.psa }}
   devicePlugin: {{ toJson .Values.devicePlugin }}
+{{- end }}
