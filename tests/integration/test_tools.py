@@ -6,6 +6,7 @@ import os
 import random
 import subprocess
 import tarfile
+import zipfile
 from dataclasses import replace
 
 import pytest
@@ -13,8 +14,8 @@ import pytest
 from gpu_lifecycle.model.errors import ToolError
 from gpu_lifecycle.toolchain import gobuild, releases
 from gpu_lifecycle.toolchain.install import install_missing
-from gpu_lifecycle.toolchain.locate import find, program
-from gpu_lifecycle.toolchain.tools import Download, GoProgram, Tool
+from gpu_lifecycle.toolchain.locate import find, is_suitable, program
+from gpu_lifecycle.toolchain.tools import ETCD, PULUMI, Download, GoProgram, Tool
 
 URL = "https://releases.invalid/widget-{version}.tar.gz"
 WIDGET = Tool("widget", "1.2.3", ("widget",), suitable=">=1.2,<2", downloads=(Download(URL, URL + ".sha256"),))
@@ -62,6 +63,33 @@ def test_a_release_is_fetched_once_and_unpacked_inside_the_cache(server, empty_c
 
     assert len(server.requests) == requests
     assert list(empty_cache.parent.rglob("widget")) == [empty_cache / "tools/widget-1.2.3/bin/widget"]
+
+
+def test_a_zipped_release_is_unpacked_inside_the_cache(server, empty_cache):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.writestr("../../darwin/widget", script("1.2.3"))
+    server.files["/releases.invalid/widget.zip"] = packed.getvalue()
+    zipped = replace(WIDGET, downloads=(Download("https://releases.invalid/widget.zip", None),))
+
+    install_missing([zipped])
+
+    assert printed_by(zipped) == "widget v1.2.3"
+    assert list(empty_cache.parent.rglob("widget")) == [empty_cache / "tools/widget-1.2.3/bin/widget"]
+
+
+@pytest.mark.parametrize(("system", "ending"), [("Linux", "linux-arm64.tar.gz"), ("Darwin", "darwin-arm64.zip")])
+def test_etcd_is_asked_for_in_the_form_that_each_system_gets(monkeypatch, system, ending):
+    monkeypatch.setattr(releases.platform, "system", lambda: system)
+    monkeypatch.setattr(releases.platform, "machine", lambda: "arm64")
+    assert releases.address(ETCD.downloads[0].url, ETCD).endswith(ending)
+
+
+@pytest.mark.parametrize(("version", "suits"), [("3.254.0", False), ("3.255.0", True)])
+def test_a_pulumi_that_cannot_start_the_policy_pack_does_not_suit(tmp_path, version, suits):
+    (tmp_path / "pulumi").write_bytes(script(version))
+    (tmp_path / "pulumi").chmod(0o755)
+    assert is_suitable(PULUMI, tmp_path / "pulumi") == suits
 
 
 def test_an_interrupted_download_resumes(server):

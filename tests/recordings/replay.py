@@ -31,6 +31,7 @@ _UNRECORDED = re.compile(
 
 
 def scenarios(vendor):
+    """Like upstream's renders, the recordings are not part of the project. Without them these tests are skipped."""
     return sorted(path.stem for path in (RECORDINGS / _VENDORS[vendor][0]).glob("*.json"))
 
 

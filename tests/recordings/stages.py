@@ -9,7 +9,7 @@ from gpu_lifecycle.model.progress import wait_until
 from gpu_lifecycle.sandbox.nodes import simulated_node
 from gpu_lifecycle.sandbox.processes import last_lines
 from tests.fake import addons
-from tests.support.clusters import eventually
+from tests.support.clusters import PATIENCE, eventually
 
 _CUSTOM = ("ClusterPolicy", "NVIDIADriver", "DeviceConfig", "Module", "NodeModulesConfig")
 _BUILT_IN = (

@@ -34,6 +34,7 @@ class RealMaster(Program):
         (self._folder / "kubeconfig").write_text(self.account_kubeconfig())
         # Its health port cannot be kept to loopback. With an invalid one it listens nowhere.
         own = ["-config=nfd-master.conf", "-kubeconfig=kubeconfig", "-port=-1"]
-        command = [str(program(NFD_MASTER)), *containers(self.pod)[0].get("args", []), *own]
+        given = [word for word in containers(self.pod)[0].get("args") or [] if not word.startswith("-port")]
+        command = [str(program(NFD_MASTER)), *given, *own]
         variables = {"NODE_NAME": self.node_name, "POD_NAME": name_of(self.pod), "KUBERNETES_NAMESPACE": self.namespace}
         return Child(command, self._folder / "nfd-master.log", variables)
