@@ -5,6 +5,7 @@ from typing import Any
 import pulumi
 
 from gpu_components.groups import with_provider_hints
+from gpu_lifecycle.install.planned_pods import pod_makers
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import stored_kind
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, labels_of, name_of
@@ -60,6 +61,14 @@ def preflight_inputs(prepared: Prepared, settings: StackSettings, secrets: Secre
                 name_of(n) for n in plan.namespaces if labels_of(n).get(ENFORCE_LABEL) == "privileged"
             ],
             "changing": _sealed(changing),
+            "podMakers": _sealed(
+                [
+                    _as_applied(obj, prepared.target.stack, install.name)
+                    for install in plan.installs
+                    for obj in pod_makers(install)
+                    if Ref.of(obj) in prepared.pending
+                ]
+            ),
             "withSecrets": _sealed(with_secrets),
             "outgrown": {ref.key: uid for ref, uid in prepared.outgrown.items() if ref.key not in reapers},
             "external": plan.external,

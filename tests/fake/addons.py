@@ -1,13 +1,16 @@
 """These are the smallest object lists that pass for the add-ons, and the record that Helm would keep of one."""
 
+import base64
 import json
+
+import trustme
 
 from gpu_lifecycle.model import kinds, releases
 from gpu_lifecycle.model.objects import Kind, name_of
 from tests.fake.programs import CLUSTER_POLICY, NODE_FEATURE, RULE
 from tests.support import objects as tenants
 
-_CA = "ZmFrZQ=="
+_CA = base64.b64encode(trustme.CA().cert_pem.bytes()).decode()
 _RBAC = "rbac.authorization.k8s.io"
 
 
@@ -28,7 +31,7 @@ def crd(kind, scope="Cluster", versions=(), converter=None):
     ]
     spec = {"group": kind.group, "names": {"kind": kind.name, "plural": plural}, "scope": scope, "versions": listed}
     if converter:
-        client = {"service": {"name": converter[0], "namespace": converter[1]}}
+        client = {"service": {"name": converter[0], "namespace": converter[1]}, "caBundle": _CA}
         spec["conversion"] = {
             "strategy": "Webhook",
             "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client},

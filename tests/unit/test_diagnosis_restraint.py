@@ -32,6 +32,9 @@ class Frozen:
     def get(self, ref):
         return next((obj for obj in self.listed if Ref.of(obj) == ref), None)
 
+    def version(self):
+        return "v1.34.3"
+
     def rediscover(self):
         return {}
 

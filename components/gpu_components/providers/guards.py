@@ -17,6 +17,7 @@ from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.install import lease
 from gpu_lifecycle.install.address import address_findings
 from gpu_lifecycle.install.adoption import adopt, adoptable
+from gpu_lifecycle.install.planned_pods import require_admission
 from gpu_lifecycle.install.readiness import missing_objects, unverified, verdict
 from gpu_lifecycle.install.rollouts import make_way, reap_dropped_registrations
 from gpu_lifecycle.install.storage import trim_stored_versions
@@ -119,6 +120,9 @@ class WebhookReaperProvider(Provider):
 
     def apply(self, session: Session, props: Props, olds: Props) -> Props:
         footprint = Footprint.model_validate(props["footprint"])
+        if RUN.update and not RUN.is_partial:
+            own = [obj for obj in RUN.update.pod_makers if install_of(obj) == footprint.install]
+            require_admission(session, own, footprint.namespace)
         if RUN.update and olds and not RUN.is_partial:
             reap_dropped_registrations(session, footprint.install, RUN.update.wanted)
         for controller in stopped_controllers(session, footprint.selectors):

@@ -10,12 +10,11 @@ from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.install.apply import apply_own
 from gpu_lifecycle.install.crds import install_crd
 from gpu_lifecycle.install.namespaces import ensure_namespace, is_as_planned
-from gpu_lifecycle.install.registrations import silence
+from gpu_lifecycle.install.registrations import await_answer, silence
 from gpu_lifecycle.model import kinds, ownership
-from gpu_lifecycle.model.errors import ConverterDown, DeadlineError
+from gpu_lifecycle.model.errors import ConverterDown, DeadlineError, Refused
 from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, is_terminating, name_of
 from gpu_lifecycle.model.packing import unpack
-from gpu_lifecycle.model.progress import wait_until
 from gpu_lifecycle.teardown.namespaces import remove_namespace
 from gpu_lifecycle.teardown.resources import remove_crd, remove_own, remove_resource
 
@@ -81,8 +80,8 @@ class RegistrationProvider(ManifestProvider):
         apply_own(session, manifest, props["timeout"], force=True)
         advice = "Look at the controller's log, then run again."
         try:
-            wait_until(f"{ref} to answer", lambda: silence(session.cluster, ref, probe), props["timeout"], advice)
-        except DeadlineError:
+            await_answer(ref, "to answer", lambda: silence(session.cluster, ref, probe), props["timeout"], advice)
+        except (DeadlineError, Refused):
             # A failed create never reaches state, and would go on refusing everyone's requests.
             if not olds:
                 remove_own(session, [ref], props["timeout"], "it never answered")

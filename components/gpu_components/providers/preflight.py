@@ -116,6 +116,7 @@ def _with_unfinished(
         unwanted=frozenset(Ref.of(obj) for obj in removal.going if install_of(obj) in changeable),
         changing=unpack(plan["changing"]),
         with_secrets=unpack(plan["withSecrets"]),
+        pod_makers=unpack(plan["podMakers"]),
         rotations=rotations,
         in_the_way={ref: install for ref, install in intent.objects.items() if ref in again and install in changeable},
     )

@@ -42,6 +42,7 @@ class Update:
     unwanted: frozenset[Ref] = frozenset()  # Live objects of the installs that stay and are not protected.
     changing: Sequence[Obj] = ()  # As planned: the objects of pulumi-kubernetes that differ on the cluster.
     with_secrets: Sequence[Obj] = ()  # As planned.
+    pod_makers: Sequence[Obj] = ()  # As planned: the new or changing objects that lead to pods.
     rotations: Mapping[str, int] = field(default_factory=dict)  # By object: how often its secrets have changed.
     crd_digests: Mapping[str, str] = field(default_factory=dict)  # By name, of the stack's live CRDs.
     in_the_way: Mapping[Ref, str] = field(default_factory=dict)  # Each with its install. See `clear_the_way`.

@@ -159,6 +159,9 @@ class Entry:
     registry_value: str = ""  # Chart values by which the controller learns of a mirror.
     pull_secrets_value: str = ""
 
+    # The priority classes of the pods that its controller starts for a resource.
+    operand_priority_classes: Callable[[Obj], Iterable[str]] = lambda resource: ()
+
     # Its APIs and their controller.
     crd_groups: tuple[str, ...] = ()
     other_kinds: tuple[str, ...] = ()  # Of those groups, besides `drain_order` and `runtime_kinds`.

@@ -183,6 +183,11 @@ def _changes_driver(planned: Obj, live: Obj) -> bool:
     return any(would_change(planned, live, "spec", *field) for field in (*fields, *sidecars, *_SHARED_BY_ALL_PODS))
 
 
+def _priority_classes(resource: Obj) -> list[str]:
+    path = {CLUSTER_POLICY: ("spec", "daemonsets"), DRIVER: ("spec",)}.get(Kind.of(resource))
+    return [dig(resource, *path, "priorityClassName") or "system-node-critical"] if path else []
+
+
 _HINTS = (
     Hint(
         r'no runtime for "nvidia" is configured',
@@ -244,6 +249,7 @@ ENTRY = Entry(
     node_selectors=((DRIVER, "nodeSelector"),),
     operand_images=nvidia_images.operand_images,
     use_pull_secrets=nvidia_images.use_pull_secrets,
+    operand_priority_classes=_priority_classes,
     crd_groups=(GROUP,),
     is_controller=lambda deployment: any(
         container.get("command") == ["gpu-operator"] for container in containers(deployment)

@@ -196,6 +196,11 @@ class Cluster:
 
         return write_pinned(send, partial(self.get, ref), obj, pinned, is_done)
 
+    def touch(self, ref: Ref) -> None:
+        """Send an object through admission as an update, in a dry run that changes no field."""
+        path = self._required(ref.kind).path(ref.namespace, ref.name)
+        self.transport.request("PATCH", path, {}, params={"dryRun": "All"}, content_type="application/merge-patch+json")
+
     def delete(self, obj: Obj, *, grace_seconds: int | None = None, unchanged: bool = False) -> bool:
         """Delete this very object, never a successor of the same name. False if it was gone, or has moved on."""
         ref = Ref.of(obj)

@@ -25,8 +25,9 @@ JSON = "application/json"
 _PAUSES = (0.1, 0.4, 1.0, 2.0)
 _TRANSIENT = (429, 500, 502, 503, 504)
 _LONGEST_PAUSE = 5
-# A dead webhook stays dead, and callers have their own answer to it.
-_WEBHOOK_TROUBLE = re.compile(rb"(calling|conversion|admission) webhook")
+# A dead webhook stays dead and a quota's 500 is a verdict. Callers have their own answer to each.
+_LASTING = re.compile(rb"(calling|conversion|admission) webhook|insufficient quota")
+_DENIAL = re.compile(rb"ValidatingAdmissionPolicy|admission webhook")  # It can have any status, even 401.
 _TIMEOUT = urllib3.Timeout(connect=5, read=70)
 _log = logging.getLogger(__name__)
 
@@ -98,7 +99,7 @@ class Transport:
                     renewed = True
                     self._renew()
                     continue
-                if not pauses or response.status not in _TRANSIENT or _WEBHOOK_TROUBLE.search(response.data):
+                if not pauses or response.status not in _TRANSIENT or _LASTING.search(response.data):
                     try:
                         return self._decode(response, method, path)
                     except ApiError as error:
@@ -181,10 +182,12 @@ class Transport:
         if isinstance(answer, dict) and response.status < HTTPStatus.MULTIPLE_CHOICES:
             return answer
         server = self.credentials.endpoint.server
-        if response.status == HTTPStatus.UNAUTHORIZED:
+        if response.status == HTTPStatus.UNAUTHORIZED and not _DENIAL.search(response.data):
             raise ApiError(response.status, f"{server} rejected the credentials. Log in again.")
         if isinstance(answer, dict) and answer.get("message"):
             raise ApiError(response.status, answer["message"], answer)
+        if response.data.startswith(b"error trying to reach service"):  # An APIService's backend, in plain text.
+            raise ApiError(response.status, response.data[:500].decode(errors="replace").strip())
         raise ApiError(response.status, f"{method} {server}{path} got no Kubernetes answer (HTTP {response.status})")
 
 

@@ -6,9 +6,21 @@ from contextlib import suppress
 
 from gpu_lifecycle.cluster.client import concurrently
 from gpu_lifecycle.cluster.snapshot import Snapshot
-from gpu_lifecycle.doctor.checks import deletions, helm, legacy, nodes, orphans, pods, refusals, registrations, rollouts
+from gpu_lifecycle.doctor.checks import (
+    certificates,
+    deletions,
+    helm,
+    legacy,
+    nodes,
+    orphans,
+    pods,
+    refusals,
+    registrations,
+    rollouts,
+)
 from gpu_lifecycle.doctor.diagnosis import Criteria, Diagnosis
 from gpu_lifecycle.doctor.problems import UNCHECKED, Problem
+from gpu_lifecycle.install.dry_runs import UNCALLED_WEBHOOK
 from gpu_lifecycle.model.errors import Unreadable
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.text import count, some
@@ -18,7 +30,9 @@ _CHECKS = (
     registrations.apiservices,
     registrations.webhooks,
     registrations.converters,
+    certificates.bad_certificates,
     deletions.finalizers,
+    deletions.orphaned_finalizers,
     rollouts.stale_replica_sets,
     rollouts.stopped_controllers,
     helm.releases_and_hooks,
@@ -55,15 +69,23 @@ def _is_symptom(problem: Problem, problems: list[Problem]) -> bool:
     causes = (other for other in problems if other.finding.blocks and other.finding.id != finding.id)
     if finding.id == "unhealthy-pod":
         return any(set(finding.objects) <= set(other.finding.objects) for other in causes)
+    if hook := finding.id == "pods-refused" and UNCALLED_WEBHOOK.search(finding.cause):
+        return any(hook[1] in other.webhooks for other in problems)
+    if (
+        finding.id == "stuck-finalizer"
+        and not finding.addon
+        and set(finding.objects) <= {ref for other in problems for ref in other.uncollected}
+    ):
+        return True
     is_vague = finding.id == "vendor-not-ready" and not finding.objects
     return is_vague and any(other.concerns(name) for other in causes for name in problem.namespaces)
 
 
 def unchecked(snapshot: Snapshot) -> Iterator[Finding]:
-    """A missing log takes evidence from a finding, and hides none."""
+    """A missing log takes evidence from a finding, and hides none. A bundle from before a probe existed is whole."""
     groups: dict[bool, list[str]] = defaultdict(list)
     for question, reason in sorted(snapshot.failures.items()):
-        if not question.startswith("logs/"):
+        if not question.startswith("logs/") and not (question.startswith("probes/") and "in the bundle" in reason):
             groups["is forbidden" in reason].append(question)
     for is_forbidden, questions in sorted(groups.items()):
         subjects = sorted({question.removeprefix("objects/").removeprefix("metadata/") for question in questions})

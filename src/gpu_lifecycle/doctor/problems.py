@@ -131,6 +131,8 @@ class Problem:
     may_be_waived: bool = False
     risks: tuple[Finding, ...] = ()  # Of its remedies. Each must be waived before they are taken.
     target: str = ""  # `repair` acts on it only when `--target` gives this name.
+    webhooks: frozenset[str] = frozenset()  # The names of those that cannot be called because of it.
+    uncollected: tuple[Ref, ...] = ()  # What waits for the garbage collector, which it has stalled.
 
     def if_named(self, target: str, doubt: str) -> "Problem":
         """The same, with steps that need the user's word: they delete what may be someone's working software."""

@@ -8,7 +8,7 @@ from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.snapshot import Snapshot
 from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.doctor.verify import allocatable, offers, takes_work
-from gpu_lifecycle.install.admission import refusal_of
+from gpu_lifecycle.install.dry_runs import refusal_of
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import DeadlineError, Unreadable
 from gpu_lifecycle.model.objects import Obj, Ref, condition, dig, name_of, namespace_of

@@ -9,7 +9,7 @@ from gpu_lifecycle.doctor.diagnosis import Diagnosis
 from gpu_lifecycle.doctor.problems import UNCHECKED
 from gpu_lifecycle.doctor.releases import manifest_of, summary_of
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.crds import group_of, stored_kind
+from gpu_lifecycle.model.crds import group_of, sparing_crds, stored_kind
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.footprint import Footprint
@@ -207,9 +207,8 @@ def _kept(objects: Sequence[Obj]) -> Iterator[Finding]:
     if objects:
         summary = f"{count(len(objects), 'object')} near the install will stay"
         cause = "Nothing proves that they are the add-on's: others can share its namespace, API group or roles."
-        yield Finding(
-            KEPT, summary, cause, "Delete them yourself if they are.", refs(objects), severity=Severity.WARNING
-        )
+        fix = sparing_crds("Delete them yourself if they are.", refs(objects))
+        yield Finding(KEPT, summary, cause, fix, refs(objects), severity=Severity.WARNING)
 
 
 def _registrations(

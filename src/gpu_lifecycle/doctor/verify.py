@@ -8,7 +8,9 @@ from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry, Role
 from gpu_lifecycle.catalog.symptoms import Gpus
 from gpu_lifecycle.cluster.client import Cluster
+from gpu_lifecycle.doctor.checks.certificates import bad_certificates
 from gpu_lifecycle.doctor.checks.pods import addon_pods, vendor_status
+from gpu_lifecycle.doctor.checks.refusals import refused_pods
 from gpu_lifecycle.doctor.diagnosis import Diagnosis
 from gpu_lifecycle.install.admission import lacks_pods
 from gpu_lifecycle.install.registrations import silence
@@ -48,7 +50,7 @@ def _verdict(is_fine: bool) -> Status:
 
 
 def _pods(diagnosis: Diagnosis) -> Iterator[Result]:
-    installs = diagnosis.installs()
+    installs, refused = diagnosis.installs(), [problem.finding for problem in refused_pods(diagnosis)]
     for namespace in sorted({namespace for _, namespace in installs}):
         entries = [entry for entry, place in installs if place == namespace]
         controllers = [
@@ -62,9 +64,12 @@ def _pods(diagnosis: Diagnosis) -> Iterator[Result]:
         troubles = [each.reason for each in map(diagnosis.of_workload, controllers) if each.state is not State.SERVING]
         troubles += [f"not ready: {some((ref.name for ref in unready), 3)}"] if unready else []
         troubles += [f"{some(short, 3)} lacks pods"] if short else []
+        causes = [finding for finding in refused if not set(short).isdisjoint(finding.objects)]
+        troubles += [f"{some(finding.objects, 3)}: {finding.cause}" for finding in causes]
+        fix = " ".join(dict.fromkeys(finding.fix for finding in causes)) or _ASK_DOCTOR
         detail = "; ".join([f"{len(pods) - len(unready)} of {len(pods)} ready", *troubles])
         subject = f"{namespace} ({', '.join(entry.name for entry in entries)})"
-        yield Result("pods", subject, _verdict(not troubles), detail, _ASK_DOCTOR, (*unready, *short))
+        yield Result("pods", subject, _verdict(not troubles), detail, fix, (*unready, *short))
 
 
 def _statuses(diagnosis: Diagnosis) -> Iterator[Result]:
@@ -147,11 +152,21 @@ def _registrations(cluster: Cluster, diagnosis: Diagnosis) -> Iterator[Result]:
         service = diagnosis.snapshot.get(ref)
         return service is not None and any(selects(service, obj) for obj in diagnosis.controllers(entry))
 
+    problems = [problem for problem in bad_certificates(diagnosis) if problem.namespaces & namespaces]
+    faults = {ref: problem.finding for problem in problems for ref in problem.finding.objects}
+    rows = {}
     for registration in (obj for kind in kinds.REGISTRATIONS for obj in diagnosis.snapshot.each(kind)):
         called = sorted(ref for ref in backends(registration) if ref and ref.namespace in namespaces)
         if called:
             entry = next((entry for entry in CATALOG.values() if serves(entry, called[0])), None)
-            yield _answer(cluster, diagnosis, registration, called, entry.webhook_probe if entry else None)
+            probe = entry.webhook_probe if entry else None
+            rows[Ref.of(registration)] = _answer(cluster, diagnosis, registration, called, probe)
+    for ref, finding in faults.items():
+        has_failed = finding.blocks or (ref in rows and rows[ref].status is Status.FAILED)
+        check = "apiservice" if ref.kind == kinds.API_SERVICE else "webhook"
+        status, detail = Status.FAILED if has_failed else Status.WARNING, f"{finding.summary}: {finding.cause}"
+        rows[ref] = Result(check, ref.name, status, detail, finding.fix, (ref,))
+    yield from rows.values()
 
 
 def _answer(cluster: Cluster, diagnosis: Diagnosis, registration: Obj, called: list[Ref], probe: Obj | None) -> Result:

@@ -6,12 +6,13 @@ from http import HTTPStatus
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.install.preflight import foreign_owner
+from gpu_lifecycle.install.registrations import await_answer
 from gpu_lifecycle.model import kinds, ownership
 from gpu_lifecycle.model.errors import ClusterError, Refused
 from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.managed import path_text, unowned_fields, value_at
 from gpu_lifecycle.model.objects import Obj, Ref, is_terminating
-from gpu_lifecycle.model.progress import announce, say, wait_until
+from gpu_lifecycle.model.progress import announce, say
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.values import merge
 from gpu_lifecycle.teardown.delete import await_gone
@@ -45,7 +46,7 @@ def apply_own(session: Session, obj: Obj, timeout: float, *, force: bool = False
             raise ClusterError(f"The cluster rejected {ref}: {error}") from error
         return None
 
-    wait_until(f"{ref} to be accepted", unanswered, timeout)
+    await_answer(ref, "to be accepted", unanswered, timeout)
     if live and not kinds.is_built_in(ref.kind):
         _drop_stale_defaults(session, obj)
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 
 from gpu_lifecycle.charts.manifests import parse_objects
 from gpu_lifecycle.model import releases
+from gpu_lifecycle.model.crds import sparing_crds
 from gpu_lifecycle.model.errors import ClusterError
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Obj, Ref, dig, labels_of, refs
@@ -81,7 +82,9 @@ def adoption_findings(reader: Reader, plan: StackPlan) -> Iterator[Finding]:
             "adoption",
             f"{addon} takes over {release}" + (f", but for {count(len(left), 'object')}" if left else ""),
             cause="The stack does not render these, so they stay, with no owner." if left else "It says `adopt: true`.",
-            fix="Delete them if nothing needs them." if left else "Nothing. From now on a destroy deletes its objects.",
+            fix=sparing_crds("Delete them if nothing needs them.", left)
+            if left
+            else "Nothing. From now on a destroy deletes its objects.",
             objects=tuple(sorted(left)),
             addon=addon,
             severity=Severity.WARNING if left else Severity.INFO,

@@ -8,7 +8,7 @@ from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.install.helm_records import still_deployed
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.crds import group_of, stored_kind
+from gpu_lifecycle.model.crds import CRD_WARNING, group_of, stored_kind
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, is_terminating, labels_of, refs
 from gpu_lifecycle.model.ownership import describe_owner, is_aggregation_ghost, owned_by
@@ -63,12 +63,23 @@ def is_borrowable(crd: Obj, install: str) -> bool:
 
 
 def foreign_owner(objects: Sequence[Obj], owner: str, install: str) -> Finding:
+    use_theirs = f"use them as they are, by `{install}: {{external: true}}`"
+    if kinds.CRD.among(objects):
+        fix = (
+            f"{CRD_WARNING} An uninstall of their owner can do that too. Take a Helm release over with "
+            f"`gpu-lifecycle adopt`; or {use_theirs}; or leave the CRDs out in the chart's values; or have their owner "
+            "let go of them, and take its labels and annotations off. The stack borrows a CRD that has no owner."
+        )
+    else:
+        fix = (
+            "Take a Helm release over with `gpu-lifecycle adopt`; or remove just these with the tool that made them, "
+            f"or with `gpu-lifecycle repair` if that is gone; or {use_theirs}."
+        )
     return Finding(
         "foreign-owner",
         f"{install} would overwrite {count(len(objects), 'object')} of {owner or 'another owner'}",
         cause="They exist and lack this stack's marker. Taking them over would also mean deleting them one day.",
-        fix="Take a Helm release over with `gpu-lifecycle adopt`; or remove them with the tool that made them, "
-        f"or with `gpu-lifecycle repair` if that is gone; or use them as they are, by `{install}: {{external: true}}`.",
+        fix=fix,
         objects=refs(objects),
         addon=install,
     )
@@ -120,7 +131,7 @@ def _duplicates(cluster: Cluster, stack: str, installs: Collection[str], adopted
                 f"Someone else's {install} already runs on this cluster",
                 cause=(f"It is managed by {owners}. " if owners else "")
                 + "Two controllers for one API undo each other's work.",
-                fix=f"Use theirs by setting `{install}: {{external: true}}`, or have it removed.",
+                fix=f"Use theirs by setting `{install}: {{external: true}}`, or have it removed. {CRD_WARNING}",
                 objects=refs(running),
                 addon=install,
             )

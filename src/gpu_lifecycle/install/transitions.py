@@ -42,6 +42,12 @@ class Transition:
     def changing(self) -> list[Pair]:
         return [pair for pair in self.pairs if pair.changes]
 
+    @property
+    def pending(self) -> list[Obj]:
+        """The planned objects that are new or change."""
+        settled = {Ref.of(pair.planned) for pair in self.pairs if not pair.changes}
+        return [obj for obj in self.install.objects if Ref.of(obj) not in settled]
+
 
 def transitions(cluster: Cluster, stack: str, installs: Sequence[Install]) -> list[Transition]:
     """The planned objects must carry their digests."""

@@ -5,31 +5,25 @@ from itertools import groupby
 
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.cluster.client import Cluster
-from gpu_lifecycle.cluster.transport import ApiError
-from gpu_lifecycle.install.admission import pods_refused, refusal_of
 from gpu_lifecycle.install.crd_safety import borrowed_crd_findings, crd_findings
 from gpu_lifecycle.install.driver_gate import active_upgrade, rollout_findings
 from gpu_lifecycle.install.edits import edit_findings
 from gpu_lifecycle.install.helm_records import adopted_version
+from gpu_lifecycle.install.planned_pods import PlannedPods
 from gpu_lifecycle.install.transitions import Transition
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import (
-    Kind,
-    Obj,
     Ref,
     annotations_of,
     dig,
     holds,
-    labels_of,
-    name_of,
-    namespace_of,
 )
 from gpu_lifecycle.model.ownership import VERSION
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.plan.installs import StackPlan
-from gpu_lifecycle.plan.namespaces import ENFORCE_LABEL, SYSTEM_NAMESPACES
+from gpu_lifecycle.plan.namespaces import SYSTEM_NAMESPACES
 from gpu_lifecycle.plan.routes import route_findings
 from gpu_lifecycle.plan.secrets import Secrets
 
@@ -67,48 +61,16 @@ def upgrade_findings(
         yield from route_findings(CATALOG[addon], _running_version(cluster, main), main.install.version, kubernetes)
         if any(part.changing for part in parts):
             yield from active_upgrade(cluster, addon)
+    pods = PlannedPods(cluster, [*plan.namespaces, *(obj for each in transitions for obj in each.pending)])
     for transition in transitions:
         yield from rollout_findings(cluster, transition)
         yield from edit_findings(transition, secrets)
         yield from crd_findings(cluster, stack, transition, planned)
         yield from borrowed_crd_findings(cluster, transition)
-        yield from _pod_security(cluster, plan, transition)
+        yield from pods.findings(transition.pending, transition.install.namespace)
 
 
 def _running_version(reader: Reader, transition: Transition) -> str:
     stamps = (annotations_of(pair.live).get(VERSION, "").partition(" ") for pair in transition.pairs)
     own = next((version for addon, _, version in stamps if addon == transition.install.addon), "")
     return own or adopted_version(reader, transition.install)
-
-
-def _pod_security(cluster: Cluster, plan: StackPlan, transition: Transition) -> Iterator[Finding]:
-    """A refused pod shows only as a rollout that never ends."""
-    settled = {Ref.of(pair.planned) for pair in transition.pairs if not pair.changes}
-    opened = {name_of(n) for n in plan.namespaces if labels_of(n).get(ENFORCE_LABEL) == "privileged"}
-    for obj in transition.install.objects:
-        is_long_running = Kind.of(obj) in kinds.LONG_RUNNING
-        if is_long_running and Ref.of(obj) not in settled and namespace_of(obj) not in opened:
-            namespace = cluster.get(kinds.NAMESPACE.named(namespace_of(obj)), metadata_only=True)
-            level = labels_of(namespace).get(ENFORCE_LABEL, "") if namespace else "privileged"
-            if level != "privileged":
-                yield from _refusals(cluster, obj, level)
-
-
-def _refusals(cluster: Cluster, workload: Obj, level: str) -> Iterator[Finding]:
-    template = workload["spec"]["template"]
-    # The run itself may be about to create these.
-    spec = {
-        k: v
-        for k, v in template["spec"].items()
-        if not k.startswith(("serviceAccount", "runtimeClass", "priorityClass"))
-    }
-    try:
-        refusal = refusal_of(cluster, {**workload, "spec": {"template": {**template, "spec": spec}}})
-    except ApiError as error:
-        if level:
-            summary = f"Could not check {Ref.of(workload)} against Pod Security level {level}"
-            fix = "Nothing: `up` checks it with its own rights, before it writes."
-            yield Finding("unverified", summary, str(error), fix, (Ref.of(workload),), severity=Severity.WARNING)
-        return
-    if "violates PodSecurity" in refusal:
-        yield pods_refused([workload], refusal)

@@ -1,9 +1,12 @@
 """This module reads the fields of a CustomResourceDefinition."""
 
+from collections.abc import Iterable
+
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, name_of, uid_of
 from gpu_lifecycle.model.view import Reader
 
+CRD_WARNING = "Do not delete the CRDs: each takes every object of its kind along."
 _outlines: dict[tuple[str, str], Obj] = {}
 
 
@@ -34,6 +37,11 @@ def without_schemas(reader: Reader, crd: Obj) -> Obj | None:
 
 def _revision(obj: Obj) -> tuple[str, str]:
     return uid_of(obj), obj["metadata"]["resourceVersion"]
+
+
+def sparing_crds(advice: str, objects: Iterable[Ref]) -> str:
+    """Make an advice to delete some objects leave out the CRDs among them."""
+    return f"{advice} {CRD_WARNING}" if any(ref.kind == kinds.CRD for ref in objects) else advice
 
 
 def group_of(crd: Obj) -> str:

@@ -137,7 +137,7 @@ def _fill_phases(
             declared.append(obj)
         else:
             served_here = definition is not None and definition.install is entry.install
-            entry.install.phases[phase_of(kind, served_here=served_here, from_user=entry.from_user)].append(obj)
+            entry.install.phases[phase_of(obj, served_here=served_here, from_user=entry.from_user)].append(obj)
     return declared
 
 

@@ -16,11 +16,24 @@ from gpu_lifecycle.model.settings import AddonSettings
 from gpu_lifecycle.model.workloads import backends, selects
 from gpu_lifecycle.teardown.order import CREATION_ORDER, Stage, stage_of
 
+# What a pod can need in order to be admitted, to start or to reach the API server.
+_PREREQUISITES = (
+    *(kinds.RESOURCE_QUOTA, kinds.LIMIT_RANGE, kinds.PRIORITY_CLASS, kinds.RUNTIME_CLASS),
+    *(kinds.SECRET, kinds.CONFIG_MAP, *kinds.RBAC, *kinds.STORAGE, kinds.STORAGE_CLASS),
+    Kind("networking.k8s.io", "NetworkPolicy"),
+)
 
-def phase_of(kind: Kind, *, served_here: bool, from_user: bool) -> Stage:
-    """Choose a kind's phase. Users' `objects` come last; a chart's object of another's CRD is configuration."""
+
+def phase_of(obj: Obj, *, served_here: bool, from_user: bool) -> Stage:
+    """Choose an object's phase.
+
+    Users' `objects` come last, unless pods can need them. A chart's object of another's CRD is configuration.
+    """
+    kind = Kind.of(obj)
     stage = stage_of(kind)
-    if stage in (Stage.CRDS, Stage.REGISTRATIONS):
+    # Kubernetes deletes a token whose account does not exist yet.
+    is_prerequisite = kind in _PREREQUISITES and obj.get("type") != "kubernetes.io/service-account-token"
+    if stage in (Stage.CRDS, Stage.REGISTRATIONS) or is_prerequisite:
         return stage
     if served_here or from_user:
         return Stage.RESOURCES

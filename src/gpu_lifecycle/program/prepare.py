@@ -12,7 +12,7 @@ from gpu_lifecycle.cluster.discovery import Resource
 from gpu_lifecycle.install.composition import composition_findings, live_defaults
 from gpu_lifecycle.install.edits import yield_fields
 from gpu_lifecycle.install.helm_records import adoption_findings
-from gpu_lifecycle.install.transitions import Pair, transitions
+from gpu_lifecycle.install.transitions import Transition, transitions
 from gpu_lifecycle.install.upgrade import health_findings, upgrade_findings
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import ConfigError
@@ -35,6 +35,7 @@ class Prepared:
     served_versions: Mapping[Kind, Sequence[str]]
     changing: frozenset[Ref] = frozenset()  # They exist, with other content than is planned.
     outgrown: Mapping[Ref, str] = field(default_factory=dict)  # Those that cannot be updated in place, with their UIDs.
+    pending: frozenset[Ref] = frozenset()  # They are new, or change.
 
 
 def connection_of(settings: StackSettings) -> Connection:
@@ -53,7 +54,7 @@ def prepare(settings: StackSettings, stack: str, root: Path, secrets: Secrets) -
     namespaced = {kind: versions[0].namespaced for kind, versions in served.items()}
     try:
         plan = plan_stack(settings, root, capabilities, namespaced, live_defaults(cluster, stack, settings))
-        changing = _judge_against(cluster, stack, plan, secrets, capabilities.kube_version)
+        steps = _judge_against(cluster, stack, plan, secrets, capabilities.kube_version)
     except ConfigError as error:
         # Helm and the schema check can quote values.
         raise ConfigError(secrets.redact(str(error))) from None
@@ -61,12 +62,18 @@ def prepare(settings: StackSettings, stack: str, root: Path, secrets: Secrets) -
     versions = {
         kind: [each.kind.version for each in found] for kind, found in served.items() if kinds.is_built_in(kind)
     }
+    changing = [pair for step in steps for pair in step.changing]
+    pending = frozenset(Ref.of(obj) for step in steps for obj in step.pending)
     outgrown = {Ref.of(pair.planned): uid_of(pair.live) for pair in changing if pair.is_outgrown}
-    return Prepared(plan, target, cluster.endpoint, versions, frozenset(Ref.of(p.planned) for p in changing), outgrown)
+    return Prepared(
+        plan, target, cluster.endpoint, versions, frozenset(Ref.of(p.planned) for p in changing), outgrown, pending
+    )
 
 
-def _judge_against(cluster: Cluster, stack: str, plan: StackPlan, secrets: Secrets, kubernetes: str) -> list[Pair]:
-    """Run the checks that need the objects' bodies, and return what changes. Preflight does the rest, and refuses."""
+def _judge_against(
+    cluster: Cluster, stack: str, plan: StackPlan, secrets: Secrets, kubernetes: str
+) -> list[Transition]:
+    """Run the checks that need the objects' bodies, and return each install's change. Preflight does the rest."""
     stamp(plan.installs, secrets)
     steps = transitions(cluster, stack, plan.installs)
     for transition in steps:
@@ -79,7 +86,7 @@ def _judge_against(cluster: Cluster, stack: str, plan: StackPlan, secrets: Secre
         *upgrade_findings(cluster, stack, plan, steps, secrets, kubernetes),
     ]
     plan.findings[:] = [replace(finding, cause=secrets.redact(finding.cause)) for finding in found]
-    return [pair for step in steps for pair in step.changing]
+    return steps
 
 
 def _api_versions(served: Mapping[Kind, Sequence[Resource]]) -> list[str]:

@@ -3,6 +3,7 @@
 import base64
 import json
 import secrets
+from collections.abc import Sequence
 from pathlib import Path
 
 import trustme
@@ -45,6 +46,15 @@ def kubeconfig_text(endpoint: Endpoint, token: str) -> str:
     return json.dumps(document, indent=1)
 
 
+def _limiting(priority_classes: Sequence[str]) -> str:
+    version = {"apiVersion": "apiserver.config.k8s.io/v1"}
+    scope = {"scopeName": "PriorityClass", "operator": "In", "values": priority_classes}
+    limited = [{"resource": "pods", "matchScopes": [scope]}]
+    quota = {**version, "kind": "ResourceQuotaConfiguration", "limitedResources": limited}
+    plugins = [{"name": "ResourceQuota", "configuration": quota}]
+    return json.dumps({**version, "kind": "AdmissionConfiguration", "plugins": plugins})
+
+
 class ControlPlane:
     """This starts and stops one sandbox's control plane, whose keys, data and logs are in `folder`."""
 
@@ -65,9 +75,9 @@ class ControlPlane:
         self._file("system.kubeconfig", kubeconfig_text(endpoint, self._token))
         self.cluster = Cluster(Transport(lambda: Credentials(endpoint, f"Bearer {self._token}")))
 
-    def start(self) -> None:
+    def start(self, limited_priority_classes: Sequence[str] = ()) -> None:
         self._start_etcd()
-        self._start_api_server()
+        self._start_api_server(limited_priority_classes)
         wait_until("the API server", self._unready, START_SECONDS)
         shared = [f"--kubeconfig={self._folder / 'system.kubeconfig'}", "--secure-port=0", "--leader-elect=false"]
         shared += ["--kube-api-qps=500", "--kube-api-burst=1000"]
@@ -110,7 +120,7 @@ class ControlPlane:
         }
         self._start("etcd", [f"--{name}={value}" for name, value in flags.items()])
 
-    def _start_api_server(self) -> None:
+    def _start_api_server(self, limited_priority_classes: Sequence[str]) -> None:
         serving, front = self.authority.issue_cert(LOOPBACK), trustme.CA()
         proxy = front.issue_cert("front-proxy", common_name="front-proxy")
         users = (("system", self._token), ("admin", self._admin_token))
@@ -145,6 +155,8 @@ class ControlPlane:
             "allow-privileged": "true",
             "disable-admission-plugins": "TaintNodesByCondition",
         }
+        if limited_priority_classes:
+            flags["admission-control-config-file"] = self._file("admission.json", _limiting(limited_priority_classes))
         self._start("kube-apiserver", [f"--{name}={value}" for name, value in flags.items()])
 
     def _egress_configuration(self) -> str:

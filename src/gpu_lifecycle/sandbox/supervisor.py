@@ -32,6 +32,7 @@ class Options(BaseModel):
     nodes: tuple[str, ...] = DEFAULT_NODES
     kubernetes: str = DEFAULT_CONTROL_PLANE
     real_kueue: bool = False
+    limited_priority_classes: tuple[str, ...] = ()  # As on GKE, these need a ResourceQuota that selects them.
     detached: bool = False  # Otherwise it ends when its standard input closes, so with its parent.
 
 
@@ -44,7 +45,7 @@ def _run(folder: Path, options: Options, ending: threading.Event) -> None:
         kubelet = Kubelet(world, chooser(real_kueue=options.real_kueue))
         egress.route = kubelet.route
         try:
-            plane.start()
+            plane.start(options.limited_priority_classes)
             for instance_type, number in Counter(options.nodes).items():
                 for index in range(number):
                     plane.cluster.create(simulated_node(f"{instance_type}-{index}", instance_type), manager="kubelet")

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.footprint import Footprint
-from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, name_of, owners_of, refs
+from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, name_of, owners_of
 from gpu_lifecycle.model.ownership import STOPPED_REPLICAS, owned_by
-from gpu_lifecycle.model.progress import announce, wait_until
-from gpu_lifecycle.model.text import some
+from gpu_lifecycle.model.progress import announce
 from gpu_lifecycle.model.workloads import as_selector, replicas
 from gpu_lifecycle.teardown.delete import reap
+from gpu_lifecycle.teardown.garbage import await_collected
 from gpu_lifecycle.teardown.liveness import Liveness
 from gpu_lifecycle.teardown.safety import permit_registrations
 
@@ -55,7 +55,7 @@ def resume(session: Session, controller: Obj) -> None:
 def await_pods_gone(session: Session, selectors: Mapping[str, dict[str, str]], timeout: float) -> None:
     """Wait for the pods of some workloads to end. `selectors` maps each workload's key to its selector."""
 
-    def running() -> str:
+    def running() -> list[Obj]:
         pods = [
             pod
             for workload, selector in ((Ref.from_key(key), selector) for key, selector in selectors.items())
@@ -63,6 +63,6 @@ def await_pods_gone(session: Session, selectors: Mapping[str, dict[str, str]], t
             # Long names are cut before the random suffix is added.
             if name_of(pod).startswith(f"{workload.name}-"[:58]) and owners_of(pod)
         ]
-        return some(refs(filter(Liveness(session.cluster).may_still_run, pods)))
+        return list(filter(Liveness(session.cluster).may_still_run, pods))
 
-    wait_until("pods to end", running, timeout, "Look at their events, then run again.")
+    await_collected(session.cluster, "pods to end", running, timeout)

@@ -15,7 +15,7 @@ from gpu_lifecycle.model.crds import converter_of, stored_kind
 from gpu_lifecycle.model.errors import LifecycleError, Refused
 from gpu_lifecycle.model.findings import Finding, Waiver, apply_waivers
 from gpu_lifecycle.model.footprint import Footprint
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, finalizers_of, name_of, refs, uid_of
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, finalizers_of, name_of, owners_of, refs, uid_of
 from gpu_lifecycle.model.ownership import describe_owner, install_of, is_kept, owned_by
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.model.workloads import backends, replicas
@@ -90,6 +90,16 @@ def permit_runtime_objects(footprint: Footprint, cleanup: CleanupPolicy, objects
 def permit_leftover(obj: Obj, proof: str) -> Permit:
     """An object that exists only for something which the caller has seen to be gone or done."""
     return _permit([obj], proof)
+
+
+def permit_orphans(objects: Iterable[Obj], gone: Collection[str]) -> Permit:
+    """What a workload's controller made, if it has owners and the UIDs of them all are proven `gone`."""
+
+    def is_orphan(obj: Obj) -> bool:
+        is_made = Kind.of(obj) in (kinds.REPLICA_SET, kinds.CONTROLLER_REVISION, kinds.POD)
+        return is_made and bool(owners_of(obj)) and all(owner["uid"] in gone for owner in owners_of(obj))
+
+    return _permit(filter(is_orphan, objects), "its owner is gone, and the garbage collector has not acted")
 
 
 def permit_empty(container: Obj, contents: Collection[Obj], why: str) -> Permit:

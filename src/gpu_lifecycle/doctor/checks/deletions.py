@@ -1,15 +1,18 @@
-"""Objects, CRDs and namespaces that are being deleted and do not go."""
+"""Objects, CRDs and namespaces that are being deleted and do not go, or would not."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry
+from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.doctor.checks.nodes import clearing_steps
 from gpu_lifecycle.doctor.diagnosis import Diagnosis, stays_terminating, stops, way_back
 from gpu_lifecycle.doctor.problems import Action, Problem, Remedy
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import converter_of, stored_kind
+from gpu_lifecycle.model.errors import Unreadable
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import (
     Kind,
@@ -17,6 +20,7 @@ from gpu_lifecycle.model.objects import (
     Ref,
     dig,
     finalizers_of,
+    holds,
     is_terminating,
     name_of,
     namespace_of,
@@ -51,6 +55,46 @@ def finalizers(diagnosis: Diagnosis) -> Iterator[Problem]:
         yield from _unknown(diagnosis, name, objects)
     for addon, held in sorted(by_addon.items()):
         yield from _known(diagnosis, CATALOG[addon], list(held.values()))
+
+
+def orphaned_finalizers(diagnosis: Diagnosis) -> Iterator[Problem]:
+    """No step is offered: while an object is not being deleted, its controller may yet be installed again."""
+    defined = [stored_kind(crd) for crd in diagnosis.snapshot.each(kinds.CRD) if holds(crd, "Established")]
+    for entry in CATALOG.values():
+        names = entry.finalizers | entry.pod_finalizers
+        if not names or not any(map(entry.defines, defined)):
+            continue
+        health = diagnosis.of_controller(entry)
+        holders = [] if health.state else _holders(diagnosis, entry, defined)
+        if objects := [obj for obj in holders if not diagnosis.is_leaving(obj)]:
+            held = ", ".join(sorted(names & {name for obj in objects for name in finalizers_of(obj)}))
+            finding = Finding(
+                "orphaned-finalizer",
+                f"A deletion of {count(len(objects), 'object')} would hang, as {entry.name}'s controller is gone",
+                cause=f"Only that controller releases {held}.",
+                fix=f"Install {entry.name} again. Or, if they are to go, delete them and run `gpu-lifecycle repair`.",
+                objects=refs(objects),
+                addon=entry.name,
+                severity=Severity.WARNING,
+            )
+            chain = (f"{held} is on {some(refs(objects), 3)}", health.reason)
+            yield Problem(finding, chain, namespaces=frozenset(map(namespace_of, objects)))
+
+
+def _holders(diagnosis: Diagnosis, entry: Entry, defined: Sequence[Kind]) -> list[Obj]:
+    """The objects that bear one of the add-on's finalizers."""
+
+    def held_pods(cluster: Cluster) -> list[Obj]:
+        pods = cluster.each(kinds.POD, metadata_only=True)
+        return [pod for pod in pods if entry.pod_finalizers.intersection(finalizers_of(pod))]
+
+    found: list[Obj] = []
+    for kind in (kind for kind in defined if entry.defines(kind) and kind not in diagnosis.dying_crds):
+        with suppress(Unreadable):
+            found += [obj for obj in diagnosis.snapshot.each(kind) if entry.finalizers.intersection(finalizers_of(obj))]
+    with suppress(Unreadable):
+        found += diagnosis.snapshot.ask(f"probes/held-pods/{entry.name}", held_pods) if entry.pod_finalizers else []
+    return found
 
 
 def _known(diagnosis: Diagnosis, entry: Entry, objects: list[Obj]) -> Iterator[Problem]:

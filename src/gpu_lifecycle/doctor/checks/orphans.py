@@ -84,12 +84,13 @@ def _orphans(diagnosis: Diagnosis, release: Release, objects: list[Obj]) -> Iter
         yield problem if is_known else problem.if_named(f"release/{release.namespace}/{release.name}", UNKNOWN_SOFTWARE)
     # Its registrations are judged by their backends.
     if staying := [obj for obj in objects if obj not in going and Kind.of(obj) not in kinds.REGISTRATIONS]:
+        flag = " --keep-crds" if kinds.CRD.among(staying) else ""
         finding = Finding(
             "stale-helm-ownership",
             f"{count(len(staying), 'object')} of {release}, which has no record, may still be needed",
             cause=f"{some(refs(running), 3)} is still there." if running else "They can hold data, or are in use.",
             fix="Install under the same name and namespace, which takes them over. To remove an add-on's, run "
-            f"`gpu-lifecycle reset --namespace {release.namespace}`.",
+            f"`gpu-lifecycle reset --namespace {release.namespace}{flag}`.",
             objects=refs(staying),
             severity=Severity.WARNING,
         )

@@ -1,25 +1,14 @@
-"""Workloads that lack pods because the cluster refuses them."""
+"""Workloads that lack pods, because the cluster refuses them or nothing makes them."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 
-from gpu_lifecycle.cluster.client import concurrently
 from gpu_lifecycle.doctor.diagnosis import Diagnosis
 from gpu_lifecycle.doctor.problems import Problem
-from gpu_lifecycle.install.admission import lacks_pods, pods_refused, refusal_of
+from gpu_lifecycle.install.admission import lacks_pods, pods_refused, refusals
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.errors import Unreadable
-from gpu_lifecycle.model.objects import (
-    Kind,
-    Obj,
-    Ref,
-    namespace_of,
-    refs,
-)
+from gpu_lifecycle.model.findings import Finding, Severity
+from gpu_lifecycle.model.objects import Kind, Obj, dig, namespace_of, refs
 from gpu_lifecycle.model.text import some
-
-_MOST_DRY_RUNS = 40
 
 
 def refused_pods(diagnosis: Diagnosis) -> Iterator[Problem]:
@@ -31,21 +20,27 @@ def refused_pods(diagnosis: Diagnosis) -> Iterator[Problem]:
         and lacks_pods(workload)
         and not diagnosis.is_leaving(workload)
     ]
-    suspects = sorted(suspects, key=lambda workload: namespace_of(workload) not in addons)
+    refused = refusals(diagnosis.snapshot, sorted(suspects, key=lambda obj: namespace_of(obj) not in addons))
+    for refusal, workloads in refused.items():
+        chain = (f"{some(refs(workloads), 3)} lacks pods", refusal.evidence)
+        finding = pods_refused(workloads, refusal.reason, refusal.severity)
+        yield Problem(finding, chain, namespaces=frozenset({refusal.namespace}))
+    explained = {ref for workloads in refused.values() for ref in refs(workloads)}
+    for workload in suspects:
+        if namespace_of(workload) in addons and explained.isdisjoint(refs([workload])):
+            yield from _never_made(diagnosis, workload)
 
-    def refusal(workload: Obj) -> str:
-        with suppress(Unreadable):
-            return diagnosis.snapshot.ask(
-                f"dry-runs/{Ref.of(workload).key}", lambda cluster: refusal_of(cluster, workload)
-            )
-        return ""
 
-    for skipped in suspects[_MOST_DRY_RUNS:]:
-        diagnosis.snapshot.failures[f"dry-runs/{Ref.of(skipped).key}"] = f"only {_MOST_DRY_RUNS} are tried in one run"
-    grouped: dict[tuple[str, str], list[Obj]] = defaultdict(list)
-    for workload, why in zip(suspects, concurrently(refusal, suspects[:_MOST_DRY_RUNS]), strict=False):
-        if why:
-            grouped[namespace_of(workload), why].append(workload)
-    for (namespace, why), workloads in sorted(grouped.items()):
-        chain = (f"{some(refs(workloads), 3)} lacks pods", "a dry run of its pod is refused")
-        yield Problem(pods_refused(workloads, why), chain, namespaces=frozenset({namespace}))
+def _never_made(diagnosis: Diagnosis, workload: Obj) -> Iterator[Problem]:
+    if dig(workload, "spec", "paused"):
+        cause, fix = "Its rollout is paused.", "Resume it with `kubectl rollout resume`."
+    elif not dig(workload, "status", "observedGeneration") and diagnosis.is_overdue(
+        workload["metadata"]["creationTimestamp"]
+    ):
+        cause = "Kubernetes' controller has never reported on it, and no refusal of its pods shows."
+        fix = "Check that kube-controller-manager runs, and look for this name in its log."
+    else:
+        return
+    (ref,) = refs([workload])
+    finding = Finding("pods-missing", f"Nothing makes the pods of {ref}", cause, fix, (ref,), severity=Severity.WARNING)
+    yield Problem(finding, namespaces=frozenset({ref.namespace}))

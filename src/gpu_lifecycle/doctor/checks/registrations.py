@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from gpu_lifecycle.catalog import CATALOG, defining
 from gpu_lifecycle.cluster.client import concurrently
+from gpu_lifecycle.doctor.checks.garbage import stalling_crds, with_stalled_collector
 from gpu_lifecycle.doctor.diagnosis import Diagnosis, stays_terminating, stops, way_back
 from gpu_lifecycle.doctor.problems import Action, Problem, Remedy
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.crds import converter_of, may_hold_old_versions, served_versions, stored_kind
+from gpu_lifecycle.model.crds import CRD_WARNING, converter_of, may_hold_old_versions, served_versions, stored_kind
 from gpu_lifecycle.model.errors import ConverterDown, Unreadable
 from gpu_lifecycle.model.findings import Finding, Severity, Waiver
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, condition, dig, finalizers_of, name_of, namespace_of, refs
@@ -71,10 +72,12 @@ def webhooks(diagnosis: Diagnosis) -> Iterator[Problem]:
                 by_service[_service(called)].append((configuration, hook))
     for service, health in _healths(diagnosis, by_service):
         configurations = list({Ref.of(obj): obj for obj, _ in by_service[service]}.values())
+        hooks = [hook for _, hook in by_service[service]]
+        names = frozenset(hook["name"] for hook in hooks)
         if health.state is State.RESTARTING:
-            yield _restarting(service, health, configurations)
+            yield replace(_restarting(service, health, configurations), webhooks=names)
         elif health.state is not State.SERVING:
-            yield _dead_webhooks(diagnosis, service, health, configurations, [hook for _, hook in by_service[service]])
+            yield replace(_dead_webhooks(diagnosis, service, health, configurations, hooks), webhooks=names)
 
 
 def _dead_webhooks(
@@ -84,12 +87,7 @@ def _dead_webhooks(
     rules = [rule for hook in closed for rule in hook.get("rules") or []]
     guarded = {group for rule in rules for group in rule.get("apiGroups", [])}
     stuck = [obj for obj in diagnosis.terminating if finalizers_of(obj) and guarded & {"*", Kind.of(obj).group}]
-    refusing = [
-        name
-        for name, obj in diagnosis.dying_namespaces.items()
-        if _mentions(obj, f"{service.name}.{service.namespace}.")
-    ]
-    held = tuple(sorted({*diagnosis.held_by(stuck), *map(kinds.NAMESPACE.named, refusing)}))
+    held = tuple(sorted({*diagnosis.held_by(stuck), *namespaces_calling(diagnosis, service)}))
     resources = some(sorted({name for rule in rules for name in rule.get("resources", [])}), 6)
     effect = f"writes of {resources} are refused" if closed else "writes are slowed, and go unchecked"
     here = frozenset({service.namespace})
@@ -143,21 +141,26 @@ def converters(diagnosis: Diagnosis) -> Iterator[Problem]:
         if health.state is State.RESTARTING:
             yield _restarting(service, health, by_service[service])
         elif health.state is not State.SERVING:
-            yield _dead_converter(diagnosis, service, health, by_service[service])
+            stalling = stalling_crds(diagnosis, by_service[service])
+            problem = _dead_converter(diagnosis, service, health, by_service[service], stalling)
+            yield with_stalled_collector(diagnosis, problem) if stalling else problem
 
 
-def _dead_converter(diagnosis: Diagnosis, service: Ref, health: Health, crds: list[Obj]) -> Problem:
+def _dead_converter(
+    diagnosis: Diagnosis, service: Ref, health: Health, crds: list[Obj], stalling: list[Obj]
+) -> Problem:
     unreadable = [crd for crd in crds if _cannot_be_listed(diagnosis, crd)]
     waiting = {name_of(crd): _waiting_on(diagnosis, crd, is_unreadable=crd in unreadable) for crd in crds}
     held = tuple(sorted({ref for group in waiting.values() for ref in group}))
     # Without conversion, fields that a version renamed are lost. So it is turned off only to let a deletion end.
-    chosen = [crd for crd in crds if waiting[name_of(crd)] or (crd in unreadable and _is_waived(diagnosis, crd))]
+    waived = [crd for crd in (*unreadable, *stalling) if _is_waived(diagnosis, crd)]
+    chosen = [crd for crd in crds if waiting[name_of(crd)] or crd in waived]
     here = frozenset({service.namespace})
     steps = [Remedy(Action.STOP_CONVERTING, crd, health.reason, here) for crd in chosen]
     fix = "Turn conversion off, which frees the objects and can lose renamed fields."
     if not chosen:
-        fix = "Install its controller again, or remove the CRDs with `gpu-lifecycle reset`."
-        fix += " `repair --allow dead-conversion-webhook` turns conversion off." if unreadable else ""
+        fix = f"Install its controller again. {CRD_WARNING}"
+        fix += " `repair --allow dead-conversion-webhook` turns conversion off." if unreadable or stalling else ""
     finding = Finding(
         "dead-conversion-webhook",
         f"{service} does not convert for {count(len(crds), 'CRD')}",
@@ -204,6 +207,13 @@ def _waiting_on(diagnosis: Diagnosis, crd: Obj, *, is_unreadable: bool) -> set[R
         freed = [obj for obj in kind.among(diagnosis.terminating) if all(map(is_known_finalizer, finalizers_of(obj)))]
         waiting.update(diagnosis.held_by(freed), [Ref.of(crd)] if kind in diagnosis.dying_crds else [])
     return waiting
+
+
+def namespaces_calling(diagnosis: Diagnosis, service: Ref) -> tuple[Ref, ...]:
+    """The terminating namespaces that complain of a call to this Service."""
+    return refs(
+        obj for obj in diagnosis.dying_namespaces.values() if _mentions(obj, f"{service.name}.{service.namespace}.")
+    )
 
 
 def _mentions(obj: Obj, *phrases: str) -> bool:
