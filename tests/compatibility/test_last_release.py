@@ -30,7 +30,10 @@ def released(stack, tmp_path):
 @pytest.mark.long
 def test_a_released_stack_previews_no_change_applies_its_plan_and_destroys_clean(box, stack, released, tmp_path):
     before, queues = box.inventory(), [stack.objects_file(objects.queue_chain())]
-    addons = {"kueue": sample("kueue", objects=queues), "nfd": sample("nfd"), "nvidia": sample("nvidia")}
+    # The release applied these last, and today they precede the workloads.
+    needed = [kinds.SECRET.new("login", "default"), kinds.CONFIG_MAP.new("a"), kinds.PRIORITY_CLASS.new("a", value=1)]
+    nfd = sample("nfd", objects=[stack.objects_file(needed, "needed.yaml")])
+    addons = {"kueue": sample("kueue", objects=queues), "nfd": nfd, "nvidia": sample("nvidia")}
     stack.configure(addons).up(**released).ok()
     assert "StackLease" not in stack.state()
     controllers = {uid_of(pod) for pod in box.cluster.each(kinds.POD, "gpu-operator")}

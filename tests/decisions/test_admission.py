@@ -131,15 +131,13 @@ def test_what_pods_need_in_objects_comes_before_the_workloads_and_goes_after(fak
         assert max(order.index(Ref.of(obj)) for obj in needed) < worker < order.index(Ref.of(token))
 
 
-def expire_certificates(fake, monkeypatch, seconds):
+def fail_calls(fake, monkeypatch, seconds, error=EXPIRED):
     sound, end = Store.silence_of, fake.clock.elapsed + seconds
-    monkeypatch.setattr(
-        Store, "silence_of", lambda *call: sound(*call) or (EXPIRED if fake.clock.elapsed < end else "")
-    )
+    monkeypatch.setattr(Store, "silence_of", lambda *call: sound(*call) or (error if fake.clock.elapsed < end else ""))
 
 
 def test_up_gives_up_early_on_a_bad_certificate_and_takes_its_webhook_back(fake, fake_stack, monkeypatch):
-    expire_certificates(fake, monkeypatch, AN_HOUR)
+    fail_calls(fake, monkeypatch, AN_HOUR)
     kueue = [obj for obj in addons.kueue() if obj["kind"] != "MutatingWebhookConfiguration"]
     for crd in kinds.CRD.among(kueue):
         crd["spec"].pop("conversion", None)
@@ -150,7 +148,7 @@ def test_up_gives_up_early_on_a_bad_certificate_and_takes_its_webhook_back(fake,
 
 
 def test_up_waits_for_an_injection_that_is_under_way(fake, fake_stack, monkeypatch):
-    expire_certificates(fake, monkeypatch, 100)
+    fail_calls(fake, monkeypatch, 100)
 
     fake_stack.configure({"kueue": addons.kueue()}).up().ok()
 
@@ -161,10 +159,19 @@ def test_verify_names_the_certificates_fault(fake, monkeypatch):
     fake.kubectl_apply(addons.kueue())
     assert findings(fake.cli("verify", "-o", "json"), "verify-webhook") == []
 
-    expire_certificates(fake, monkeypatch, AN_HOUR)
+    fail_calls(fake, monkeypatch, AN_HOUR)
 
     found = findings(fake.cli("verify", "-o", "json"), "verify-webhook", "blocker")
     assert len(found) == 2 and all("has expired" in each["cause"] and "renew" in each["fix"] for each in found)
+
+
+def test_doctor_tells_a_call_that_times_out_from_a_bad_certificate(fake, monkeypatch):
+    fake.kubectl_apply(addons.kueue())
+    assert findings(fake.cli("doctor", "-o", "json")) == []
+
+    fail_calls(fake, monkeypatch, AN_HOUR, "context deadline exceeded")
+
+    assert [each["id"] for each in findings(fake.cli("doctor", "-o", "json"))] == ["backend-unreachable"]
 
 
 def test_pods_refused_for_a_dead_webhook_are_its_symptom(fake, no_pods):

@@ -1,8 +1,9 @@
-"""Webhooks, converters and APIServices whose pods are ready, and whose certificate the API server rejects.
+"""Webhooks, converters and APIServices whose pods are ready, and which the API server cannot trust or reach.
 
 The backend is alive, and may be a security control, so `repair` is offered no step.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -21,11 +22,13 @@ from gpu_lifecycle.model import certificates, kinds
 from gpu_lifecycle.model.certificates import Fault
 from gpu_lifecycle.model.crds import may_hold_old_versions, served_versions
 from gpu_lifecycle.model.errors import Unreadable
-from gpu_lifecycle.model.findings import Severity
+from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, holds, name_of, refs
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.values import leaves
 from gpu_lifecycle.model.workloads import has_ready_endpoint, pod_spec, selects
+
+_UNREACHED = re.compile("deadline exceeded|timeout awaiting|i/o timeout|no route to host|Timeout exceeded")
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,8 @@ def bad_certificates(diagnosis: Diagnosis) -> Iterator[Problem]:
         with suppress(Unreadable):
             if has_ready_endpoint(diagnosis.snapshot, callers.service):
                 verdict = diagnosis.snapshot.ask(callers.question, partial(probe, callers))
-                return _problem(diagnosis, callers, verdict) if verdict else None
+                if verdict:
+                    return _problem(diagnosis, callers, verdict) if verdict["fault"] else _unreached(callers, verdict)
         return None
 
     yield from filter(None, concurrently(examine, _callers(diagnosis)))
@@ -113,6 +117,8 @@ def _verdict(diagnosis: Diagnosis, cluster: Cluster, callers: Callers, error: st
     if in_bundle and callers.kind != kinds.API_SERVICE:
         dates = f"Its CA is {some(map(certificates.validity, bundle))}." if bundle else "It is empty, or no PEM."
         return {"fault": in_bundle.name, "evidence": dates, "isProven": True}
+    if error and _UNREACHED.search(error):
+        return {"fault": "", "evidence": error}
     # No call could be made, so the certificate that the pods mount is the best evidence.
     host, faults = f"{callers.service.name}.{callers.service.namespace}.svc", []
     for ref in _mounted_secrets(diagnosis, callers.service) if callers.kind != kinds.API_SERVICE else ():
@@ -137,6 +143,19 @@ def _mounted_secrets(diagnosis: Diagnosis, ref: Ref) -> list[Ref]:
         name for path, name in leaves(volumes) if tuple(path[-2:]) in (("secret", "secretName"), ("secret", "name"))
     }
     return [kinds.SECRET.named(name, ref.namespace) for name in sorted(names)]
+
+
+def _unreached(callers: Callers, verdict: Obj) -> Problem:
+    """A warning, as one call can time out by chance."""
+    finding = Finding(
+        "backend-unreachable",
+        f"{callers.service} has ready pods, but a call to it timed out",
+        cause=verdict["evidence"],
+        fix="If that lasts, let the control plane reach the pods' port through firewalls and NetworkPolicies.",
+        objects=refs(callers.objects),
+        severity=Severity.WARNING,
+    )
+    return Problem(finding, namespaces=frozenset({callers.service.namespace}))
 
 
 def _problem(diagnosis: Diagnosis, callers: Callers, verdict: Obj) -> Problem:
