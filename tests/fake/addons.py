@@ -1,6 +1,9 @@
 """These are the smallest object lists that pass for the add-ons, and the record that Helm would keep of one."""
 
+import base64
 import json
+
+import trustme
 
 from gpu_lifecycle.model import kinds, releases
 from gpu_lifecycle.model.objects import Kind, name_of
@@ -11,7 +14,7 @@ from gpu_lifecycle.sandbox.programs.nvidia.drivers import NVIDIA_DRIVER
 from tests.fake.programs import CLUSTER_POLICY, NODE_FEATURE, RULE
 from tests.support import objects as tenants
 
-_CA = "ZmFrZQ=="
+_CA = base64.b64encode(trustme.CA().cert_pem.bytes()).decode()
 _RBAC = "rbac.authorization.k8s.io"
 _OPTIONAL_OPERANDS = ("driver", "toolkit", "validator", "dcgmExporter", "gfd", "migManager")
 
@@ -33,7 +36,7 @@ def crd(kind, scope="Cluster", versions=(), converter=None):
     ]
     spec = {"group": kind.group, "names": {"kind": kind.name, "plural": plural}, "scope": scope, "versions": listed}
     if converter:
-        client = {"service": {"name": converter[0], "namespace": converter[1]}}
+        client = {"service": {"name": converter[0], "namespace": converter[1]}, "caBundle": _CA}
         spec["conversion"] = {
             "strategy": "Webhook",
             "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client},

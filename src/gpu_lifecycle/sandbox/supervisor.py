@@ -33,6 +33,7 @@ class Options(BaseModel):
     kubernetes: str = DEFAULT_CONTROL_PLANE
     real_kueue: bool = False
     real_nfd: bool = False
+    limited_priority_classes: tuple[str, ...] = ()  # As on GKE, these need a ResourceQuota that selects them.
     detached: bool = False  # Otherwise it ends when its standard input closes, so with its parent.
 
 
@@ -45,7 +46,7 @@ def _run(folder: Path, options: Options, ending: threading.Event) -> None:
         kubelet = Kubelet(world, chooser(real_kueue=options.real_kueue, real_nfd=options.real_nfd))
         egress.route = kubelet.route
         try:
-            plane.start()
+            plane.start(options.limited_priority_classes)
             for instance_type, number in Counter(options.nodes).items():
                 for index in range(number):
                     plane.cluster.create(simulated_node(f"{instance_type}-{index}", instance_type), manager="kubelet")

@@ -27,7 +27,7 @@ from gpu_lifecycle.catalog.symptoms import Hint
 from gpu_lifecycle.catalog.upgrades import Series, Upgrades
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding
-from gpu_lifecycle.model.objects import Kind, name_of
+from gpu_lifecycle.model.objects import Kind, Obj, dig, name_of
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.model.workloads import containers, pod_spec
 
@@ -58,6 +58,12 @@ def _gpu_pods(reader: Reader, removal: Removal) -> list[Finding]:
     if not (removal.whole or any(map(removal.takes, STATUS_KINDS))):
         return []
     return gpus_in_use(reader, "nvidia", "NVIDIA GPUs", DEVICES, "the driver and device plugin")
+
+
+def _priority_classes(resource: Obj) -> list[str]:
+    shared = ("spec", "daemonsets")
+    path = {CLUSTER_POLICY: shared, GPU_CLUSTER: shared, DRIVER: ("spec",)}.get(Kind.of(resource))
+    return [dig(resource, *path, "priorityClassName") or "system-node-critical"] if path else []
 
 
 _HINTS = (
@@ -117,6 +123,7 @@ ENTRY = Entry(
     node_selectors=((DRIVER, "nodeSelector"),),
     operand_images=images.operand_images,
     use_pull_secrets=images.use_pull_secrets,
+    operand_priority_classes=_priority_classes,
     crd_groups=(GROUP,),
     shared_crd_groups=(f"resource.{GROUP}",),  # NVIDIA's DRA driver, which has a chart of its own, brings them too.
     is_controller=lambda deployment: any(
