@@ -140,7 +140,8 @@ def test_repair_lifts_the_cordon_of_an_operator_that_is_gone(fake):
     assert not dig(fake.get(NODE), "spec", "unschedulable")
 
 
-def test_the_claim_holders_of_a_gpu_cluster_end_before_it_is_stripped(fake, fake_stack):
+@pytest.mark.parametrize("command", ["destroy", "repair"])
+def test_the_claim_holders_of_a_gpu_cluster_end_before_it_is_stripped(fake, fake_stack, command):
     fake_stack.configure(nvidia_with()).up().ok()
     held = {"finalizers": ["gpucluster.nvidia.com/dra-resourceclaim"]}
     cluster = fake.create(GPU_CLUSTER.new("gpus", metadata=held))
@@ -151,8 +152,12 @@ def test_the_claim_holders_of_a_gpu_cluster_end_before_it_is_stripped(fake, fake
     fake.break_pods(kinds.DEPLOYMENT.named("gpu-operator", HOME))
     start = len(fake.writes())
 
-    fake_stack.destroy(allow="user-objects-at-risk").ok()
+    if command == "destroy":
+        fake_stack.destroy(allow="user-objects-at-risk").ok()
+    else:
+        fake.delete(Ref.of(cluster))
+        fake.cli("repair", "--yes", "--abandon", HOME, "--only", "stuck-finalizer")
 
     writes = [(write.verb, write.ref.name) for write in fake.writes()[start:]]
-    assert writes.index(("delete", "validator")) < writes.index(("patch", Ref.of(cluster).name))
-    assert fake.all(kinds.DAEMON_SET) == []
+    assert writes.index(("delete", "validator")) < writes.index(("patch", "gpus"))
+    assert ("delete", "kubelet-plugin") not in writes and not fake.get(kinds.DAEMON_SET.named("kubelet-plugin", HOME))

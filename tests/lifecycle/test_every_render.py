@@ -15,7 +15,7 @@ STACKS = [
     {"nvidia": NVIDIA + "v25.10.1", "amd": AMD + "v1.5.1-no-nfd", **CERTIFICATES},
     {"nvidia": NVIDIA + "v26.3.3"},
     {"nvidia": NVIDIA + "v25.10.1-no-nfd", "nfd": "node-feature-discovery/v0.17.4"},
-    {"amd": AMD + "v1.2.0", **CERTIFICATES},
+    {"amd": AMD + "v1.2.0", "nvidia": NVIDIA + "v26.7.0-no-nfd", **CERTIFICATES},
     {"amd": AMD + "v1.4.1", **CERTIFICATES},
     {"amd": AMD + "v1.5.1", **CERTIFICATES},
 ]

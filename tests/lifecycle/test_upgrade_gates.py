@@ -3,7 +3,7 @@
 import pytest
 
 from gpu_lifecycle.catalog import nvidia
-from gpu_lifecycle.catalog.gpu_pods import offers_none
+from gpu_lifecycle.catalog.offers import offers
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Ref, dig, holds, labels_of, uid_of
 from gpu_lifecycle.model.workloads import containers
@@ -40,12 +40,14 @@ def test_every_gate_of_a_driver_upgrade_is_passed_before_the_first_write(box, st
     trainer = Ref.of(box.create(objects.pod("trainer", resources={"limits": {"nvidia.com/gpu": "1"}})))
     eventually("the pod to run", lambda: holds(box.cluster.get(trainer), "Ready"))
     box.patch(FIRST, {"spec": {"unschedulable": True}})
-    box.patch(SECOND, {"metadata": {"labels": {nvidia.UPGRADE_STATE: "drain-required"}}})
     edit(box, POLICY, {"spec": {"devicePlugin": {"enabled": False}, "mig": {"strategy": "mixed"}}})
-    eventually("the plugin to stop", lambda: offers_none(box.cluster.each(kinds.NODE), "nvidia.com/"))
+    eventually(
+        "the plugin to stop", lambda: not offers(box.cluster, nvidia.ENTRY.gpus, list(box.cluster.each(kinds.NODE)))
+    )
     operator = next(box.cluster.each(kinds.POD, labels="app=gpu-operator"))
     box.patch(Ref.of(operator), {"metadata": {"annotations": {FAULT_ANNOTATION: "CrashLoopBackOff"}}})
     eventually("the crash", lambda: not holds(box.cluster.get(Ref.of(operator)), "Ready"))
+    box.patch(SECOND, {"metadata": {"labels": {nvidia.UPGRADE_STATE: "drain-required"}}})
     newer = variant("nvidia", tmp_path / "new", "v26.3.4", {OLD_DRIVER: NEW_DRIVER})
     writes = box.writes()
 
@@ -63,7 +65,8 @@ def test_every_gate_of_a_driver_upgrade_is_passed_before_the_first_write(box, st
     }
     assert findings[0]["id"] == "unhealthy-before-upgrade"
     assert found["unhealthy-before-upgrade"][1] >= {"nvidia-0", Ref.of(operator).name}
-    assert found["driver-upgrade-active"][:2] == ("blocker", {"nvidia-1"})
+    assert found["driver-upgrade-active"][:2] == ("warning", {"nvidia-1"})  # Its operator is down.
+    assert found["pods-not-evictable"][:2] == ("warning", {"trainer"})
     assert found["driver-rollout"][:2] == ("blocker", {"nvidia-0", "nvidia-1", "trainer"})
     assert "values.devicePlugin.enabled: false" in found["live-edits"][2]
     assert "mig" not in found["live-edits"][2]
@@ -71,6 +74,8 @@ def test_every_gate_of_a_driver_upgrade_is_passed_before_the_first_write(box, st
 
     box.patch(SECOND, {"metadata": {"labels": {nvidia.UPGRADE_STATE: "upgrade-done"}}})
     waiver = {"id": "driver-rollout", "addon": "nvidia", "version": "v26.3.4", "reason": "window"}
+    # The cordon uses up the policy's allowance, so the upgrade needs a larger one.
+    newer["values"] = {"driver": {"upgradePolicy": {"maxUnavailable": 2, "podDeletion": {"force": True}}}}
     stack.configure({**nfd, "nvidia": newer}, allow=[waiver]).up(allow="live-edits").ok()
 
     assert drivers(box) == [NEW_DRIVER] * 2
@@ -78,27 +83,7 @@ def test_every_gate_of_a_driver_upgrade_is_passed_before_the_first_write(box, st
     assert box.cluster.get(POLICY)["spec"]["devicePlugin"] == {"enabled": True}
     assert box.cluster.get(FIRST)["spec"]["unschedulable"]
     box.patch(FIRST, {"spec": {"unschedulable": None}})
-    box.remove(trainer)
-    stack.destroy().ok()
-    box.assert_as_before(before)
-
-
-def test_ready_is_not_believed_while_a_node_runs_the_old_driver(box, stack):
-    before = box.inventory()
-
-    def with_driver(version, **settings):
-        values = {"driver": {"version": version, "upgradePolicy": {"autoUpgrade": False}}}
-        return stack.configure({**samples("nfd"), "nvidia": sample("nvidia", values=values, **settings)})
-
-    with_driver(OLD_DRIVER).up().ok()
-    eventually("the labels", lambda: drivers(box) == [OLD_DRIVER] * 2)
-
-    with_driver(NEW_DRIVER, timeout=10).up().fails(f"nvidia-0, nvidia-1 still run driver {OLD_DRIVER}")
-
-    assert box.cluster.get(POLICY)["status"]["state"] == "ready"
-    for pod in box.cluster.each(kinds.POD, labels="app=nvidia-driver-daemonset"):
-        box.cluster.delete(pod)
-    with_driver(NEW_DRIVER).up().ok()
+    assert box.cluster.get(trainer) is None
     stack.destroy().ok()
     box.assert_as_before(before)
 

@@ -15,12 +15,11 @@ from tests.fake.fields import merged
 from tests.recordings import facts
 from tests.recordings.stages import recorded_node
 from tests.support import objects
-from tests.support.sources import CHECKOUT, render_path
+from tests.support.sources import RECORDINGS, recording_path, render_path
 
-RECORDINGS = CHECKOUT.parent / "shared" / "recordings"
 _VENDORS = {
-    "nvidia": ("nvidia-v26.3.3", "nvidia-gpu-operator/v26.3.3-no-nfd", "gpu-operator", "ClusterPolicy"),
-    "amd": ("amd-v1.5.1", "amd-gpu-operator/v1.5.1-no-nfd", "kube-amd-gpu", "DeviceConfig"),
+    "nvidia": ("nvidia-gpu-operator/v26.3.3-no-nfd", "gpu-operator", "ClusterPolicy"),
+    "amd": ("amd-gpu-operator/v1.5.1-no-nfd", "kube-amd-gpu", "DeviceConfig"),
 }
 _WORKLOAD = "Pod/default/gpu-work"
 # The recordings leave these out, or the stage makes them in its own way.
@@ -32,7 +31,7 @@ _UNRECORDED = re.compile(
 
 def scenarios(vendor):
     """Like upstream's renders, the recordings are not part of the project. Without them these tests are skipped."""
-    return sorted(path.stem for path in (RECORDINGS / _VENDORS[vendor][0]).glob("*.json"))
+    return sorted(path.stem for path in RECORDINGS[vendor].glob("*.json"))
 
 
 @cache
@@ -44,7 +43,7 @@ def _render(name):
 class Replay:
     def __init__(self, stage, vendor, scenario):
         self.stage, self._vendor = stage, vendor
-        self._folder, render, self._namespace, main_kind = _VENDORS[vendor]
+        render, self._namespace, main_kind = _VENDORS[vendor]
         self._render = _render(render)
         self._first = self._load(scenario)
         main = next(obj for obj in self._render if obj["kind"] == main_kind)
@@ -57,7 +56,7 @@ class Replay:
         self._unrelated = {facts.key_of(obj) for obj in (*stage.everything(), *self._chart)}
 
     def _load(self, scenario):
-        return json.loads((RECORDINGS / self._folder / f"{scenario}.json").read_text())
+        return json.loads(recording_path(self._vendor, scenario).read_text())
 
     def _placed(self, obj):
         is_cluster_wide = obj["kind"].startswith(("Cluster", "Custom"))

@@ -8,10 +8,8 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Ref, name_of
 from tests.fake.fields import merged
 from tests.support.listed import Listed, owned
-from tests.support.sources import CHECKOUT
+from tests.support.sources import recording_path
 
-RECORDINGS = CHECKOUT.parent / "shared" / "recordings"
-_FOLDERS = {"nvidia": "nvidia-v26.3.3", "amd": "amd-v1.5.1"}
 _OF_THE_STEP = ("event", "after", "by", "manager", "evicted")
 _OPERATORS = {
     "gpu-operator": {"image": "gpu-operator:v26.3.3", "command": ["gpu-operator"]},
@@ -43,7 +41,7 @@ class Moment:
 
 def replay(vendor, scenario):
     """The moment before the first step, and the one after each."""
-    recording = json.loads((RECORDINGS / _FOLDERS[vendor] / f"{scenario}.json").read_text())
+    recording = json.loads(recording_path(vendor, scenario).read_text())
     state = {(each["object"], each.get("node")): each for each in recording["setup"]["before"]}
     moments = [Moment({"after": 0}, list(state.values()), recording["setup"])]
     for step in recording["steps"]:

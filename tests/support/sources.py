@@ -10,6 +10,10 @@ from gpu_lifecycle.sandbox.handle import SAMPLE_CHARTS
 
 CHECKOUT = Path(__file__).parents[2]
 _RENDERS = CHECKOUT.parent / "shared" / "manifests"
+RECORDINGS = {
+    vendor: CHECKOUT.parent / "shared" / "recordings" / folder
+    for vendor, folder in (("nvidia", "nvidia-v26.3.3"), ("amd", "amd-v1.5.1"))
+}
 _SUBCHARTS = SAMPLE_CHARTS / "gpustack-operator" / "charts"
 
 SAMPLES = {
@@ -35,6 +39,12 @@ def render_path(name):
     if not _RENDERS.is_dir():
         pytest.skip("upstream's renders are not part of the project, and ../shared/manifests is absent")
     return _RENDERS / f"{name}.yaml"
+
+
+def recording_path(vendor, scenario):
+    if not RECORDINGS[vendor].is_dir():
+        pytest.skip("the recordings are not part of the project, and ../shared/recordings is absent")
+    return RECORDINGS[vendor] / f"{scenario}.json"
 
 
 def upstream(addon, render=None, **settings):

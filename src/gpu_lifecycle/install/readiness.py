@@ -8,6 +8,7 @@ from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Verdict
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.session import Session
+from gpu_lifecycle.install.admission import refused_workloads
 from gpu_lifecycle.install.troubles import troubles
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import DeadlineError
@@ -77,22 +78,31 @@ class ReadinessWait:
         try:
             wait_until(f"{self.install} to be ready", obstacle, timeout, advice)
         except DeadlineError:
-            self._warn()
+            self._warn([*self._troubles(), *self._refusals()])
             raise
         self.session.judge(_unverified(self.install, self._verdict))
-        self._warn()
+        self._warn(self._troubles())
 
     def _troubles(self) -> list[Finding]:
         liveness = Liveness(self.session.cluster, stuck_after=STUCK_AFTER)
         return list(troubles(liveness, CATALOG[self.install]))
 
-    def _warn(self) -> None:
-        staying = (each for each in self._troubles() if not any(ref in self.dropped for ref in each.objects))
+    def _refusals(self) -> list[Finding]:
+        homes = sorted({ref.namespace for ref in self.inventory if ref.kind in kinds.LONG_RUNNING})
+        found = (each for home in homes for each in refused_workloads(self.session.cluster, home))
+        return [replace(each, addon=self.install) for each in found]
+
+    def _warn(self, findings: Iterable[Finding]) -> None:
+        staying = (each for each in findings if not any(ref in self.dropped for ref in each.objects))
         self.session.judge(replace(each, severity=Severity.WARNING) if each.blocks else each for each in staying)
 
+    def _is_leaving_rival(self, ref: Ref) -> bool:
+        return ref in self.dropped and ref.kind in CATALOG[self.install].status_kinds
+
     def _look_for_blockers(self) -> None:
-        blockers = [each for each in apply_waivers(self._troubles(), self.session.waivers) if each.blocks]
-        if rivals := [ref for each in blockers for ref in each.objects if ref in self.dropped]:
+        found = apply_waivers([*self._troubles(), *self._refusals()], self.session.waivers)
+        blockers = [each for each in found if each.blocks]
+        if rivals := [ref for each in blockers for ref in each.objects if self._is_leaving_rival(ref)]:
             self._verdict = Verdict(unverified=f"it can start only once the end of this run has deleted {rivals[0]}")
             return
         now = self._looked_at = time.monotonic()

@@ -19,6 +19,7 @@ from gpu_lifecycle.teardown.controllers import await_pods_gone, reap_registratio
 from gpu_lifecycle.teardown.delete import await_gone, reap, remaining
 from gpu_lifecycle.teardown.drain import Drain
 from gpu_lifecycle.teardown.finalizers import strip
+from gpu_lifecycle.teardown.garbage import await_collected
 from gpu_lifecycle.teardown.inventory import is_owner_gone, take_inventory
 from gpu_lifecycle.teardown.liveness import Health, Liveness, State
 from gpu_lifecycle.teardown.nodes import Baseline, clear_nodes
@@ -137,13 +138,15 @@ def _reap_operands(session: Session, entry: Entry, namespace: str, timeout: floa
             else:
                 surviving.append(obj)
 
-    def orphans() -> str:
+    def orphans() -> list[Obj]:
         pods = (pod for pod in Liveness(cluster).running_pods(namespace) if owners_of(pod))
-        by_owner = {owners_of(pod)[0]["uid"]: pod for pod in pods if owners_of(pod)[0]["kind"] == kinds.DAEMON_SET.name}
-        return some(refs(pod for pod in by_owner.values() if is_owner_gone(cluster, pod, owners_of(pod)[0])))
+        agents = [pod for pod in pods if owners_of(pod)[0]["kind"] == kinds.DAEMON_SET.name]
+        by_owner = {owners_of(pod)[0]["uid"]: pod for pod in agents}
+        gone = {uid for uid, pod in by_owner.items() if is_owner_gone(cluster, pod, owners_of(pod)[0])}
+        return [pod for pod in agents if owners_of(pod)[0]["uid"] in gone]
 
     if entry.operand_kinds:
-        wait_until(f"{entry.name}'s operands to end", orphans, timeout, "Look at their events, then run again.")
+        await_collected(cluster, f"{entry.name}'s operands to end", orphans, timeout)
     return kinds.DAEMON_SET.among(surviving)
 
 

@@ -200,6 +200,8 @@ ENTRY = Entry(
         RuntimeObject.named(kinds.LEASE, f"gpu.{GROUP}"),
         RuntimeObject(kinds.LEASE, lambda obj, _: name_of(obj).startswith("workflow-controller")),
         RuntimeObject.named(kinds.CONFIG_MAP, "default-dcm-config"),
+        RuntimeObject.named(_REMEDIATIONS, "default"),
+        # It is made beside each DeviceConfig, and that can be in any namespace.
         RuntimeObject(_REMEDIATIONS, lambda obj, _: name_of(obj) == "default", CleanupPolicy.WITH_CRD),
     ),
     operand_kinds=(kinds.DAEMON_SET, kinds.POD, kinds.SERVICE, kmm.MODULE),

@@ -21,6 +21,7 @@ from gpu_lifecycle.model.objects import (
     dig,
     finalizers_of,
     holds,
+    is_owned_by,
     is_terminating,
     name_of,
     namespace_of,
@@ -148,6 +149,11 @@ def _operand_removals(diagnosis: Diagnosis, entry: Entry, strips: Sequence[Remed
             if uids and owners.keys() >= set(uids) and not is_terminating(obj):
                 owner = owners[uids[0]]
                 yield Remedy(Action.DELETE, obj, f"{owner.ref} owns it", owner.namespaces)
+    is_first = entry.is_ended_first
+    for daemons in filter(is_first, diagnosis.snapshot.each(kinds.DAEMON_SET)) if is_first else ():
+        for owner in (step for step in owners.values() if is_owned_by(daemons, step.target)):
+            why = f"{owner.ref} owns it, and its pods must end before the other operands"
+            yield Remedy(Action.DELETE, daemons, why, owner.namespaces | {namespace_of(daemons)}, addon=entry.name)
 
 
 def _home_of(crd: Obj) -> str:
