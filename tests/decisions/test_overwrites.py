@@ -27,21 +27,10 @@ def original(fake):
     return live
 
 
-def take_over(fake):
-    metadata = {
-        "labels": {"team": None, "app.kubernetes.io/component": "gpu-operator"},
-        "annotations": None,
-        "ownerReferences": [owner_reference(fake.get(POLICY))],
-    }
-    fake.patch(CLASS, {"metadata": metadata, "scheduling": None}, OPERATOR)
-
-
 @pytest.mark.parametrize("way", ["destroy", "drop", "upgrade first"])
 def test_a_runtime_class_that_was_here_before_is_never_deleted_and_is_as_it_was(fake, fake_stack, original, way):
     fake_stack.configure(nvidia_with()).up().ok()
-    take_over(fake)
-    owners = {"ownerReferences": [owner_reference(fake.get(POLICY))]}
-    fake.create(kinds.RUNTIME_CLASS.new("nvidia-cdi", metadata=owners, handler="nvidia-cdi"), manager=OPERATOR)
+    assert owners_of(fake.get(CLASS)) and "scheduling" not in fake.get(CLASS)
     if way == "upgrade first":
         fake_stack.configure(nvidia_with(timeout=99)).up().ok()
 
@@ -53,7 +42,6 @@ def test_a_runtime_class_that_was_here_before_is_never_deleted_and_is_as_it_was(
 
 def test_a_runtime_class_survives_a_kill_at_any_write_of_the_destroy(fake, fake_stack, original):
     fake_stack.configure(nvidia_with()).up().ok()
-    take_over(fake)
     start = fake.snapshot(), fake_stack.snapshot()
     for write in range(1, 9):
         fake.restore(start[0])
@@ -67,7 +55,6 @@ def test_a_runtime_class_survives_a_kill_at_any_write_of_the_destroy(fake, fake_
 
 def test_a_runtime_class_that_went_with_a_policy_deleted_by_hand_is_made_again(fake, fake_stack, original):
     fake_stack.configure(nvidia_with()).up().ok()
-    take_over(fake)
     fake.delete(POLICY)
     assert fake.get(CLASS) is None
 
@@ -76,18 +63,18 @@ def test_a_runtime_class_that_went_with_a_policy_deleted_by_hand_is_made_again(f
     assert content(fake.get(CLASS)) == content(original)
 
 
-def test_a_runtime_class_that_the_operator_never_touched_keeps_later_edits(fake, fake_stack, original):
+def test_a_runtime_class_that_the_operator_never_touched_keeps_later_edits(fake, fake_stack):
+    other = Ref.of(fake.create(kinds.RUNTIME_CLASS.new("nvidia-experimental", handler="nvidia-experimental")))
     fake_stack.configure(nvidia_with()).up().ok()
-    label(fake, CLASS, {"team": "other"}, "kubectl")
+    label(fake, other, {"team": "other"}, "kubectl")
 
     fake_stack.destroy().ok()
 
-    assert labels_of(fake.get(CLASS)) == {"team": "other"}
+    assert labels_of(fake.get(other)) == {"team": "other"}
 
 
 def test_reset_has_no_record_and_still_keeps_the_runtime_class(fake, original):
     fake.helm_install([*addons.nfd(namespace=HOME), *addons.nvidia()], "gpu-operator", HOME)
-    take_over(fake)
 
     fake.cli("reset", "-n", HOME, "--yes").ok()
 

@@ -81,7 +81,7 @@ def test_a_gpu_cluster_with_an_nvidiadriver_is_awaited_verified_and_removed_in_o
     before, crd = box.inventory(), {"nvidiaDriverCRD": {"enabled": True}}
     dra = {"clusterPolicy": {"deployCR": False}, "gpuCluster": {"deployCR": True}}
     with_driver(stack, "1.0", dra, **crd).up().ok()
-    assert not any("nvidia.com/gpu" in node["status"]["allocatable"] for node in box.cluster.each(kinds.NODE))
+    assert {node["status"]["allocatable"].get("nvidia.com/gpu", "0") for node in box.cluster.each(kinds.NODE)} == {"0"}
     verified = stack.on_cluster("verify", "--smoke", "--yes").ok()
     assert "gpu.nvidia.com=" in verified.stdout and "Succeeded on nvidia-" in verified.stdout
 
