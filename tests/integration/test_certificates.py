@@ -104,11 +104,11 @@ def backends(plane):
     plane.made.clear()
 
 
-def called(backends, *configurations):
+def called(backends, *configurations, **criteria):
     """The findings, once the API server has taken these configurations up."""
 
     def proven():
-        found = backends.problems()
+        found = backends.problems(**criteria)
         return all((ref,) in found and found[ref,].finding.blocks for ref in configurations) and found
 
     return eventually("the webhooks to be called", proven, 30)
@@ -146,7 +146,7 @@ def test_a_missing_or_expired_ca_is_named_and_a_new_webhook_is_given_time(backen
         backends.webhook(backends.serve(CA.issue_cert) | {"caBundle": bundle}) for bundle in (None, old, both)
     )
 
-    early, late = backends.problems(), backends.problems(stuck_after=0)
+    late, early = called(backends, missing, expired, stuck_after=0), backends.problems()
 
     assert early.keys() == late.keys() == {(missing,), (expired,)}
     assert "no CA in `caBundle` is valid" in early[expired,].finding.summary and early[expired,].finding.blocks

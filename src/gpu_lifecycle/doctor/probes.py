@@ -100,7 +100,7 @@ def _requests(
 
 
 def _get(cluster: Cluster, path: str, **params: str) -> Obj:
-    return cluster.transport.request("GET", path, params=params, retry=False)
+    return cluster.transport.request("GET", path, params=params)
 
 
 def _error_of(send: Callable[[], object]) -> str:

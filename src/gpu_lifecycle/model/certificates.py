@@ -2,6 +2,7 @@
 
 import base64
 import re
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -9,6 +10,9 @@ from enum import Enum
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+
+# Kueue's own CA has the serial number 0, which the API server accepts.
+warnings.filterwarnings("ignore", "Parsed a (negative )?serial number", module=__name__)
 
 _RENEW = (
     "Have it issued again: get cert-manager to renew its Certificate, or restart a controller that makes its own. "
@@ -54,10 +58,11 @@ def parse(encoded: str) -> list[x509.Certificate]:
     return []
 
 
-def bundle_fault(bundle: Sequence[x509.Certificate], now: datetime) -> Fault | None:
+def bundle_fault(encoded: str, now: datetime) -> Fault | None:
     """One valid CA is enough, as a bundle holds the old one too during a rotation."""
-    if not bundle:
-        return Fault.NO_CA
+    if not (bundle := parse(encoded)):
+        # Go reads some certificates that this library does not.
+        return None if b"BEGIN CERTIFICATE" in base64.b64decode(encoded) else Fault.NO_CA
     return Fault.CA_OUT_OF_DATE if all(_time_fault(authority, now) for authority in bundle) else None
 
 
@@ -68,6 +73,8 @@ def serving_fault(
         return fault
     if not is_for(chain, host):
         return Fault.OTHER_NAME
+    if not bundle:
+        return None
     return None if is_issued_by(chain, [each for each in bundle if not _time_fault(each, now)]) else Fault.OTHER_CA
 
 

@@ -56,6 +56,8 @@ def bad_certificates(diagnosis: Diagnosis) -> Iterator[Problem]:
         return [resource for versions in cluster.rediscover().values() for resource in versions]
 
     def probe(callers: Callers, cluster: Cluster) -> Obj:
+        if not (diagnosis.snapshot.get(callers.service) and has_ready_endpoint(diagnosis.snapshot, callers.service)):
+            return {}
         if callers.hooks:
             namespaces = list(diagnosis.snapshot.each(kinds.NAMESPACE))
             error = probe_webhooks(cluster, callers.hooks, served(cluster), namespaces)
@@ -66,10 +68,8 @@ def bad_certificates(diagnosis: Diagnosis) -> Iterator[Problem]:
 
     def examine(callers: Callers) -> Problem | None:
         with suppress(Unreadable):
-            if has_ready_endpoint(diagnosis.snapshot, callers.service):
-                verdict = diagnosis.snapshot.ask(callers.question, partial(probe, callers))
-                if verdict:
-                    return _problem(diagnosis, callers, verdict) if verdict["fault"] else _unreached(callers, verdict)
+            if verdict := diagnosis.snapshot.ask(callers.question, partial(probe, callers)):
+                return _problem(diagnosis, callers, verdict) if verdict["fault"] else _unreached(callers, verdict)
         return None
 
     yield from filter(None, concurrently(examine, _callers(diagnosis)))
@@ -107,16 +107,17 @@ def _callers(diagnosis: Diagnosis) -> list[Callers]:
 
 
 def _verdict(diagnosis: Diagnosis, cluster: Cluster, callers: Callers, error: str | None) -> Obj:
-    """The fault, its evidence and whether a call has shown it; or nothing. A bundle keeps this, and no certificate."""
+    """The fault, its evidence and whether that is proof; or nothing. A bundle keeps this, and no certificate."""
     if error == "":
         return {}
     bundle, now = certificates.parse(callers.bundle), diagnosis.snapshot.taken_at
-    seen, in_bundle = certificates.fault_in(error or ""), certificates.bundle_fault(bundle, now)
+    seen, in_bundle = certificates.fault_in(error or ""), certificates.bundle_fault(callers.bundle, now)
     if seen:
         return {"fault": (in_bundle or seen).name, "evidence": error, "isProven": True}
     if in_bundle and callers.kind != kinds.API_SERVICE:
         dates = f"Its CA is {some(map(certificates.validity, bundle))}." if bundle else "It is empty, or no PEM."
-        return {"fault": in_bundle.name, "evidence": dates, "isProven": True}
+        # With no CA, the API server falls back on its host's, which cannot be seen from here.
+        return {"fault": in_bundle.name, "evidence": dates, "isProven": in_bundle is not Fault.NO_CA}
     if error and _UNREACHED.search(error):
         return {"fault": "", "evidence": error}
     # No call could be made, so the certificate that the pods mount is the best evidence.
