@@ -165,6 +165,16 @@ def test_verify_names_the_certificates_fault(fake, monkeypatch):
     assert len(found) == 2 and all("has expired" in each["cause"] and "renew" in each["fix"] for each in found)
 
 
+def test_verify_only_warns_of_someone_elses_certificate(fake, monkeypatch):
+    hooks = addons.webhooks(kinds.VALIDATING_WEBHOOKS, "gate", ("gate", "default"), ("", ["configmaps"]))
+    fake.create(objects.workload(kinds.DEPLOYMENT, "gate"), addons.service("gate", "default", "gate"), hooks)
+    fail_calls(fake, monkeypatch, AN_HOUR)
+
+    (finding,) = findings(fake.cli("verify", "-o", "json"), "verify-webhook")
+
+    assert finding["severity"] == "warning" and "gate.example.com has expired" in finding["cause"]
+
+
 def test_doctor_tells_a_call_that_times_out_from_a_bad_certificate(fake, monkeypatch):
     fake.kubectl_apply(addons.kueue())
     assert findings(fake.cli("doctor", "-o", "json")) == []

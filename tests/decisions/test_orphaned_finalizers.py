@@ -28,6 +28,7 @@ def test_doctor_warns_and_repair_does_nothing(fake, addon, kind):
     (finding,) = findings(repair)
     assert (finding["id"], finding["severity"], finding["addon"]) == ("orphaned-finalizer", "warning", addon)
     assert finding["objects"] == [held.to_json()] and finalizer in finding["cause"] and steps(repair) == []
+    assert findings(fake.cli("verify", "-o", "json"), "verify-pods", "warning")[0]["objects"] == finding["objects"]
     fake.delete(held)
     assert [each["id"] for each in findings(fake.cli("doctor", "-o", "json"))] == ["stuck-finalizer"]
 

@@ -9,8 +9,10 @@ from gpu_lifecycle.catalog.entry import Entry, Role
 from gpu_lifecycle.catalog.symptoms import Gpus
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.doctor.checks.certificates import bad_certificates
+from gpu_lifecycle.doctor.checks.deletions import orphaned_finalizers
 from gpu_lifecycle.doctor.checks.pods import addon_pods, vendor_status
 from gpu_lifecycle.doctor.checks.refusals import refused_pods
+from gpu_lifecycle.doctor.checks.registrations import converters
 from gpu_lifecycle.doctor.diagnosis import Diagnosis
 from gpu_lifecycle.install.admission import lacks_pods
 from gpu_lifecycle.install.registrations import silence
@@ -70,6 +72,8 @@ def _pods(diagnosis: Diagnosis) -> Iterator[Result]:
         detail = "; ".join([f"{len(pods) - len(unready)} of {len(pods)} ready", *troubles])
         subject = f"{namespace} ({', '.join(entry.name for entry in entries)})"
         yield Result("pods", subject, _verdict(not troubles), detail, fix, (*unready, *short))
+    for finding in (problem.finding for problem in orphaned_finalizers(diagnosis)):
+        yield Result("pods", finding.addon, Status.WARNING, finding.summary, finding.fix, finding.objects)
 
 
 def _statuses(diagnosis: Diagnosis) -> Iterator[Result]:
@@ -152,8 +156,6 @@ def _registrations(cluster: Cluster, diagnosis: Diagnosis) -> Iterator[Result]:
         service = diagnosis.snapshot.get(ref)
         return service is not None and any(selects(service, obj) for obj in diagnosis.controllers(entry))
 
-    problems = [problem for problem in bad_certificates(diagnosis) if problem.namespaces & namespaces]
-    faults = {ref: problem.finding for problem in problems for ref in problem.finding.objects}
     rows = {}
     for registration in (obj for kind in kinds.REGISTRATIONS for obj in diagnosis.snapshot.each(kind)):
         called = sorted(ref for ref in backends(registration) if ref and ref.namespace in namespaces)
@@ -161,11 +163,15 @@ def _registrations(cluster: Cluster, diagnosis: Diagnosis) -> Iterator[Result]:
             entry = next((entry for entry in CATALOG.values() if serves(entry, called[0])), None)
             probe = entry.webhook_probe if entry else None
             rows[Ref.of(registration)] = _answer(cluster, diagnosis, registration, called, probe)
-    for ref, finding in faults.items():
-        has_failed = finding.blocks or (ref in rows and rows[ref].status is Status.FAILED)
-        check = "apiservice" if ref.kind == kinds.API_SERVICE else "webhook"
-        status, detail = Status.FAILED if has_failed else Status.WARNING, f"{finding.summary}: {finding.cause}"
-        rows[ref] = Result(check, ref.name, status, detail, finding.fix, (ref,))
+    for problem in (*bad_certificates(diagnosis), *converters(diagnosis)):
+        finding = problem.finding
+        # Someone else's webhook is named, but only an add-on's can fail the check.
+        is_fatal = finding.blocks and finding.id == "bad-certificate" and not namespaces.isdisjoint(problem.namespaces)
+        for ref in finding.objects[:1] if finding.objects[0].kind == kinds.CRD else finding.objects:
+            has_failed = is_fatal or (ref in rows and rows[ref].status is Status.FAILED)
+            check = "apiservice" if ref.kind == kinds.API_SERVICE else "webhook"
+            status, detail = Status.FAILED if has_failed else Status.WARNING, f"{finding.summary}: {finding.cause}"
+            rows[ref] = Result(check, ref.name, status, detail, finding.fix, (ref,))
     yield from rows.values()
 
 
