@@ -20,7 +20,7 @@ from tests.fake.fields import merged
 UPGRADE_STATE = "nvidia.com/gpu-driver-upgrade-state"
 _VENDORS = ("ClusterPolicy", "NVIDIADriver", "DeviceConfig", "Module", "RemediationWorkflowStatus")
 # What NFD, Kubernetes and AMD's labeller write. The recordings leave it out, or its writer did not run.
-_UNRECORDED = re.compile(r"((feature\.)?node\.)?kubernetes\.io/.*|amd\.com/gpu\..*|sandbox\.gpu-lifecycle/.*")
+_UNRECORDED = re.compile(r"((feature\.)?node\.|volumes\.)?kubernetes\.io/.*|amd\.com/gpu\..*|sandbox\.gpu-lifecycle/.*")
 _EVICTION = "EvictionByEvictionAPI"
 _COUNTERS = ("devicePlugin", "metricsExporter", "driver", "moduleLoader")
 

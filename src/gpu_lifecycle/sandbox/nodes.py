@@ -76,4 +76,6 @@ def simulated_node(name: str, instance_type: str) -> Obj:
     }
     capacity = {"cpu": "64", "memory": "512Gi", "ephemeral-storage": "1Ti", "pods": "250"}
     status = {"capacity": capacity, "allocatable": capacity, **_UP}
-    return kinds.NODE.new(name, metadata={"labels": labels}, status=status)
+    # Every kubelet writes this. nfd-master's patches fail on a node that has no annotation at all.
+    annotations = {"volumes.kubernetes.io/controller-managed-attach-detach": "true"}
+    return kinds.NODE.new(name, metadata={"labels": labels, "annotations": annotations}, status=status)
