@@ -33,7 +33,7 @@ def refuse(monkeypatch):
 
 @pytest.fixture
 def no_pods(monkeypatch):
-    idle = (world._make_pods, world._roll_deployments)
+    idle = (world._make_pods, world._make_daemons, world._roll_deployments)
     monkeypatch.setattr(world, "_CONTROLLERS", [each for each in world._CONTROLLERS if each[1] not in idle])
 
 
@@ -93,6 +93,17 @@ def test_a_refusal_that_a_dry_run_no_longer_meets_fades(fake, no_pods, age, expe
     found = refused_workloads(fake.cluster, "gpus")
 
     assert [(each.cause, each.blocks) for each in found] == [(POLICY, blocks) for blocks in expected]
+
+
+def test_a_refusal_of_the_operands_ends_the_last_wait_early(fake, fake_stack, refuse, monkeypatch):
+    fake_stack.configure({"nfd": addons.nfd()}).up().ok()
+    refuse(422, POLICY, lambda owner: owner["name"].startswith("nvidia-"))
+    monkeypatch.setattr(world, "_CONTROLLERS", [each for each in world._CONTROLLERS if each[1] != world._make_daemons])
+
+    result = fake_stack.configure({"nfd": addons.nfd(), "nvidia": addons.nvidia()}).up()
+
+    result.refused("pods-refused", "DaemonSet gpu-operator/nvidia-device-plugin-daemonset", "no-agents")
+    assert fake.clock.elapsed < 60
 
 
 def test_others_workloads_in_a_shared_namespace_do_not_stop_a_stack(fake, no_pods, refuse):

@@ -4,7 +4,7 @@ import pytest
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Ref
-from tests.decisions.nvidia_scenes import DRIVER, GPU_CLUSTER, HOME, NODE, POLICY, findings, label, named, nvidia_with
+from tests.decisions.nvidia_scenes import DRIVER, GPU_CLUSTER, NODE, POLICY, findings, label, named, nvidia_with
 from tests.decisions.scenes import AN_HOUR, no_writes
 from tests.fake import addons
 from tests.support.objects import pod
@@ -135,7 +135,7 @@ def test_a_runtime_class_with_another_handler(fake, fake_stack):
 )
 def test_the_toolkit_on_k3s_and_rke2(fake, fake_stack, kubelet, env, more, expected):
     fake.patch(NODE, {"status": {"nodeInfo": {"kubeletVersion": kubelet}}})
-    toolkit = {"env": [{"name": name, "value": value} for name, value in env.items()]}
+    toolkit = {"enabled": True, "env": [{"name": name, "value": value} for name, value in env.items()]}
 
     result = fake_stack.configure(nvidia_with(toolkit=toolkit, **more)).up()
 
@@ -154,14 +154,10 @@ def test_verify_passes_on_resource_slices_alone(fake, fake_stack):
     assert "gpu.nvidia.com=2" in fake.cli("verify").ok().stdout
 
 
-def test_a_plugin_that_a_taint_keeps_off_the_only_gpu_node(fake, installed):
-    fake.store.patch(NODE, {"spec": {"taints": [{"key": "dedicated", "value": "ml", "effect": "NoSchedule"}]}})
-    fake.store.patch(NODE, {"status": {"allocatable": {"nvidia.com/gpu": "0"}}})
-    for each in fake.all(kinds.POD, HOME):
-        if "plugin" in Ref.of(each).name:
-            fake.store.delete(Ref.of(each))
-    fake.store.dirty.clear()  # The fake's DaemonSets know no taints.
+def test_a_taint_that_keeps_the_plugin_off_the_only_gpu_node_ends_the_wait_early(fake, fake_stack):
+    fake_stack.configure({"nfd": addons.nfd()}).up().ok()
+    fake.patch(NODE, {"spec": {"taints": [{"key": "dedicated", "value": "ml", "effect": "NoSchedule"}]}})
 
-    finding = findings(fake)["node-without-gpus"]
+    fake_stack.configure(nvidia_with()).up().refused("node-without-gpus", "does not tolerate dedicated:NoSchedule")
 
-    assert finding["severity"] == "blocker" and "does not tolerate dedicated:NoSchedule" in finding["cause"]
+    assert fake.clock.elapsed < 180 and findings(fake)["node-without-gpus"]["severity"] == "blocker"
