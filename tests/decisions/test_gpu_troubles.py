@@ -4,6 +4,7 @@ import pytest
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Ref
+from gpu_lifecycle.sandbox.nodes import HOLD_ANNOTATION
 from tests.decisions.nvidia_scenes import DRIVER, GPU_CLUSTER, NODE, POLICY, findings, label, named, nvidia_with
 from tests.decisions.scenes import AN_HOUR, no_writes
 from tests.fake import addons
@@ -44,6 +45,16 @@ def test_a_mig_change_that_hangs(fake, installed, state, age, severity):
     assert (named(finding), finding["severity"]) == ([NODE.name], severity)
     assert "paused-for-mig-change" in finding["cause"] and "all-1g.10gb" in finding["cause"]
     fake.cli("verify").fails("paused-for-mig-change", "nvidia-mig-manager", code=3)
+
+
+def test_one_node_without_gpus_does_not_end_the_wait_for_another(fake, fake_stack, installed):
+    slow = fake.add_node("gpu-1", "nvidia")
+    label(fake, NODE, {PLUGIN: "paused-for-mig-change", f"{MIG}.state": "failed"}, "nvidia-mig-manager")
+    fake.patch(slow, {"metadata": {"annotations": {HOLD_ANNOTATION: "nvidia-driver"}}})
+
+    result = fake_stack.configure(nvidia_with(timeout=200, driver={"enabled": True, "version": "1.0"})).up()
+
+    result.fails("Gave up after 200 s", "warning [node-without-gpus]")
 
 
 def test_a_node_that_an_administrator_has_opted_out_is_no_finding(fake, installed):

@@ -63,14 +63,16 @@ def test_a_runtime_class_that_went_with_a_policy_deleted_by_hand_is_made_again(f
     assert content(fake.get(CLASS)) == content(original)
 
 
-def test_a_runtime_class_that_the_operator_never_touched_keeps_later_edits(fake, fake_stack):
+def test_a_runtime_class_that_the_operator_never_touched_is_left_to_its_owner(fake, fake_stack):
+    gone = Ref.of(fake.create(kinds.RUNTIME_CLASS.new("nvidia-trial", handler="nvidia-trial")))
     other = Ref.of(fake.create(kinds.RUNTIME_CLASS.new("nvidia-experimental", handler="nvidia-experimental")))
     fake_stack.configure(nvidia_with()).up().ok()
     label(fake, other, {"team": "other"}, "kubectl")
+    fake.delete(gone)
 
     fake_stack.destroy().ok()
 
-    assert labels_of(fake.get(other)) == {"team": "other"}
+    assert labels_of(fake.get(other)) == {"team": "other"} and fake.get(gone) is None
 
 
 def test_reset_has_no_record_and_still_keeps_the_runtime_class(fake, original):

@@ -88,3 +88,14 @@ def test_operands_do_not_count_and_a_users_daemon_set_does(kind):
     assert vendors_of(agent, owned(daemons, resource)) == ""
     assert vendors_of(agent) == ""
     assert vendors_of(owned(pod(limits={"nvidia.com/gpu": "1"}), resource)) == ""
+
+
+def test_gpustacks_device_manager_does_not_count():
+    daemons = objects.workload(kinds.DAEMON_SET, "manager")
+    daemons["metadata"]["labels"] = {"app.kubernetes.io/component": "device-manager"}
+    daemons["spec"]["template"]["spec"]["containers"][0] |= {
+        "image": "gpustack-operator",
+        "args": ["gpustack-operator", "device-manager"],
+    }
+
+    assert vendors_of(owned(pod(runtimeClassName="nvidia"), daemons), daemons) == ""

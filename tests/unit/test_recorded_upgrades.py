@@ -255,6 +255,49 @@ def test_a_node_that_is_down_fails_no_run_but_is_named_if_it_holds_up_the_queue(
     assert names(stalled) == NODES[:2] and "maxUnavailable" in stalled.fix
 
 
+def test_a_taint_on_one_node_is_named_as_what_holds_up_the_others():
+    def tainted(cluster):
+        cluster.get(kinds.NODE.named("node-2"))["spec"]["taints"] = [{"key": "repair", "effect": "NoSchedule"}]
+        return cluster
+
+    cluster = tainted(midway("nvidia"))
+    assert "node-2 has the taint repair:NoSchedule" in found("nvidia", cluster)["driver-upgrade-stalled"].cause
+    assert blockers(gate("nvidia", cluster, {"spec.other": 1})) == []
+
+    cluster = tainted(replay("nvidia", "driver-upgrade-manual")[-1].cluster())
+    resources("nvidia", cluster)[0]["status"]["state"] = "notReady"
+    driver = cluster.get(kinds.DAEMON_SET.named("nvidia-driver-daemonset", "gpu-operator"))
+    driver["status"] = {**dict.fromkeys(driver["status"], 2), "numberMisscheduled": 1}
+    left = cluster.get(kinds.POD.named("nvidia-driver-daemonset-node-2", "gpu-operator"))
+    left["metadata"]["labels"]["controller-revision-hash"] = "earlier"
+    assert waiting("nvidia", cluster) == "" and names(found("nvidia", cluster)["driver-upgrade-manual"]) == ["node-2"]
+
+
+def test_an_amd_policy_that_does_not_say_is_on():
+    cluster = midway("amd")
+    resources("amd", cluster)[0]["spec"]["driver"]["upgradePolicy"] = {"maxParallelUpgrades": 3}
+    assert waiting("amd", cluster) and found("amd", cluster) == {}
+
+
+@pytest.mark.parametrize(("kept", "expected"), [("node-0", []), ("node-1", ["driver-rollout"])])
+def test_a_narrower_selector_is_gated_on_the_nodes_that_lose_amds_driver(kept, expected):
+    cluster = replay("amd", "driver-upgrade")[0].cluster()
+    cluster.get(kinds.NODE.named(kept))["metadata"]["labels"]["pool"] = "a"
+
+    findings = gate("amd", cluster, {"spec.selector": {"pool": "a"}})
+
+    assert blockers(findings) == expected and kept not in names(findings["driver-rollout"])
+
+
+def test_a_drain_does_not_reach_a_pod_that_requests_no_gpu():
+    cluster = replay("nvidia", "driver-upgrade")[0].cluster()
+    work = cluster.get(kinds.POD.named("gpu-work-node-0", "default"))
+    work["spec"] |= {"containers": [{"name": "main"}], "runtimeClassName": "nvidia"}
+    drained = {"spec.driver.version": "999", "spec.driver.upgradePolicy.drain": {"enable": True, "force": True}}
+
+    assert "requests no GPU" in gate("nvidia", cluster, drained)["pods-not-evictable"].cause
+
+
 def test_labels_that_nothing_keeps_true_block_nothing():
     cluster = midway("nvidia")
     resources("nvidia", cluster)[0]["spec"]["driver"]["enabled"] = False

@@ -9,6 +9,7 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Waiver
 from gpu_lifecycle.model.footprint import Footprint
 from gpu_lifecycle.model.managed import parse_path, path_text
+from gpu_lifecycle.model.scheduling import daemon_lag
 from gpu_lifecycle.model.settings import AddonSettings
 from gpu_lifecycle.plan.installs import Install
 from gpu_lifecycle.plan.routes import route_findings
@@ -77,6 +78,9 @@ def test_kueue_may_skip_releases_and_warns_of_what_each_changes(running, wanted,
     [
         ({"driver": {"version": "2"}}, True),
         ({"daemonsets": {"tolerations": [{"operator": "Exists"}]}}, True),
+        ({"daemonsets": {"podSecurityContext": {"runAsUser": 1}}}, True),
+        ({"hostPaths": {"rootFS": "/host"}}, True),
+        ({"sandboxWorkloads": {"enabled": True}}, True),
         ({"gds": {"enabled": True}}, True),
         ({"gds": {"enabled": False, "version": "2"}}, False),
         ({"driver": {"version": "1", "upgradePolicy": {"maxParallelUpgrades": 2}}}, False),
@@ -88,6 +92,14 @@ def test_what_restarts_nvidias_driver(change, restarts):
         nvidia.CLUSTER_POLICY.new("policy", spec={"driver": {"version": "1"}, **more}) for more in ({}, change)
     )
     assert nvidia.ENTRY.upgrades.rollout.is_caused_by(planned, live) == restarts
+
+
+def test_a_charts_daemon_set_is_awaited_only_where_its_controller_wants_it():
+    status = {"desiredNumberScheduled": 1, "updatedNumberScheduled": 1, "numberReady": 1}
+    daemons, nodes = {**objects.workload(kinds.DAEMON_SET, "worker"), "status": status}, [node("a"), node("b")]
+
+    assert daemon_lag(daemons, nodes) == ""
+    assert daemon_lag(daemons, nodes, follows_labels=True) == "has 1 of 2 pods ready"
 
 
 def test_look_alikes_of_what_a_controller_makes_are_not_its_own():

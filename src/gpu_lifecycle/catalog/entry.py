@@ -109,6 +109,7 @@ class Overwrites:
 
     manager: str = ""  # The field manager under which it writes.
     objects: Mapping[Kind, str] = field(default_factory=dict)  # Cluster-wide ones that it takes over, by a glob.
+    deleted: tuple[str, ...] = ()  # The names among them that it can also delete. No other is made again.
     namespace_labels: tuple[str, ...] = ()  # Of its own namespace.
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from gpu_lifecycle.catalog.gpustack_neighbours import is_device_manager
 from gpu_lifecycle.catalog.symptoms import Devices
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding
@@ -79,8 +80,10 @@ class GpuPods:
     @cached_property
     def _users_daemons(self) -> set[str]:
         """The agents of the add-ons reach GPUs too. So do those whose DaemonSet a teardown has just deleted."""
-        listed = self.reader.each(kinds.DAEMON_SET, metadata_only=True)
-        return {uid_of(each) for each in listed if not _is_operand(each) and not marking_stack(each)}
+        listed = self.reader.each(kinds.DAEMON_SET)
+        return {
+            uid_of(each) for each in listed if not (_is_operand(each) or marking_stack(each) or is_device_manager(each))
+        }
 
 
 def _is_operand(obj: Obj) -> bool:

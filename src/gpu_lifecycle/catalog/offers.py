@@ -8,6 +8,7 @@ from gpu_lifecycle.model.objects import Kind, Obj, dig, name_of
 from gpu_lifecycle.model.view import Reader
 
 RESOURCE_SLICE = Kind("resource.k8s.io", "ResourceSlice", "")
+NOTHING_OFFERED = "no node has an allocatable GPU"
 
 
 def offers(reader: Reader, gpus: Gpus, nodes: Sequence[Obj]) -> dict[str, dict[str, int]]:
@@ -35,4 +36,4 @@ def _amount(quantity: str) -> int:
 def nothing_offered(reader: Reader, gpus: Gpus, resources: Sequence[Obj], nodes: Sequence[Obj]) -> str:
     """Complain if nodes are meant to offer GPUs and none does. A single one must not fail every run."""
     meant = [node for node in nodes if gpus.should_offer(resources, node)]
-    return "no node has an allocatable GPU" if meant and not offers(reader, gpus, meant) else ""
+    return NOTHING_OFFERED if meant and not offers(reader, gpus, meant) else ""

@@ -19,14 +19,16 @@ def operands_of(reader: Reader, resources: Sequence[Obj]) -> list[Obj]:
 
 
 def first_lag(operands: Iterable[Obj], nodes: Sequence[Obj]) -> str:
-    return next((f"{Ref.of(daemons)} {lag}" for daemons in operands if (lag := daemon_lag(daemons, nodes))), "")
+    lags = ((daemons, daemon_lag(daemons, nodes, follows_labels=True)) for daemons in operands)
+    return next((f"{Ref.of(daemons)} {lag}" for daemons, lag in lags if lag), "")
 
 
 def is_complete(daemons: Obj) -> bool:
     """Tell whether every pod is ready and up to date, even on nodes that are down or are left to a person."""
     status = daemons.get("status", {})
     done = min(status.get("numberReady", 0), status.get("updatedNumberScheduled", 0))
-    return bool(done >= status.get("desiredNumberScheduled", 0))
+    # A pod on a node with a taint that it does not tolerate stays, and counts only as misscheduled.
+    return bool(done >= status.get("desiredNumberScheduled", 0) and not status.get("numberMisscheduled"))
 
 
 def pods_by_node(reader: Reader, operands: Iterable[Obj]) -> dict[str, Obj]:

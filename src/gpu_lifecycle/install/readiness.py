@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Verdict
+from gpu_lifecycle.catalog.offers import NOTHING_OFFERED
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.install.admission import refused_workloads
-from gpu_lifecycle.install.troubles import troubles
+from gpu_lifecycle.install.troubles import TROUBLE_IDS, troubles
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import DeadlineError
 from gpu_lifecycle.model.findings import Finding, Severity, apply_waivers
@@ -96,12 +97,22 @@ class ReadinessWait:
         staying = (each for each in findings if not any(ref in self.dropped for ref in each.objects))
         self.session.judge(replace(each, severity=Severity.WARNING) if each.blocks else each for each in staying)
 
+    def _is_awaited(self, finding: Finding) -> bool:
+        """A large cluster always has a node in trouble, and that must not end a wait for something else."""
+        waiting = self._verdict.waiting
+        if finding.id == "node-without-gpus":
+            return waiting == NOTHING_OFFERED
+        if finding.id.startswith("driver-upgrade-"):
+            return any(f" {node.name} (" in waiting for node in finding.objects)
+        is_ours = finding.id in TROUBLE_IDS and any(ref in self.inventory for ref in finding.objects)
+        return is_ours or finding.id == "pods-refused"
+
     def _is_leaving_rival(self, ref: Ref) -> bool:
         return ref in self.dropped and ref.kind in CATALOG[self.install].status_kinds
 
     def _look_for_blockers(self) -> None:
         found = apply_waivers([*self._troubles(), *self._refusals()], self.session.waivers)
-        blockers = [each for each in found if each.blocks]
+        blockers = [each for each in found if each.blocks and self._is_awaited(each)]
         if rivals := [ref for each in blockers for ref in each.objects if self._is_leaving_rival(ref)]:
             self._verdict = Verdict(unverified=f"it can start only once the end of this run has deleted {rivals[0]}")
             return

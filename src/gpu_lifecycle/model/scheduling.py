@@ -66,17 +66,19 @@ def is_unseen(workload: Obj | None) -> bool:
     return bool(seen < dig(workload, "metadata", "generation", default=0))
 
 
-def daemon_lag(daemons: Obj, nodes: Iterable[Obj]) -> str:
+def daemon_lag(daemons: Obj, nodes: Iterable[Obj], *, follows_labels: bool = False) -> str:
     """Say what a DaemonSet lacks on the nodes that are up, or "".
 
-    Its own count of desired pods trails the nodes' labels, and so reads as complete just before it has to start any.
+    An operand `follows_labels` that its operator sets. Its count of desired pods trails those, and so reads as complete
+    just before it has to start any. Other counts are trusted, as OpenShift also goes by the namespace's selector.
     """
     if is_unseen(daemons):
         return UNSEEN
     status, selected = daemons.get("status", {}), [node for node in nodes if selects_node(daemons, node)]
     fitting = sum(is_up(node) and not taints_against(daemons, node) for node in selected)
     # A node that is down must not fail every run.
-    wanted = max(fitting, status.get("desiredNumberScheduled", 0) - sum(not is_up(node) for node in selected))
+    desired, down = status.get("desiredNumberScheduled", 0), sum(not is_up(node) for node in selected)
+    wanted = max(fitting if follows_labels else min(fitting, desired), desired - down)
     done = status.get("numberReady", 0)
     if dig(daemons, "spec", "updateStrategy", "type") != "OnDelete":
         done = min(done, status.get("updatedNumberScheduled", 0))

@@ -80,7 +80,8 @@ def _restore(cluster: Cluster, entry: Entry, original: Obj) -> bool:
     live, why = cluster.get(Ref.of(original)), f"as it was before {entry.name} took it over"
     if live is None:
         try:
-            announce("restore", cluster.create(original, manager=_MANAGER), why)
+            if name_of(original) in entry.overwrites.deleted:
+                announce("restore", cluster.create(original, manager=_MANAGER), why)
         except ApiError as error:
             if not error.is_taken_name:
                 raise

@@ -38,7 +38,7 @@ from gpu_lifecycle.catalog.upgrades import Rollout, Series, Upgrades
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.managed import would_change
-from gpu_lifecycle.model.objects import Kind, Obj, labels_of, name_of, refs
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, labels_of, name_of, refs
 from gpu_lifecycle.model.text import count
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.model.workloads import containers, runs_image
@@ -93,15 +93,27 @@ def _host_state(reader: Reader) -> list[Finding]:
 
 
 def _exposed(reader: Reader, objects: Sequence[Obj], causes: Sequence[Obj]) -> tuple[list[Obj], list[Obj]]:
+    """Where only the selector changes, a node that it matches before and after keeps its driver."""
+    forms = [[each for each in causes if Ref.of(each) == ref] for ref in set(map(Ref.of, causes))]
+    moves = [(own, len(own) == 2 and not _changes_module(*own)) for own in forms]
+
+    def is_reached(node: Obj) -> bool:
+        matched = [([selects(config, node) for config in own], only_moves) for own, only_moves in moves]
+        return any(any(each) and not (only_moves and all(each)) for each, only_moves in matched)
+
     nodes = list(reader.each(kinds.NODE, metadata_only=True))
-    spared = {name_of(node) for node in nodes if not any(selects(config, node) for config in causes)}
+    spared = {name_of(node) for node in nodes if not is_reached(node)}
     pods = [pod for pod in GpuPods(reader, DEVICES).running() if pod["spec"]["nodeName"] not in spared]
     return [node for node in nodes if name_of(node) not in spared], pods
 
 
 def _changes_driver(planned: Obj, live: Obj) -> bool:
     is_managed = planned["kind"] == "DeviceConfig" and (manages_driver(planned) or manages_driver(live))
-    return is_managed and any(would_change(planned, live, "spec", "driver", field) for field in _DRIVER_FIELDS)
+    return is_managed and (_changes_module(planned, live) or would_change(planned, live, "spec", "selector"))
+
+
+def _changes_module(planned: Obj, live: Obj) -> bool:
+    return any(would_change(planned, live, "spec", "driver", field) for field in _DRIVER_FIELDS)
 
 
 _HINTS = (

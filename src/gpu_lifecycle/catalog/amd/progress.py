@@ -44,7 +44,8 @@ class _Driver:
 
     def upgrade(self, node: Obj) -> NodeUpgrade | None:
         name, driver, labels = name_of(node), section_of(self.config, "driver"), labels_of(node)
-        is_automatic = bool(dig(driver, "upgradePolicy", "enable"))
+        # The chart turns it off. A policy that does not say is on.
+        is_automatic = dig(driver, "upgradePolicy", default={"enable": False}).get("enable") is not False
         state = dig(self.config, "status", "nodeModuleStatus", name, "status", default="") if is_automatic else ""
         label, wanted = f"{kmm.PREFIX}version-module.{self._module}", driver.get("version")
         is_outdated = bool(wanted) and labels.get(label, wanted) != wanted

@@ -153,6 +153,7 @@ ENTRY = Entry(
     overwrites=Overwrites(
         OPERATOR_MANAGER,
         objects={kinds.RUNTIME_CLASS: "nvidia*"},
+        deleted=("nvidia", "nvidia-cdi", "nvidia-legacy"),
         namespace_labels=(
             *(f"pod-security.kubernetes.io/{mode}" for mode in ("enforce", "warn", "audit")),
             "resource.kubernetes.io/admin-access",

@@ -4,7 +4,7 @@ No status means "done": the state labels trail the DaemonSet, and the ClusterPol
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from gpu_lifecycle.catalog.nvidia import names
 from gpu_lifecycle.catalog.nvidia.drivers import Driver, drivers_of
@@ -12,8 +12,8 @@ from gpu_lifecycle.catalog.nvidia.gpus import paused_labels
 from gpu_lifecycle.catalog.operands import operands_of, outdated_nodes, pods_by_node
 from gpu_lifecycle.catalog.upgrades import NodeUpgrade, Phase
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import Obj, holds, labels_of, name_of, namespace_of
-from gpu_lifecycle.model.scheduling import is_cordoned, is_up
+from gpu_lifecycle.model.objects import Obj, holds, is_owned_by, labels_of, name_of, namespace_of
+from gpu_lifecycle.model.scheduling import is_cordoned, is_up, taints_against
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.model.workloads import hopeless_reasons
@@ -23,6 +23,8 @@ _RETRY = (
     f"driver's pod. Then run `kubectl label node NODE {names.UPGRADE_STATE}={names.QUEUED} --overwrite`."
 )
 _MEND = "Correct the driver's version or image in the stack file, and run `up`. The pod's log and events say more."
+_UNBAR = "Bring that node back or delete it; or take the taint off, or tolerate it in `daemonsets.tolerations`."
+_MAKE_ROOM = "Bring those nodes back, or raise `maxUnavailable` and `maxParallelUpgrades` in the upgrade policy."
 _UNSKIP = f"Nothing, if that is meant. To upgrade one, remove its label {names.UPGRADE_SKIP}."
 
 
@@ -46,11 +48,25 @@ def progress_of(reader: Reader, driver: Driver, operands: Sequence[Obj]) -> list
         for node in unsettled
         if (upgrade := _upgrade(driver, node, pods.get(name_of(node)), is_outdated=name_of(node) in outdated))
     ]
-    if not (held := _held_by(driver, found)):
-        return found
-    fix = "Bring those nodes back, or raise `maxUnavailable` and `maxParallelUpgrades` in the upgrade policy."
-    state = f"queued while {some(held, 3)} is cordoned or down"
-    return [NodeUpgrade(each.node, Phase.STALLED, state, fix) if each.phase is Phase.QUEUED else each for each in found]
+    if barred := _barred(driver, daemon_sets, pods):
+        return _stall(found, (Phase.QUEUED, Phase.ACTIVE), f"waiting while {some(barred, 3)}", _UNBAR)
+    if held := _held_by(driver, found):
+        return _stall(found, (Phase.QUEUED,), f"queued while {some(held, 3)} is cordoned or down", _MAKE_ROOM)
+    return found
+
+
+def _stall(upgrades: Sequence[NodeUpgrade], phases: Sequence[Phase], state: str, step: str) -> list[NodeUpgrade]:
+    return [NodeUpgrade(each.node, Phase.STALLED, state, step) if each.phase in phases else each for each in upgrades]
+
+
+def _barred(driver: Driver, daemon_sets: Sequence[Obj], pods: Mapping[str, Obj]) -> list[str]:
+    """The operator upgrades no node while a driver's pod is on one that its DaemonSet no longer counts."""
+    return [
+        f"{name_of(node)} has the taint {taints[0]}"
+        for node in (driver.nodes if driver.is_automatic else ())
+        for daemons in daemon_sets
+        if (pod := pods.get(name_of(node))) and is_owned_by(pod, daemons) and (taints := taints_against(daemons, node))
+    ]
 
 
 def _state(driver: Driver, node: Obj) -> str:

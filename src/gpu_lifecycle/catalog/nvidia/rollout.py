@@ -16,7 +16,15 @@ from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.model.workloads import matches
 
 _BUDGET = Kind("policy", "PodDisruptionBudget")
-_SHARED_BY_ALL_PODS = [("daemonsets", key) for key in ("tolerations", "priorityClassName", "labels", "annotations")]
+# What else of a ClusterPolicy ends up in the driver's pod, or decides which nodes have one.
+_BEYOND_DRIVER = (
+    *(
+        ("daemonsets", key)
+        for key in ("tolerations", "priorityClassName", "labels", "annotations", "podSecurityContext")
+    ),
+    *(("hostPaths", key) for key in ("rootFS", "driverInstallDir")),
+    *(("sandboxWorkloads", key) for key in ("enabled", "defaultWorkload")),
+)
 
 
 def _changes_driver(planned: Obj, live: Obj) -> bool:
@@ -29,7 +37,7 @@ def _changes_driver(planned: Obj, live: Obj) -> bool:
         return False
     sidecars = [(name,) for name in ("gds", "gdrcopy") if any(dig(p, "spec", name, "enabled") for p in (planned, live))]
     fields = [("driver", key) for key in {*drivers[0], *drivers[1]} - {"upgradePolicy"}]
-    return any(would_change(planned, live, "spec", *field) for field in (*fields, *sidecars, *_SHARED_BY_ALL_PODS))
+    return any(would_change(planned, live, "spec", *field) for field in (*fields, *sidecars, *_BEYOND_DRIVER))
 
 
 def _exposed(reader: Reader, objects: Sequence[Obj], causes: Sequence[Obj]) -> tuple[list[Obj], list[Obj]]:
@@ -61,20 +69,20 @@ def _unevictable(
         f"The operator cannot evict {count(len(reasons), 'GPU pod')}, which would stop the driver's upgrade",
         cause=some((f"{ref.namespace}/{ref.name} {why}" for ref, why in sorted(reasons.items())), 10)
         + f". Its node would stay cordoned, most likely in {names.FAILED}, and hold up every other node.",
-        fix="End these pods first. Or let the operator delete them, by `force` and `deleteEmptyDir` under "
-        "`driver.upgradePolicy.gpuPodDeletion`, or by `driver.upgradePolicy.drain.enable`.",
+        fix="End these pods first. The operator deletes one with no owner, or with an emptyDir, only given `force` or "
+        "`deleteEmptyDir` under `driver.upgradePolicy.gpuPodDeletion`.",
         objects=tuple(sorted(reasons)),
         severity=Severity.WARNING,
     ).if_any_objects()
 
 
 def _why_it_stays(pod: Obj, policy: Obj, budgets: Sequence[Obj], *, is_granted: bool) -> str:
-    """The operator first deletes the pods that request a GPU, and drains the node only if the policy says so."""
-    steps = [policy.get("podDeletion") or policy.get("gpuPodDeletion") or {}] if is_granted else []
+    """The operator deletes the pods that request a GPU. Only if that fails does it drain, where the policy says so."""
+    if not is_granted:
+        return "requests no GPU, so the operator overlooks it"
+    steps = [policy.get("podDeletion") or policy.get("gpuPodDeletion") or {}]
     steps += [policy["drain"]] if dig(policy, "drain", "enable") else []
     controllers = [owner["kind"] for owner in owners_of(pod) if owner.get("controller")]
-    if not steps:
-        return "requests no GPU, so the operator overlooks it"
     if kinds.DAEMON_SET.name in controllers:
         return "belongs to a DaemonSet"
     if not controllers and not any(step.get("force") for step in steps):
