@@ -36,7 +36,7 @@ def test_verify_follows_each_link_from_the_operator_to_a_job(admin):
     assert table["gpus", "nvidia-0 (nvidia)"] == ("ok", "labelled, allocatable nvidia.com/gpu=8, driver 580.126.20")
     assert table["status", "nvidia"] == ("ok", "ClusterPolicy cluster-policy is ready")
     assert table["webhook", "kueue-validating-webhook-configuration"] == ("ok", "it answered a request")
-    assert table["pods", "nvidia (nvidia)"] == ("ok", "7 of 7 ready")
+    assert table["pods", "nvidia (nvidia)"] == ("ok", "9 of 9 ready")
     assert admin.doctor().json["findings"] == []
 
     admin.cli("verify", "--smoke").fails("pass --yes", code=2)

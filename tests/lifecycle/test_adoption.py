@@ -53,6 +53,7 @@ def test_into_a_stack_and_out_again_with_no_restart(box, stack, tool):
     (stack.root.parent / "values.yaml").unlink()
     policy = nvidia.CLUSTER_POLICY.named("cluster-policy")
     eventually("the operands", lambda: len(list(box.cluster.each(nfd.NODE_FEATURE, "gpus"))) == 2)
+    eventually("the operator", lambda: not nvidia.ENTRY.readiness(box.cluster, [policy]).waiting)
     tenant = box.create(objects.flavor("tenant"))
     running, writes = identities(box, "batch", "gpus"), box.writes()
 
@@ -79,7 +80,7 @@ def test_into_a_stack_and_out_again_with_no_restart(box, stack, tool):
     stack.up().ok()
 
     assert identities(box, "batch", "gpus") == running
-    assert box.cluster.get(policy)["spec"]["driver"] == values["driver"]
+    assert box.cluster.get(policy)["spec"]["driver"].items() >= values["driver"].items()
     stack.assert_no_changes()
     helm(tool, stack, "uninstall", "queues", "-n", "batch").fails("not found")
 

@@ -23,7 +23,9 @@ def test_only_the_node_labels_that_the_stack_added_go(box, stack):
     box.patch(first, {"metadata": {"labels": users_own}})
     before = box.inventory()
     stack.configure({"nvidia": upstream("nvidia", "nvidia-gpu-operator/v26.3.3")}).up().ok()
-    assert labels_of(box.cluster.get(second))["nvidia.com/mig.config"] == "all-disabled"
+    eventually(
+        "MIG's default", lambda: labels_of(box.cluster.get(second)).get("nvidia.com/mig.config") == "all-disabled"
+    )
     box.patch(second, {"metadata": {"labels": {"nvidia.com/mig.config": "all-balanced"}}})
     trainer = box.create(objects.pod("trainer", resources={"limits": {"nvidia.com/gpu": "1"}}))
     eventually("the pod to be placed", lambda: dig(box.cluster.get(Ref.of(trainer)), "spec", "nodeName"))

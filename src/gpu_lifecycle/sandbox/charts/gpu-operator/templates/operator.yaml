@@ -24,4 +24,7 @@ spec:
   driver: {{ set $driver "useNvidiaDriverCRD" .Values.driver.nvidiaDriverCRD.enabled | toJson }}
   psa: {{ toJson .Values.psa }}
   devicePlugin: {{ toJson .Values.devicePlugin }}
+  toolkit: {enabled: false}
+  dcgmExporter: {enabled: false}
+  migManager: {enabled: false}
 {{- end }}
