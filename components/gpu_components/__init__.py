@@ -1,9 +1,22 @@
-"""Pulumi components for GPU operator stacks. Most programs need only `GpuPlatform` or `run`."""
+"""Pulumi components for GPU operator stacks.
 
-from gpu_components.groups import ApiServices, Crds, Webhooks
-from gpu_components.installs import CertManager, CsiDriver, Kueue, NodeFeatureDiscovery, Operator
+platform.py                                     GpuPlatform: any set of add-ons on one cluster
+operator, kueue, nfd, csi, cert_manager         one add-on each, with its place in the order
+crds, webhooks, apiservices, objects            the parts of an install
+graph.py, install.py                            the edges between all of these
+providers/                                      the dynamic providers that strip finalizers and reap webhooks
+"""
+
+from gpu_components.apiservices import ApiServices
+from gpu_components.cert_manager import CertManager
+from gpu_components.crds import Crds
+from gpu_components.csi import CsiDriver
+from gpu_components.kueue import Kueue
+from gpu_components.nfd import NodeFeatureDiscovery
+from gpu_components.operator import Operator
 from gpu_components.platform import GpuPlatform
 from gpu_components.program import run
+from gpu_components.webhooks import Webhooks
 from gpu_lifecycle.model.settings import AddonSettings, ClusterSettings, StackSettings
 
 __all__ = [

@@ -1,7 +1,7 @@
-"""Components that hold an install's objects, one leaf resource each.
+"""The base of the components that hold an install's objects, one leaf resource each.
 
 A leaf is named by group, kind, namespace and name, and always sits at this depth. Its aliases cover the other
-install types and API versions, since a changed URN would create the "new" object and then delete it as the old.
+installs and API versions, since a changed URN would create the "new" object and then delete it as the old.
 """
 
 from collections.abc import Sequence
@@ -10,19 +10,10 @@ from typing import Any, ClassVar
 
 import pulumi
 
-from gpu_components import resources
 from gpu_components.context import INSTALL_TYPES, TYPE_PREFIX, BuildContext
-from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.crds import converter_of, served_versions, stored_kind
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, name_of
-from gpu_lifecycle.model.ownership import FIELD_MANAGER, with_metadata
-from gpu_lifecycle.model.packing import digest, pack
-from gpu_lifecycle.plan.installs import Install, is_plain
-
-Edges = Sequence[pulumi.Resource]
-# Groups whose kinds have had one version for longer than this project has existed.
-_SETTLED_GROUPS = ("", "apps", "batch", "rbac.authorization.k8s.io")
-_USUAL_VERSIONS = ("v1", "v2", "v1beta1", "v1beta2", "v1beta3", "v1alpha1")
+from gpu_lifecycle.catalog import CATALOG
+from gpu_lifecycle.model.objects import Obj, Ref
+from gpu_lifecycle.plan.installs import Install
 
 
 class Group(pulumi.ComponentResource):
@@ -31,11 +22,14 @@ class Group(pulumi.ComponentResource):
     type_name: ClassVar[str]
 
     def __init__(self, install: Install, context: BuildContext, parent: pulumi.Resource) -> None:
-        super().__init__(TYPE_PREFIX + self.type_name, install.name, None, pulumi.ResourceOptions(parent=parent))
+        name = context.names.of(install.name)
+        super().__init__(TYPE_PREFIX + self.type_name, name, None, pulumi.ResourceOptions(parent=parent))
         self._install = install
         self._context = context
-        self._install_type = parent.pulumi_resource_type.removeprefix(TYPE_PREFIX)
         self.register_outputs({})
+
+    def _leaf_name(self, obj: Obj) -> str:
+        return self._context.names.of_leaf(self._install.name, Ref.of(obj).key)
 
     def _options(
         self, obj: Obj, after: Sequence[pulumi.Input[pulumi.Resource]], types: Sequence[str], **more: Any
@@ -44,8 +38,14 @@ class Group(pulumi.ComponentResource):
         ref = Ref.of(obj)
         # Only direct edges order a deletion, so each leaf names all that it needs.
         needs = (self._context.namespaces.get(ref.namespace), self._context.crds.get(ref.kind))
-        others = (place for place in product(INSTALL_TYPES, types) if place != (self._install_type, types[0]))
-        aliases = [self._urn(install_type, leaf_type, ref.key) for install_type, leaf_type in others]
+        names = self._context.names
+        homes = sorted({(INSTALL_TYPES[entry.role], names.of_leaf(name, ref.key)) for name, entry in CATALOG.items()})
+        own = ((INSTALL_TYPES[self._install.entry.role], self._leaf_name(obj)), types[0])
+        others = (place for place in product(homes, types) if place != own)
+        aliases: list[Any] = [
+            *(self._urn(home, leaf_type, name) for (home, name), leaf_type in others),
+            *names.aliases(ref.key),
+        ]
         return pulumi.ResourceOptions(
             parent=self, depends_on=[*after, *filter(None, needs)], aliases=aliases, delete_before_replace=True, **more
         )
@@ -57,101 +57,3 @@ class Group(pulumi.ComponentResource):
 
     def _inputs(self, **more: Any) -> dict[str, Any]:
         return {"site": self._context.preflight.site, "timeout": self._install.timeout, **more}
-
-
-class Crds(Group):
-    """An install's CustomResourceDefinitions."""
-
-    type_name = "Crds"
-
-    def add(self, crd: Obj, after: Edges) -> pulumi.Resource:
-        kind, converter, settings = stored_kind(crd), converter_of(crd), self._install.settings
-        summary = {
-            "group": kind.group,
-            "kind": kind.name,
-            "scope": crd["spec"]["scope"],
-            "served": list(served_versions(crd)),
-            "storage": kind.version,
-            "converter": converter.key if converter else "",
-        }
-        inputs = self._inputs(
-            install=self._install.name,
-            name=name_of(crd),
-            summary=summary,
-            body=pack(crd),
-            digest=digest(crd),
-            keep=settings.keep_crds,
-            adopt=settings.adopt,
-        )
-        options = self._options(crd, after, [resources.Crd.token], hide_diffs=["body"])
-        resource = resources.Crd(Ref.of(crd).key, inputs, options)
-        self._context.crds[kind] = resource
-        return resource
-
-
-class Registrations(Group):
-    """Objects that make the API server call a Service, and so must not outlive it."""
-
-    def add(self, obj: Obj, after: Edges, backends: Edges) -> pulumi.Resource:
-        """It is unregistered for as long as one of `backends` is being replaced."""
-        inputs = self._inputs(manifest=self._context.manifest(obj, self._install))
-        options = self._options(obj, after, [resources.Registration.token], replace_with=list(backends))
-        return resources.Registration(Ref.of(obj).key, inputs, options)
-
-
-class Webhooks(Registrations):
-    """An install's admission webhook configurations."""
-
-    type_name = "Webhooks"
-
-
-class ApiServices(Registrations):
-    """An install's APIServices."""
-
-    type_name = "ApiServices"
-
-
-class Objects(Group):
-    """An install's other objects: built-in kinds, through pulumi-kubernetes, and custom resources."""
-
-    type_name = "Objects"
-
-    def add(self, obj: Obj, after: Sequence[pulumi.Input[pulumi.Resource]]) -> pulumi.Resource:
-        ref = Ref.of(obj)
-        if not is_plain(ref.kind):
-            inputs = self._inputs(manifest=self._context.manifest(obj, self._install))
-            return resources.CustomObject(ref.key, inputs, self._options(obj, after, [resources.CustomObject.token]))
-        versions = [*self._context.served_versions.get(ref.kind, ()), *_USUAL_VERSIONS]
-        other_versions = set() if ref.kind.group in _SETTLED_GROUPS else set(versions) - {ref.kind.version}
-        timeout = f"{self._install.timeout}s"
-        options = self._options(
-            obj,
-            after,
-            [_token(ref.kind, version) for version in (ref.kind.version, *sorted(other_versions))],
-            provider=self._context.provider,
-            replacement_trigger=self._context.preflight.revivals.apply(lambda counts: counts.get(ref.key, 0)),
-            replace_on_changes=kinds.IMMUTABLE_FIELDS.get(ref.kind),
-            retain_on_delete=ref.kind in kinds.STORAGE,
-            custom_timeouts=pulumi.CustomTimeouts(create=timeout, update=timeout, delete=timeout),
-        )
-        manifest = self._context.manifest(with_provider_hints(obj), self._install)
-        return pulumi.CustomResource(_token(ref.kind, ref.kind.version), ref.key, manifest, options)
-
-
-def _token(kind: Kind, version: str) -> str:
-    return f"kubernetes:{kind.group or 'core'}/{version}:{kind.name}"
-
-
-def with_provider_hints(obj: Obj) -> Obj:
-    hints = {
-        # The default manager is random, so a rerun after a kill would conflict with itself.
-        "pulumi.com/patchFieldManager": FIELD_MANAGER,
-        # Preflight has refused, or had waived, every conflict already.
-        "pulumi.com/patchForce": "true",
-        # Foreground deletion waits for the garbage collector. The reaper awaits the pods.
-        "pulumi.com/deletionPropagationPolicy": "background",
-    }
-    # Readiness awaits DaemonSets, and a registration its Service. A claim may bind only once a pod uses it.
-    if Kind.of(obj) in (kinds.DAEMON_SET, kinds.SERVICE, *kinds.STORAGE):
-        hints["pulumi.com/skipAwait"] = "true"
-    return with_metadata(obj, "annotations", hints)

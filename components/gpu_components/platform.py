@@ -1,163 +1,211 @@
-"""The component that stands for one cluster's whole GPU stack."""
+"""The component that stands for a set of add-ons on one cluster."""
 
-import sys
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, TypedDict, Unpack
 
 import pulumi
 
-from gpu_components import resources
-from gpu_components.context import TYPE_PREFIX, BuildContext
-from gpu_components.installs import InstallComponent, build_installs
-from gpu_components.preflight_inputs import preflight_inputs
-from gpu_lifecycle.cluster.credential_helper import provider_kubeconfig
-from gpu_lifecycle.cluster.credentials import Endpoint
-from gpu_lifecycle.install.address import address_of
-from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.crds import stored_kind
-from gpu_lifecycle.model.objects import Kind, Ref, annotations_of, name_of
-from gpu_lifecycle.model.ownership import CONTENT_DIGEST, stack_id
-from gpu_lifecycle.model.packing import digest, pack
-from gpu_lifecycle.model.progress import configure_logging
-from gpu_lifecycle.model.settings import StackSettings
-from gpu_lifecycle.model.target import ClusterTarget
-from gpu_lifecycle.ordering.rules import POLICY_WAIVERS, VIOLATION
-from gpu_lifecycle.plan.installs import inventory, is_plain
+from gpu_components import cluster, resources
+from gpu_components.context import TYPE_PREFIX, Names
+from gpu_components.graph import Placement, PlatformGraph
+from gpu_components.inputs import Resolver, as_given, is_pending
+from gpu_components.install import InstallComponent
+from gpu_components.options import refuse_unsupported
+from gpu_components.planning import Arguments, Planned, plan_component
+from gpu_components.preflight_inputs import Options
+from gpu_components.siblings import Claim, Siblings
+from gpu_lifecycle.model.errors import ConfigError, LifecycleError
+from gpu_lifecycle.model.ownership import stack_id
+from gpu_lifecycle.model.progress import configure_logging, record_error
+from gpu_lifecycle.model.settings import AddonSettings, ClusterSettings, StackSettings
+from gpu_lifecycle.model.text import printable
+from gpu_lifecycle.model.values import merge
 from gpu_lifecycle.plan.secrets import Secrets
-from gpu_lifecycle.program.prepare import Prepared, prepare
 from gpu_lifecycle.program.project import Project
-from gpu_lifecycle.toolchain.tools import PROVIDER
+
+
+class PlatformArgs(TypedDict, total=False):
+    """The arguments that every component takes. Those from `cluster` on are the stack file's keys."""
+
+    kubeconfig: pulumi.Input[str] | os.PathLike[str]  # A path, or the file's text.
+    context: pulumi.Input[str]  # Needed for a file that has several.
+    secrets: Iterable[str]  # Plain values to encrypt wherever a chart renders them. Secret Outputs need no listing.
+    root: Path | None  # The folder that paths are relative to. By default the Pulumi project's.
+    cluster: ClusterSettings | Mapping[str, Any]
+    extends: Sequence[str]
+    allow: Sequence[Any]
+    backup_dir: pulumi.Input[str]
+    image_registry: pulumi.Input[str]
+    image_pull_secrets: Sequence[Any]
+    repositories: Sequence[Any]
 
 
 class GpuPlatform(pulumi.ComponentResource):
-    """Installs the add-ons in `settings`, and removes them again in a safe order. One per Pulumi stack.
+    """Installs add-ons on one cluster in the order of their tiers, and removes them in the reverse.
 
-    `secrets` are the values in `settings` that must be encrypted wherever a chart renders them. `root` is the
-    folder that paths in `settings` are relative to; by default the Pulumi project's.
+    Give the add-ons as `addons`, or all settings at once as `settings`. The cluster is that of the Kubernetes provider
+    in `opts`, of `kubeconfig`, or of `cluster` in the settings.
+
+    If an argument is an Output, the resources are declared once it is known, and `installs` is empty until then.
     """
 
+    type_name: ClassVar[str] = "Platform"
+    _graph: pulumi.Output[PlatformGraph]
     installs: dict[str, InstallComponent]
+    addons: pulumi.Output[dict[str, str]]  # The version of each install. Like the others, it resolves once they work.
+    namespaces: pulumi.Output[dict[str, str]]
+    cluster_uid: pulumi.Output[str]
 
     def __init__(
         self,
         name: str,
-        settings: StackSettings,
+        settings: StackSettings | None = None,
         *,
-        secrets: Iterable[str] = (),
-        root: Path | None = None,
+        addons: pulumi.Input[Mapping[str, AddonSettings | Mapping[str, Any]]] | None = None,
         opts: pulumi.ResourceOptions | None = None,
+        **args: Unpack[PlatformArgs],
     ) -> None:
-        configure_logging()
-        project, known_secrets = Project.around(Path.cwd()), Secrets(secrets)
-        stack = stack_id(pulumi.get_project(), pulumi.get_stack())
-        prepared = prepare(settings, stack, root or project.root, known_secrets)
-        super().__init__(TYPE_PREFIX + "Platform", name, None, opts)
-        with _without_stack_traces():
-            self._declare(prepared, settings, known_secrets, project.virtualenv)
-        self.register_outputs({"clusterUid": prepared.target.cluster_uid, "addons": prepared.plan.versions})
-
-    def _declare(self, prepared: Prepared, settings: StackSettings, secrets: Secrets, virtualenv: str) -> None:
-        plan = prepared.plan
-        inputs = preflight_inputs(prepared, settings, secrets, protect=bool(self._protect))
-        preflight = resources.Preflight("preflight", inputs, self._after([]))
-        identity = {"site": preflight.site, "stateId": preflight.stateId, "kinds": preflight.kinds}
-        first: list[pulumi.Resource] = (
-            [resources.StackLease("lease", identity, self._after([]))] if plan.objects else []
-        )
-        namespaces = {
-            name_of(obj): resources.Namespace(
-                name_of(obj), {"site": preflight.site, "manifest": obj}, self._after(first)
+        self._opts, self._siblings, self.installs = opts or pulumi.ResourceOptions(), Siblings.of_program(), {}
+        self._label = name if self.type_name == "Platform" else f"{self.type_name.removesuffix('Platform')} {name}"
+        with without_traceback():
+            configure_logging()
+            if not isinstance(settings, StackSettings | None):
+                raise ConfigError(f"{name}: the second argument must be a StackSettings. Write `addons=` or `opts=`.")
+            refuse_unsupported(name, self._opts)
+            self._takes_plain_names = settings is not None and self._siblings.offer_plain_names(name)
+            self._own_name, provider = name, cluster.provider_in(self._opts)
+            given = {key: value for key, value in {**args, "addons": addons}.items() if value is not None}
+            secrets, named = (
+                list(args.get("secrets", ())),
+                as_given([args.get("kubeconfig"), args.get("context")], ("",)),
             )
-            for obj in plan.namespaces
-        }
-        provider = self._bound_provider(preflight, prepared, virtualenv)
-        context = BuildContext(
-            prepared.target.stack, self, preflight, provider, namespaces, secrets, prepared.served_versions
+            arguments = self._arguments(settings, given, secrets)
+            if provider or is_pending([arguments.given, named]) or self._waits_for_others(settings):
+                super().__init__(TYPE_PREFIX + self.type_name, name, None, opts)
+                self._graph = pulumi.Output.from_input(self._declare_later(arguments, secrets, named, provider))
+                ends = self._graph.apply(lambda graph: [graph.gate, graph.readiness])
+                resources.Anchor(name, {}, pulumi.ResourceOptions(parent=self, depends_on=ends))
+            else:
+                sources = [cluster.given_source(*named)] if named != [None, None] else []
+                planned = self._plan(replace(arguments, sources=sources))
+                super().__init__(TYPE_PREFIX + self.type_name, name, None, opts)
+                self._graph = pulumi.Output.from_input(self._declare(planned, provider))
+        self.addons, self.namespaces, self.cluster_uid = map(self._output, ("addons", "namespaces", "clusterUid"))
+
+    def _output(self, key: str) -> pulumi.Output[Any]:
+        return self._graph.apply(
+            lambda graph: graph.readiness.urn.apply(lambda _: pulumi.Output.from_input(graph.outputs[key]))
         )
-        self.installs = build_installs(plan.installs, context, [*first, *namespaces.values()])
-        self._bracket(preflight, prepared, settings, [*namespaces.values()])
 
-    def _after(self, edges: list[pulumi.Resource]) -> pulumi.ResourceOptions:
-        return pulumi.ResourceOptions(parent=self, depends_on=edges)
+    def _arguments(self, settings: StackSettings | None, given: dict[str, Any], secrets: Sequence[str]) -> Arguments:
+        project = Project.around(Path.cwd())
+        keys = {key: value for key, value in given.items() if key not in ("kubeconfig", "context", "secrets", "root")}
+        return Arguments(
+            self._label,
+            self._marker(is_plain=self._takes_plain_names),
+            replace(project, root=Path(given.get("root", project.root))),
+            merge(as_given(settings or {}), as_given(keys)),
+            Secrets(secrets),
+        )
 
-    def _bound_provider(
-        self, preflight: resources.Preflight, prepared: Prepared, virtualenv: str
-    ) -> pulumi.ProviderResource:
-        # From Preflight's outputs, so that a run which skips its check (--target) keeps the bound cluster.
-        def kubeconfig(stored: list[Any]) -> str:
-            return provider_kubeconfig(
-                ClusterTarget.model_validate(stored[0]), Endpoint.model_validate(stored[1]), virtualenv
-            )
+    def _marker(self, *, is_plain: bool) -> str:
+        stack = pulumi.get_stack()
+        return stack_id(pulumi.get_project(), stack if is_plain else f"{stack}.{self._label.replace(' ', '.')}")
 
-        settings = {
-            "kubeconfig": pulumi.Output.all(preflight.site, preflight.endpoint).apply(kubeconfig),
-            "clusterIdentifier": preflight.site["clusterUid"],
-            "enableConfigMapMutable": "true",
-            "enableSecretMutable": "true",
-            "enableServerSideApply": "true",
-            "deleteUnreachable": "false",
-            "skipUpdateUnreachable": "false",
-            # Adoption, and a run after a kill, create what exists. Only from 4.29 does the plugin need to be told.
-            "upsertExistingObjects": "true",
-        }
-        # The SDK's class would ask for the plugin of the SDK's own version, which is the user's to choose.
-        pinned = pulumi.ResourceOptions(parent=self, depends_on=[preflight], version=PROVIDER.version)
-        return pulumi.ProviderResource("kubernetes", "cluster", settings, pinned)
+    def _waits_for_others(self, settings: StackSettings | None) -> bool:
+        """What it depends on may make its cluster. With `settings` the cluster must exist, and is read at once."""
+        needs = _listed(self._opts.depends_on)
+        return any(settings is None or isinstance(each, GpuPlatform) or is_pending(each) for each in needs)
 
-    def _bracket(
+    async def _needs(self) -> list[Any]:
+        return _listed(await pulumi.Output.from_input(_listed(self._opts.depends_on)).future())
+
+    async def _earlier_graphs(self) -> list[PlatformGraph]:
+        """Return the graphs of the platforms that this one depends on, directly or through one another."""
+        platforms = [each for each in await self._needs() if isinstance(each, GpuPlatform)]
+        direct = [await platform._graph.future() for platform in platforms]
+        further = [graph for platform in platforms for graph in await platform._earlier_graphs()]
+        return list(dict.fromkeys(filter(None, (*further, *direct))))
+
+    async def _declare_later(
         self,
-        preflight: resources.Preflight,
-        prepared: Prepared,
-        settings: StackSettings,
-        namespaces: list[pulumi.Resource],
-    ) -> None:
-        plan = prepared.plan
-        after = self._after([*namespaces, *(component.drain for component in self.installs.values())])
-        gate = {
-            "site": preflight.site,
-            "stateId": preflight.stateId,
-            "kinds": preflight.kinds,
-            "address": address_of(prepared.endpoint),
-            "inventory": inventory(plan.objects),
-            "timeout": max((install.timeout for install in plan.installs), default=60),
-        }
-        # For the policy pack, which sees no stack file. A destroy never reads them.
-        if waived := [each.addon for each in settings.allow if each.id == VIOLATION and each.waiver(plan.versions)]:
-            gate[POLICY_WAIVERS] = waived
-        # With --skip-preview, Pulumi deletes all that no protected resource depends on.
-        protect = pulumi.ResourceOptions(protect=any(install.settings.protect for install in plan.installs) or None)
-        resources.TeardownGate("gate", gate, pulumi.ResourceOptions.merge(after, protect))
-        installs = [
-            {
-                "name": install.name,
-                "timeout": install.timeout,
-                "inventory": inventory(install.objects),
-                "convertible": install.convertible_crds,
-            }
-            for install in plan.installs
-        ]
-        # A CRD counts by its storage version, which Readiness migrates to.
-        public = [
-            stored_kind(obj).api_version if Ref.of(obj).kind == kinds.CRD else annotations_of(obj)[CONTENT_DIGEST]
-            for obj in plan.objects
-        ]
-        plain = {Ref.of(o).key: annotations_of(o)[CONTENT_DIGEST] for o in plan.objects if is_plain(Kind.of(o))}
-        readiness = {"site": preflight.site, "installs": installs, "revision": digest(public), "digests": pack(plain)}
-        quietly = pulumi.ResourceOptions(hide_diffs=["digests"], delete_before_replace=True)
-        resources.Readiness("readiness", readiness, pulumi.ResourceOptions.merge(after, quietly))
+        arguments: Arguments,
+        secrets: Sequence[str],
+        named: Sequence[Any],
+        provider: pulumi.ProviderResource | None,
+    ) -> PlatformGraph:
+        await self.urn.future()  # This waits for `depends_on`.
+        with without_traceback():
+            resolver = Resolver()
+            given = await resolver.resolve(arguments.given)
+            sources = [await cluster.awaited_source(*named)] if any(each is not None for each in named) else []
+            sources += [await cluster.provider_source(provider)] if provider else []
+            earlier = await self._earlier_graphs()
+            planned = self._plan(
+                replace(
+                    arguments,
+                    given=given,
+                    secrets=Secrets([*secrets, *resolver.secrets]),
+                    sources=sources,
+                    earlier=[graph.planned for graph in earlier],
+                    awaits_resources=not all(await cluster.ids_of(await self._needs())),
+                )
+            )
+            drains = [c.drain for graph in earlier if graph.planned in planned.earlier for c in graph.installs.values()]
+            makers = resolver.resources.union(*(source.needs for source in sources))
+            provider_urn = await provider.urn.future() if provider else ""
+            return self._declare(planned, provider, list(makers), drains, provider_urn or "")
+
+    def _plan(self, arguments: Arguments) -> Planned:
+        planned = plan_component(arguments)
+        self._siblings.claim(Claim(self._label, planned.cluster, frozenset(planned.prepared.plan.versions)))
+        return planned
+
+    def _declare(
+        self,
+        planned: Planned,
+        provider: pulumi.ProviderResource | None,
+        needs: Sequence[pulumi.Resource] = (),
+        earlier: Sequence[pulumi.Resource] = (),
+        provider_urn: str = "",
+    ) -> PlatformGraph:
+        if self.get_provider("kubernetes:core/v1:Namespace") is not provider:
+            raise ConfigError(f"{self._label}: `transformations` cannot set its provider. Set `provider` in `opts`.")
+        options = Options(bool(self._protect), bool(self._opts.retain_on_delete), provider_urn)
+        place = Placement(self, self._names(planned.prepared.found_marker), options, needs, earlier)
+        graph = PlatformGraph(planned, place, self._siblings)
+        self.installs.update(graph.installs)
+        self.register_outputs(graph.outputs)
+        return graph
+
+    def _names(self, found_marker: str) -> Names:
+        """The marker on its objects shows how an earlier program named its resources."""
+        if self._takes_plain_names:
+            if found_marker != self._marker(is_plain=False):
+                return Names()
+            self._siblings.waive_plain_names()
+        were_plain = found_marker == self._marker(is_plain=True) and not self._siblings.has_plain_names
+        return Names(f"{self._own_name}/", were_plain)
+
+
+def _listed(needs: Any) -> list[Any]:
+    """Flatten a `depends_on`, which can be one item or a list."""
+    if isinstance(needs, Sequence):
+        return [each for item in needs for each in _listed(item)]
+    return [] if needs is None else [needs]
 
 
 @contextmanager
-def _without_stack_traces() -> Iterator[None]:
-    """Pulumi stores the call stack of each resource. Ours say nothing, and would be a sixth of every checkpoint."""
-    earlier = getattr(sys, "tracebacklimit", None)
-    sys.tracebacklimit = 1
+def without_traceback() -> Iterator[None]:
+    """Pulumi prints only the message of a `RunError`. The error keeps its own class too, for those who catch it."""
     try:
         yield
-    finally:
-        if earlier is None:
-            del sys.tracebacklimit
-        else:
-            sys.tracebacklimit = earlier
+    except LifecycleError as error:
+        record_error(error)
+        error.__class__ = type(type(error).__name__, (type(error), pulumi.RunError), {})
+        error.args = (printable(str(error)),)
+        raise

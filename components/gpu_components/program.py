@@ -15,16 +15,20 @@ from gpu_lifecycle.program.stackfile import engine_config, load_settings
 
 
 def run() -> GpuPlatform:
-    """Build the platform from the stack's `gpu-lifecycle:` settings. Bad input gives a message, not a traceback."""
+    """Build the platform from the stack's `gpu-lifecycle:` settings, and export its outputs."""
     # The program lives for seconds, and most of what it allocates lives as long.
     gc.set_threshold(200_000)
     _hide_interrupts()
     try:
         settings, secrets = load_settings(Project.around(Path.cwd()), pulumi.get_stack(), engine_config())
-        return GpuPlatform("gpu", settings, secrets=secrets)
     except LifecycleError as error:
         record_error(error)
         raise pulumi.RunError(printable(str(error))) from None
+    platform = GpuPlatform("gpu", settings, secrets=secrets)
+    pulumi.export("addons", platform.addons)
+    pulumi.export("namespaces", platform.namespaces)
+    pulumi.export("clusterUid", platform.cluster_uid)
+    return platform
 
 
 def _hide_interrupts() -> None:

@@ -5,9 +5,9 @@ import pickle
 from typing import Any, ClassVar
 
 import pulumi
+from pulumi import dynamic
 
 from gpu_components.providers import guards, objects, preflight
-from gpu_components.providers.base import Provider
 
 # State holds each provider's pickle. `pulumi.dynamic.Resource` writes it with the default protocol, which is 5 from
 # Python 3.14, so a run on another Python would update every resource.
@@ -17,7 +17,7 @@ _PICKLE_PROTOCOL = 4
 class Dynamic(pulumi.CustomResource):
     """A resource of one of our dynamic providers, whose docstring says what it does."""
 
-    provider_class: ClassVar[type[Provider]]
+    provider_class: ClassVar[type[dynamic.ResourceProvider]]
     token: ClassVar[str]
 
     def __init_subclass__(cls, module: str, name: str) -> None:
@@ -30,17 +30,19 @@ class Dynamic(pulumi.CustomResource):
 
 
 class Preflight(Dynamic, module="gpu", name="Preflight"):
-    """The first resource of a stack. All others read the cluster and the stack's identity from its outputs."""
+    """The first resource of a platform. All others read the cluster and the platform's identity from its outputs."""
 
     provider_class = preflight.PreflightProvider
     site: pulumi.Output[dict[str, Any]]
     endpoint: pulumi.Output[dict[str, Any]]
+    marker: pulumi.Output[str]
+    firstCluster: pulumi.Output[str]
     stateId: pulumi.Output[str]
     kinds: pulumi.Output[list[str]]
     revivals: pulumi.Output[dict[str, float]]
 
 
-def _resource_type(name: str, provider: type[Provider]) -> type[Dynamic]:
+def _resource_type(name: str, provider: type[dynamic.ResourceProvider]) -> type[Dynamic]:
     return type(name, (Dynamic,), {"provider_class": provider}, module="gpu", name=name)
 
 
@@ -55,3 +57,4 @@ InUseCheck = _resource_type("InUseCheck", guards.InUseCheckProvider)
 FinalizerDrain = _resource_type("FinalizerDrain", guards.FinalizerDrainProvider)
 TeardownGate = _resource_type("TeardownGate", guards.TeardownGateProvider)
 Readiness = _resource_type("Readiness", guards.ReadinessProvider)
+Anchor = _resource_type("Anchor", guards.AnchorProvider)

@@ -1,1 +1,1 @@
-"""This is the CrossGuard pack. Its rules are in gpu_lifecycle.ordering, so that a destroy can apply them too."""
+"""This is the CrossGuard pack. `rules/` has the policies, which `gpu-lifecycle destroy` applies to state too."""

@@ -14,7 +14,8 @@ from gpu_lifecycle.model.progress import record, say
 from gpu_lifecycle.model.text import printable
 from gpu_lifecycle.model.waivers import environment_waivers
 from gpu_lifecycle.ordering.graph import GATE, Graph, Node
-from gpu_lifecycle.ordering.rules import POLICY_WAIVERS, RULES, VIOLATION, Rule
+from gpu_lifecycle.ordering.rules import POLICY_WAIVERS, VIOLATION, Rule
+from gpu_policies.rules import RULES
 
 _UNREAD = ("openAPIV3Schema", "body")  # A CRD's schema, which can be megabytes.
 

@@ -17,7 +17,7 @@ from pulumi.runtime import mocks, rpc, settings
 from pulumi.runtime.proto import resource_pb2
 from pulumi.runtime.stack import wait_for_rpcs
 
-from gpu_components import GpuPlatform, StackSettings, platform, resources
+from gpu_components import GpuPlatform, StackSettings, planning, resources
 from tests.fake.clock import SerialPool
 
 PROJECT = "gpu-lifecycle"
@@ -101,7 +101,7 @@ class Program:
 
     def __init__(self, stack, root, config):
         self._stack, self._root, self._settings = stack, root, StackSettings.model_validate(config)
-        real = platform.prepare
+        real = planning.prepare
 
         def prepare(*arguments, **options):
             self._prepared = real(*arguments, **options)
@@ -116,7 +116,7 @@ class Program:
         self._digest = hashlib.sha256(described.encode()).digest()
 
     def _build(self, prepare):
-        with chdir(self._root), patch.object(platform, "prepare", prepare), suppress(_EnoughError):
+        with chdir(self._root), patch.object(planning, "prepare", prepare), suppress(_EnoughError):
             GpuPlatform("gpu", self._settings)
 
     def head(self):

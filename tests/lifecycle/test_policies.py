@@ -12,7 +12,7 @@ import pytest
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.ordering.graph import DRAIN, GATE, REAPER, RESIDUE_CHECK, Graph
-from gpu_lifecycle.ordering.rules import RULES, violations
+from gpu_policies.rules import RULES, violations
 from tests.support import objects
 from tests.support.programs import UNKNOWN, deployment, resource, safe_program, without_edges
 from tests.support.sources import CHECKOUT, CURRENT, samples, upstream

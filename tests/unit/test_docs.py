@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from gpu_lifecycle.cli.main import main
 from gpu_lifecycle.model import settings
 from gpu_lifecycle.model.findings import WAIVABLE
-from gpu_lifecycle.ordering.rules import RULES
 from gpu_lifecycle.toolchain.tools import TOOLS
+from gpu_policies.rules import RULES
 from tests.support.sources import CHECKOUT
 
 SOURCE = [

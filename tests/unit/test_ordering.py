@@ -4,7 +4,7 @@ import pytest
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.ordering.graph import HELM_RELEASE, Graph, Node
-from gpu_lifecycle.ordering.rules import violations
+from gpu_policies.rules import violations
 from tests.support import objects
 from tests.support.programs import deployment, graph_of, resource, safe_program, urn, without_edges
 

@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from typing import Any
 
 from pulumi import dynamic
+from pulumi.output import Unknown
 
-from gpu_components.providers.run import RUN
+from gpu_components.providers.run import RUN, PlatformRun
 from gpu_lifecycle.cluster.session import Session
-from gpu_lifecycle.model.errors import LifecycleError
-from gpu_lifecycle.model.progress import configure_logging, record_error
+from gpu_lifecycle.model.errors import ClusterError, ConfigError, LifecycleError
+from gpu_lifecycle.model.progress import configure_logging, record_error, say
 from gpu_lifecycle.model.target import ClusterTarget
 from gpu_lifecycle.model.text import printable
+from gpu_lifecycle.model.values import whole_numbers
 
 FORMAT = 1
 Props = dict[str, Any]
@@ -36,13 +38,18 @@ def _reporting() -> Iterator[None]:
         raise Exception(printable(str(error))) from None
 
 
-def whole_numbers(value: Any) -> Any:
-    """Pulumi hands every number back as a float."""
-    if isinstance(value, dict):
-        return {key: whole_numbers(child) for key, child in value.items()}
-    if isinstance(value, list):
-        return [whole_numbers(child) for child in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+def is_unknown(value: Any) -> bool:
+    """In a preview, the cluster is unknown while another resource has yet to make it."""
+    return isinstance(value, Unknown)
+
+
+def is_same_cluster(olds: Props, news: Props) -> bool:
+    return not is_unknown(news["site"]) and olds["site"]["clusterUid"] == news["site"]["clusterUid"]
+
+
+def run_of(props: Props) -> PlatformRun:
+    site = props["site"]
+    return PlatformRun() if is_unknown(site) else RUN.platform(site["stack"], site["clusterUid"])
 
 
 class Provider(dynamic.ResourceProvider):
@@ -50,6 +57,7 @@ class Provider(dynamic.ResourceProvider):
 
     input_only: tuple[str, ...] = ()
     recreates = False  # Whether a replacement that deletes first does delete the object, to make it anew.
+    refuses = False  # Whether its deletion guards that of others. It then never trusts an earlier failure to connect.
 
     def subject(self, props: Props) -> str:
         """What the resource stands for, whatever its name in Pulumi is."""
@@ -61,17 +69,24 @@ class Provider(dynamic.ResourceProvider):
     def remove(self, session: Session, props: Props) -> None:
         pass
 
-    def has_drifted(self, session: Session, props: Props) -> bool:
+    def has_drifted(self, session: Session, props: Props, olds: Props) -> bool:
+        return False
+
+    def holds_on_new_cluster(self, session: Session, props: Props) -> bool:
+        """Whether the outputs that were stored for the platform's former cluster are true of this one too."""
         return False
 
     def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
-        RUN.declared[self._key(news)] = bool(olds)  # Pulumi checks a new resource, or a replacement, with no olds.
+        # Pulumi checks a new resource, or a replacement, with no olds.
+        run_of(news).declared[self._key(news)] = bool(olds)
         return dynamic.CheckResult(news, [])
 
     def create(self, props: Props) -> dynamic.CreateResult:
-        RUN.declared[self._key(props)] = True
-        olds = RUN.replaced.get(self._key(props), {})
-        return dynamic.CreateResult(props["site"]["clusterUid"], self._outputs(props, olds))
+        run = run_of(props)
+        run.declared[self._key(props)] = True
+        return dynamic.CreateResult(
+            props["site"]["clusterUid"], self._outputs(props, run.replaced.get(self._key(props), {}))
+        )
 
     def update(self, _id: str, olds: Props, news: Props) -> dynamic.UpdateResult:
         return dynamic.UpdateResult(self._outputs(news, olds))
@@ -81,20 +96,40 @@ class Provider(dynamic.ResourceProvider):
         if is_unfinished or any(olds.get(key) != value for key, value in news.items() if key not in self.input_only):
             return dynamic.DiffResult(changes=True)
         with _reporting():
-            return dynamic.DiffResult(changes=self.has_drifted(session_of(olds), whole_numbers(news)))
+            return dynamic.DiffResult(changes=self.has_drifted(session_of(olds), whole_numbers(news), olds))
 
     def delete(self, _id: str, props: Props) -> None:
-        key = self._key(props)
-        if key in RUN.declared and (RUN.declared[key] or not self.recreates):
-            RUN.replaced[key] = props
+        run, key = run_of(props), self._key(props)
+        if key in run.declared and (run.declared[key] or not self.recreates):
+            run.replaced[key] = props
             return
         with _reporting():
-            self.remove(session_of(props), whole_numbers(props))
+            if not run.has_moved and (session := self._session_unless_gone(run, props)):
+                self.remove(session, whole_numbers(props))
+
+    def _session_unless_gone(self, run: PlatformRun, props: Props) -> Session | None:
+        """Returns None if the cluster cannot be reached, and the user lets its resources be dropped from state."""
+        if run.is_unreachable and not self.refuses:
+            return None
+        try:
+            session = session_of(props)
+        except (ClusterError, ConfigError) as error:
+            if not ClusterTarget.model_validate(props["site"]).forgets_unreachable:
+                raise
+            if not run.is_unreachable:
+                say(f"warning: the resources of {props['site']['stack']} leave state, and nothing is deleted. {error}")
+            run.is_unreachable = True
+            return None
+        run.is_unreachable = False
+        return session
 
     def _key(self, props: Props) -> tuple[str, str]:
         return type(self).__name__, self.subject(props)
 
     def _outputs(self, props: Props, olds: Props) -> Props:
         with _reporting():
-            extra = self.apply(session_of(props), whole_numbers(props), olds) or {}
+            session = session_of(props)
+            if olds and not is_same_cluster(olds, props) and not self.holds_on_new_cluster(session, props):
+                olds = {}
+            extra = self.apply(session, whole_numbers(props), olds) or {}
         return {key: value for key, value in props.items() if key not in self.input_only} | extra | {"format": FORMAT}

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from pulumi import dynamic
 
-from gpu_components.providers.base import Props, Provider, session_of
-from gpu_components.providers.run import RUN
+from gpu_components.providers.base import Props, Provider, run_of, session_of
+from gpu_components.providers.run import RUN, Update
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.cluster.client import concurrently
 from gpu_lifecycle.cluster.session import Session
@@ -28,6 +28,7 @@ from gpu_lifecycle.model.objects import Kind, Ref
 from gpu_lifecycle.model.ownership import install_of, owned_by
 from gpu_lifecycle.model.packing import pack, unpack
 from gpu_lifecycle.model.releases import Release
+from gpu_lifecycle.model.target import ClusterTarget
 from gpu_lifecycle.plan.installs import is_deleted_by_name
 from gpu_lifecycle.teardown.assessment import Scope, assess
 from gpu_lifecycle.teardown.controllers import resume, stopped_controllers
@@ -41,7 +42,7 @@ from gpu_lifecycle.teardown.reap import reap_by_products, reap_ghosts, reap_inst
 from gpu_lifecycle.teardown.sweep import sweep, sweep_running
 
 _SWEEP_SECONDS = 600
-_draining: dict[str, threading.Lock] = {}
+_draining: dict[tuple[ClusterTarget, str], threading.Lock] = {}
 
 
 def closing(session: Session, install: str) -> Session | None:
@@ -51,10 +52,12 @@ def closing(session: Session, install: str) -> Session | None:
     """
     if session.is_leaving(install):
         return session
+    return None if _has_workloads(session, install) else replace(session, is_leaving=lambda name: install in ("", name))
+
+
+def _has_workloads(session: Session, install: str) -> bool:
     own = take_inventory(session.cluster, session.stack, (), crds=()).objects
-    if any(Kind.of(obj) in kinds.LONG_RUNNING and install in ("", install_of(obj)) for obj in own):
-        return None
-    return replace(session, is_leaving=lambda name: install in ("", name))
+    return any(Kind.of(obj) in kinds.LONG_RUNNING and install in ("", install_of(obj)) for obj in own)
 
 
 def close_stack(session: Session, props: Props, *, has_objects: bool) -> None:
@@ -70,13 +73,14 @@ class StackLeaseProvider(Provider):
     """Holds the Lease that makes the stack's markers this state's. It comes before every object, and goes after."""
 
     def apply(self, session: Session, props: Props, olds: Props) -> None:
-        lease.acquire(session, props["stateId"])
+        update = RUN.of(session).update
+        lease.acquire(session, props["stateId"], from_lost_state=bool(update and update.is_takeover))
 
-    def has_drifted(self, session: Session, props: Props) -> bool:
+    def has_drifted(self, session: Session, props: Props, olds: Props) -> bool:
         return lease.holder(session) != str(props["stateId"])
 
     def remove(self, session: Session, props: Props) -> None:
-        if RUN.update:  # The last add-on was dropped. In a destroy, Preflight comes next and does this.
+        if RUN.of(session).update:  # The last add-on was dropped. In a destroy, Preflight comes next and does this.
             close_stack(session, props, has_objects=True)
 
 
@@ -86,14 +90,15 @@ class ResidueCheckProvider(Provider):
     def apply(self, session: Session, props: Props, olds: Props) -> Props:
         if adopting := props.get("adopting"):
             adopt(session, props["install"], _releases(adopting), adopting["objects"])
-        clear_the_way(session, _in_the_way(props["install"]), props["timeout"])
+        clear_the_way(session, _in_the_way(session, props["install"]), props["timeout"])
         # A chart that drops a Certificate leaves its Secret behind.
         return {"allByProducts": sorted({*olds.get("allByProducts", []), *props["byProducts"]})}
 
-    def has_drifted(self, session: Session, props: Props) -> bool:
+    def has_drifted(self, session: Session, props: Props, olds: Props) -> bool:
         adopting = props.get("adopting")
         return bool(
-            _in_the_way(props["install"]) or (adopting and adoptable(session, _releases(adopting), adopting["objects"]))
+            _in_the_way(session, props["install"])
+            or (adopting and adoptable(session, _releases(adopting), adopting["objects"]))
         )
 
     def remove(self, session: Session, props: Props) -> None:
@@ -103,9 +108,9 @@ class ResidueCheckProvider(Provider):
             reap_by_products(leaving, props["allByProducts"])
 
 
-def _in_the_way(install: str) -> list[Ref]:
-    found = RUN.update.in_the_way if RUN.update and not RUN.is_partial else {}
-    return [ref for ref, owner in found.items() if owner == install]
+def _in_the_way(session: Session, install: str) -> list[Ref]:
+    update = RUN.of(session).whole_update
+    return [ref for ref, owner in update.in_the_way.items() if owner == install] if update else []
 
 
 def _releases(adopting: Props) -> list[Release]:
@@ -120,29 +125,33 @@ class WebhookReaperProvider(Provider):
 
     def apply(self, session: Session, props: Props, olds: Props) -> Props:
         footprint = Footprint.model_validate(props["footprint"])
-        if RUN.update and not RUN.is_partial:
-            own = [obj for obj in RUN.update.pod_makers if install_of(obj) == footprint.install]
+        run = RUN.of(session)
+        if update := run.whole_update:
+            own = [obj for obj in update.pod_makers if install_of(obj) == footprint.install]
             require_admission(session, own, footprint.namespace)
-        if RUN.update and olds and not RUN.is_partial:
-            reap_dropped_registrations(session, footprint.install, RUN.update.wanted)
+            if olds:
+                reap_dropped_registrations(session, footprint.install, update.wanted)
         for controller in stopped_controllers(session, footprint.selectors):
             resume(session, controller)
         if not RUN.is_partial:
             make_way(session, footprint, props["recreating"], props["timeout"])
         # What an adopted add-on put on the nodes earlier is its own too.
+        is_adopted = props["adopt"] or (run.update and run.update.is_takeover and not olds)
         entry = CATALOG[footprint.install]
         originals = note_originals(session.cluster, entry, footprint.namespace, _originals(olds))
         return {
-            "baseline": pack({})
-            if props["adopt"]
-            else olds.get("baseline") or pack(take_baseline(session.cluster, entry)),
+            "baseline": pack({}) if is_adopted else olds.get("baseline") or pack(take_baseline(session.cluster, entry)),
             **({"originals": pack(originals)} if originals else {}),
             "namespaces": sorted({*olds.get("namespaces", []), footprint.namespace}),
             **({"partial": True} if RUN.is_partial else {}),  # So that the next whole run makes way.
         }
 
-    def has_drifted(self, session: Session, props: Props) -> bool:
+    def has_drifted(self, session: Session, props: Props, olds: Props) -> bool:
         return bool(stopped_controllers(session, props["footprint"]["selectors"]))
+
+    def holds_on_new_cluster(self, session: Session, props: Props) -> bool:
+        """A cluster that was restored from a backup has the workloads already, and what they wrote."""
+        return _has_workloads(session, self.subject(props))
 
     def remove(self, session: Session, props: Props) -> None:
         footprint = Footprint.model_validate(props["footprint"])
@@ -159,7 +168,8 @@ def _originals(props: Props) -> Originals:
 
 def _check_install(session: Session, props: Props) -> None:
     """Make the refusals of an install's removal, unless it is known to stay. The gate may have left state."""
-    if not (RUN.update and props["install"] in RUN.update.installs):
+    update = RUN.of(session).update
+    if not (update and props["install"] in update.installs):
         scope = Scope.of_install(props["install"], props["kinds"], props.get("inventory", ()))
         session.judge(lease.namesake_findings(session, props.get("stateId")))
         session.judge(gate_findings(session, assess(session, scope)))
@@ -167,22 +177,27 @@ def _check_install(session: Session, props: Props) -> None:
 
 def drain_once(session: Session, install: str, kind_keys: Sequence[str], keys: Sequence[str], timeout: float) -> None:
     """Drain an install that is leaving. Where its FinalizerDrain is not in state, its first custom resource asks."""
-    with _draining.setdefault(install, threading.Lock()):
-        if session.is_leaving(install) and install not in RUN.drained:
+    drained = RUN.of(session).drained
+    with _draining.setdefault((session.target, install), threading.Lock()):
+        if session.is_leaving(install) and install not in drained:
             drain_install(session, install, Scope.of_install(install, kind_keys, keys), timeout)
-            RUN.drained.add(install)
+            drained.add(install)
 
 
 class InUseCheckProvider(Provider):
     """Makes the drain's refusals if the drain is not in state, as after an `up` that failed among the workloads."""
 
+    refuses = True
+
     def remove(self, session: Session, props: Props) -> None:
-        if props["install"] not in RUN.drained:
+        if props["install"] not in RUN.of(session).drained:
             _check_install(session, props)
 
 
 class FinalizerDrainProvider(Provider):
     """Deleted first of its install, to empty its CRDs while the controller and its webhooks still stand."""
+
+    refuses = True
 
     def remove(self, session: Session, props: Props) -> None:
         if session.is_leaving(props["install"]):
@@ -195,11 +210,13 @@ class FinalizerDrainProvider(Provider):
 class TeardownGateProvider(Provider):
     """Deleted very first, to make the removal checks of all installs. A refused destroy then deletes nothing."""
 
+    refuses = True
+
     def remove(self, session: Session, props: Props) -> None:
         session.judge(address_findings(session.cluster, props["address"]))
         session.judge(lease.namesake_findings(session, props.get("stateId")) if props["inventory"] else ())
         # Preflight has checked an update already.
-        if RUN.update or not lease.owns_markers(session, props.get("stateId"), bool(props["inventory"])):
+        if RUN.of(session).update or not lease.owns_markers(session, props.get("stateId"), bool(props["inventory"])):
             return
         scope = Scope.of_stack(props["kinds"], props["inventory"])
         if RUN.is_partial:
@@ -213,7 +230,8 @@ class ReadinessProvider(Provider):
     """Created last, to wait until every install works. `revision` changes with any object, so each change counts."""
 
     def apply(self, session: Session, props: Props, olds: Props) -> Props:
-        unfinished = _unfinished(olds)
+        update = RUN.of(session).update
+        unfinished = _unfinished(update, olds)
         unfinished.set_back(session)
         session.judge(missing_objects(session.cluster, _plain_keys(props)))
         for install in props["installs"]:
@@ -221,33 +239,40 @@ class ReadinessProvider(Provider):
             _await_ready(session, install["name"], inventory, install["timeout"])
             _migrate_storage(session, install["name"], install["convertible"], install["timeout"])
         unfinished.sweep(session, max((each["timeout"] for each in props["installs"]), default=0))
-        return {"rotations": _rotations(olds), "skipped": skipped_updates(session, unpack(props["digests"]))}
+        return {"rotations": _rotations(update, olds), "skipped": skipped_updates(session, unpack(props["digests"]))}
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
-        if warnings := list(_unfinished(olds).warnings()):
+        update = run_of(olds).update
+        if warnings := list(_unfinished(update, olds).warnings()):
             session_of(olds).judge(warnings)
             return dynamic.DiffResult(changes=True)
-        if olds.get("skipped") or _rotations(olds) != olds.get("rotations", {}):
+        if olds.get("skipped") or _rotations(update, olds) != olds.get("rotations", {}):
             return dynamic.DiffResult(changes=True)
         return super().diff(_id, olds, news)
 
-    def has_drifted(self, session: Session, props: Props) -> bool:
+    def has_drifted(self, session: Session, props: Props, olds: Props) -> bool:
         return bool(missing_objects(session.cluster, _plain_keys(props)))
 
 
-def _rotations(olds: Props) -> Props:
-    return dict(RUN.update.rotations if RUN.update else olds.get("rotations", {}))
+class AnchorProvider(dynamic.ResourceProvider):
+    """Does nothing. It is declared at once and follows all that is declared later, so that `depends_on` holds."""
+
+    def create(self, props: Props) -> dynamic.CreateResult:
+        return dynamic.CreateResult("anchor", {})
 
 
-def _unfinished(olds: Props) -> Unfinished:
+def _rotations(update: Update | None, olds: Props) -> Props:
+    return dict(update.rotations if update else olds.get("rotations", {}))
+
+
+def _unfinished(update: Update | None, olds: Props) -> Unfinished:
     """Readiness comes last, so its old outputs describe the last run that finished."""
-    if RUN.update is None:
+    if update is None:
         return Unfinished()
     keys = {key for install in olds.get("installs", []) for key in install["inventory"]}
     planned = unpack(olds["digests"]) if "digests" in olds else {}
     digests = {key: value for key, value in planned.items() if key not in olds.get("skipped", [])}
     finished = Finished(keys, digests, olds.get("rotations", {}))
-    update = RUN.update
     return Unfinished(
         finished.untracked(() if RUN.is_partial else update.unwanted),
         finished.altered(update.changing),
@@ -260,7 +285,8 @@ def _plain_keys(props: Props) -> list[str]:
 
 
 def _await_ready(session: Session, install: str, inventory: list[Ref], timeout: float) -> None:
-    ReadinessWait(session, install, inventory, RUN.edited, RUN.update.unwanted if RUN.update else ()).run(timeout)
+    run = RUN.of(session)
+    ReadinessWait(session, install, inventory, run.edited, run.update.unwanted if run.update else ()).run(timeout)
 
 
 def _migrate_storage(session: Session, install: str, keys: list[str], timeout: float) -> None:

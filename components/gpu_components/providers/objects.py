@@ -2,8 +2,6 @@
 
 import time
 
-from pulumi import dynamic
-
 from gpu_components.providers.base import Props, Provider
 from gpu_components.providers.guards import drain_once
 from gpu_components.providers.run import RUN
@@ -27,7 +25,7 @@ class ManifestProvider(Provider):
     def subject(self, props: Props) -> str:
         return Ref.of(props["manifest"]).key
 
-    def has_drifted(self, session: Session, props: Props) -> bool:
+    def has_drifted(self, session: Session, props: Props, olds: Props) -> bool:
         ref = Ref.of(props["manifest"]).at_any_version()
         try:
             live = session.cluster.get(ref, metadata_only=True)
@@ -44,8 +42,8 @@ class ManifestProvider(Provider):
 class NamespaceProvider(ManifestProvider):
     """A namespace, which is created, or borrowed if it exists."""
 
-    def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
-        return super().diff(_id, olds, {**news, "borrowedLabels": olds.get("borrowedLabels")})
+    def has_drifted(self, session: Session, props: Props, olds: Props) -> bool:
+        return super().has_drifted(session, {**props, "borrowedLabels": olds.get("borrowedLabels")}, olds)
 
     def is_as_planned(self, session: Session, props: Props, live: Obj) -> bool:
         return is_as_planned(session, props["manifest"], live, props["borrowedLabels"] or ())
@@ -65,7 +63,7 @@ class CustomObjectProvider(ManifestProvider):
     def apply(self, session: Session, props: Props, olds: Props) -> None:
         apply_own(session, props["manifest"], props["timeout"])
         if olds:
-            RUN.edited[Ref.of(props["manifest"])] = time.monotonic()
+            RUN.of(session).edited[Ref.of(props["manifest"])] = time.monotonic()
 
     def remove(self, session: Session, props: Props) -> None:
         ref, install = Ref.of(props["manifest"]), ownership.install_of(props["manifest"])
@@ -110,8 +108,9 @@ class CrdProvider(Provider):
         metadata = {"labels": markers["labels"], "annotations": markers["annotations"] | annotations}
         install_crd(session, crd, metadata, adopt=props["adopt"], timeout=props["timeout"])
 
-    def has_drifted(self, session: Session, props: Props) -> bool:
-        if RUN.update and RUN.update.crd_digests.get(props["name"]) == props["digest"]:
+    def has_drifted(self, session: Session, props: Props, olds: Props) -> bool:
+        update = RUN.of(session).update
+        if update and update.crd_digests.get(props["name"]) == props["digest"]:
             return False
         live = session.cluster.get(kinds.CRD.named(props["name"]), metadata_only=True)
         if live is None or is_terminating(live):

@@ -7,25 +7,27 @@ from dataclasses import replace
 from pulumi import dynamic
 from pulumi.runtime.rpc import UNKNOWN
 
-from gpu_components.providers.base import Props, Provider, session_of, whole_numbers
+from gpu_components.providers.base import Props, Provider, is_unknown, run_of, session_of
+from gpu_components.providers.binding import bind, choose_marker
 from gpu_components.providers.guards import close_stack
-from gpu_components.providers.run import RUN, Update
-from gpu_lifecycle.cluster.binding import require_same_cluster
-from gpu_lifecycle.cluster.session import Session
+from gpu_components.providers.run import Update
+from gpu_lifecycle.cluster.session import Session, report
 from gpu_lifecycle.install import lease
-from gpu_lifecycle.install.preflight import Intent, install_findings, namesake_objects
+from gpu_lifecycle.install.preflight import Intent, install_findings, namesake_objects, unlisted_in_takeover
 from gpu_lifecycle.install.unfinished import count_rotations
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import LifecycleError, Refused
 from gpu_lifecycle.model.findings import Finding, Waiver
 from gpu_lifecycle.model.objects import Kind, Ref, annotations_of, is_terminating, name_of
-from gpu_lifecycle.model.ownership import CONTENT_DIGEST, install_of, is_aggregation_ghost
+from gpu_lifecycle.model.ownership import CONTENT_DIGEST, install_of, is_aggregation_ghost, lost_stacks
 from gpu_lifecycle.model.packing import pack, unpack
 from gpu_lifecycle.model.progress import record_error
 from gpu_lifecycle.model.releases import Release
 from gpu_lifecycle.model.target import ClusterTarget
 from gpu_lifecycle.model.text import printable
-from gpu_lifecycle.plan.installs import is_deleted_by_name
+from gpu_lifecycle.model.values import whole_numbers
+from gpu_lifecycle.model.waivers import environment_waivers
+from gpu_lifecycle.plan.installs import is_deleted_by_name, is_plain
 from gpu_lifecycle.plan.stamps import changed_defaults
 from gpu_lifecycle.teardown.assessment import Assessment, Scope, assess
 from gpu_lifecycle.teardown.gate import gate_findings
@@ -35,23 +37,32 @@ class PreflightProvider(Provider):
     """Refuses an update before its first write. Deleted last, it removes whatever still bears the stack's markers."""
 
     def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
-        super().check(olds, news)
         # The plan is for this check alone, and stays out of state.
         plan = news.pop("plan")
+        news["marker"] = choose_marker(olds, news["marker"], plan["foundMarker"])
+        if not is_unknown(news["site"]):
+            news["site"]["stack"] = news["marker"]
+        super().check(olds, news)
         # An id that a preview drew would differ from the update's, and so violate `pulumi up --plan`.
         news["stateId"] = olds.get("stateId") or (UNKNOWN if plan["isPreview"] else str(uuid.uuid4()))
         objects = {Ref.from_json(item): item["install"] for item in plan["objects"]}
         # Every kind that the stack ever had: that is where marked objects can be.
         news["kinds"] = sorted({*olds.get("kinds", []), *(ref.kind.key for ref in objects)})
+        news["revivals"] = olds.get("revivals", {})
         intent = Intent(
             objects,
             defined_kinds=set(map(Kind.from_key, plan["definedKinds"])),
             privileged_namespaces=plan["privilegedNamespaces"],
             external=plan["external"],
             adopting={name: [Release(*each) for each in releases] for name, releases in plan["adopting"].items()},
+            coming_namespaces=plan["comingNamespaces"],
         )
         try:
-            _check(olds, news, plan, intent)
+            has_moved = bind(olds, news)
+            if plan["deferral"]:
+                report(map(Finding.from_json, plan["findings"]), [*environment_waivers(), *_waivers(plan)])
+            else:
+                _check(olds, news, plan, intent, has_moved=has_moved)
         except LifecycleError as error:
             record_error(error)
             # Naming a property would make Pulumi print its whole value.
@@ -62,41 +73,56 @@ class PreflightProvider(Provider):
         close_stack(session, props, has_objects=bool(props["inventory"]))
 
 
-def _check(olds: Props, news: Props, plan: Props, intent: Intent) -> None:
-    target = ClusterTarget.model_validate(news["site"])
-    if "site" in olds:
-        require_same_cluster(target.connection, target.cluster_uid, olds["site"]["clusterUid"])
-    wanted = frozenset(ref.key for ref in intent.objects)
-    installs = frozenset(intent.installs)
-    RUN.update = Update(target, [Waiver(*waiver) for waiver in plan["waivers"]], installs, wanted)
+def _waivers(plan: Props) -> list[Waiver]:
+    return [Waiver(*waiver) for waiver in plan["waivers"]]
+
+
+def _check(olds: Props, news: Props, plan: Props, intent: Intent, *, has_moved: bool) -> None:
+    wanted, installs = frozenset(ref.key for ref in intent.objects), frozenset(intent.installs)
+    run = run_of(news)
+    run.update = update = Update(ClusterTarget.model_validate(news["site"]), _waivers(plan), installs, wanted)
     session, had_objects = session_of(news), bool(olds.get("inventory"))
-    if namesake := lease.namesake_findings(session, news["stateId"]):
+    is_takeover = session.stack in lost_stacks() and lease.holder(session) != news["stateId"]
+    if not is_takeover and (namesake := lease.namesake_findings(session, news["stateId"])):
         session.judge(namesake if wanted or had_objects or not olds else ())
         return  # This state has no objects and wants none, so the other's are not its concern.
     dropped = [key for key in olds.get("inventory", []) if key not in wanted]
     scope = Scope(news["kinds"], lambda obj: Ref.of(obj).key not in wanted, lambda name: name not in installs, dropped)
-    removal = assess(session, scope)
+    # What Pulumi retains is not removed, so its removal needs no check.
+    removal = assess(session, Scope(news["kinds"], lambda obj: False) if plan["retains"] and not is_takeover else scope)
+    if is_takeover:
+        session.judge(unlisted_in_takeover(session.stack, removal.going))
     # Marked objects with no Lease are those of a state from before there were ids.
-    if removal.inventory.objects and not had_objects and (wanted or not olds) and not lease.holder(session):
+    elif removal.inventory.objects and not had_objects and (wanted or not olds) and not lease.holder(session):
         raise Refused([namesake_objects(session.stack, removal.inventory.objects)])
     crds = (crd for crd in kinds.CRD.among(removal.inventory.objects) if not is_terminating(crd))
     digests = {name_of(crd): annotations_of(crd).get(CONTENT_DIGEST, "") for crd in crds}
-    RUN.update = _with_unfinished(replace(RUN.update, crd_digests=digests), olds, news, plan, intent, removal)
+    update = replace(update, crd_digests=digests, is_takeover=is_takeover)
+    run.update = _with_unfinished(update, olds, news, plan, intent, removal)
     findings = [
-        *map(Finding.from_json, plan["findings"]),
+        # If the program planned for another stack's objects, it judged in vain: the collision is refused below.
+        *map(Finding.from_json, plan["findings"] if plan["foundMarker"] in ("", session.stack) else ()),
         *install_findings(session.cluster, session.stack, intent, removal),
         *_changed_defaults(olds.get("charts", {}), news["charts"], plan["overridden"]),
     ]
     session.judge(gate_findings(session, removal, findings))
-    # pulumi-kubernetes compares with its state, so it would not notice that an object is gone, as after a killed
-    # destroy. A higher count replaces it. None is ever dropped, as that would replace a living object.
-    held = {Ref.of(obj).key for obj in removal.inventory.objects}
-    unheld = [key for key in olds.get("inventory", []) if key in wanted and key not in held and is_deleted_by_name(key)]
+    staying = [key for key in olds.get("inventory", []) if key in wanted]
+    # A claim that is gone took its data along, so an empty one is made only on a new cluster.
+    revivable = [key for key in staying if is_deleted_by_name(key) or (has_moved and is_plain(Ref.from_key(key).kind))]
+    news["revivals"] = _revivals(session, news["revivals"], revivable, removal)
+
+
+def _revivals(session: Session, counts: Props, keys: list[str], removal: Assessment) -> Props:
+    """Count, by object, how often it was found missing, as after a killed destroy. A higher count replaces it.
+
+    pulumi-kubernetes compares with its state, so it would not notice. No count is ever dropped, as that would replace
+    a living object.
+    """
+    unheld = set(keys) - {Ref.of(obj).key for obj in removal.inventory.objects}
     # One that Helm has taken back is about to be adopted again, and must not be replaced.
-    live = session.cluster.lookup(map(Ref.from_key, unheld))
-    lost = set(unheld) - {ref.key for ref, obj in live.items() if not is_aggregation_ghost(obj)}
-    counts = olds.get("revivals", {})
-    news["revivals"] = {**counts, **{key: counts.get(key, 0) + 1 for key in lost}}
+    live = session.cluster.lookup(map(Ref.from_key, sorted(unheld)))
+    lost = unheld - {ref.key for ref, obj in live.items() if not is_aggregation_ghost(obj)}
+    return {**counts, **{key: counts.get(key, 0) + 1 for key in lost}}
 
 
 def _with_unfinished(

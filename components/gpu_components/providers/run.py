@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from gpu_lifecycle.cluster.binding import verified
+from gpu_lifecycle.cluster.binding import connect_bound, verified
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model.findings import Waiver
@@ -39,6 +39,7 @@ class Update:
     waivers: Sequence[Waiver]
     installs: frozenset[str]
     wanted: frozenset[str]
+    is_takeover: bool = False  # Of the objects of a state that is lost.
     unwanted: frozenset[Ref] = frozenset()  # Live objects of the installs that stay and are not protected.
     changing: Sequence[Obj] = ()  # As planned: the objects of pulumi-kubernetes that differ on the cluster.
     with_secrets: Sequence[Obj] = ()  # As planned.
@@ -67,8 +68,8 @@ def is_limited(arguments: Sequence[str] | None, variables: Mapping[str, str]) ->
 
 
 @dataclass(eq=False)
-class Run:
-    """The state of one run. One process serves all of its dynamic resources."""
+class PlatformRun:
+    """What a run has learned of one platform, and has done to it so far."""
 
     update: Update | None = None
     # By provider and subject: what the program still declares, and whether the copy that stays is in place yet.
@@ -76,7 +77,24 @@ class Run:
     replaced: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)  # The outputs of the old copies.
     drained: set[str] = field(default_factory=set)  # The installs whose drain has run.
     edited: dict[Ref, float] = field(default_factory=dict)  # Custom resources that it has updated, and when.
-    _clusters: dict[Connection, Cluster] = field(default_factory=dict)
+    has_moved: bool = False  # The platform is on another cluster now, and this one gets no further request.
+    is_unreachable: bool = False  # As of the last attempt, where the user lets such a cluster's resources be dropped.
+
+    def is_leaving(self, install: str) -> bool:
+        return not RUN.is_partial and not (self.update and install in self.update.installs)
+
+    @property
+    def whole_update(self) -> Update | None:
+        """The update, unless the run is limited to some resources."""
+        return None if RUN.is_partial else self.update
+
+
+@dataclass(eq=False)
+class Run:
+    """The state of one run. One process serves all of its dynamic resources, of every platform."""
+
+    _platforms: dict[tuple[str, str], PlatformRun] = field(default_factory=dict)
+    _clusters: dict[tuple[Connection, str], Cluster] = field(default_factory=dict)
 
     @cached_property
     def is_partial(self) -> bool:
@@ -85,18 +103,23 @@ class Run:
         _log.info("this run covers %s", "only some resources, or cannot be seen" if partial else "the whole stack")
         return partial
 
-    def is_leaving(self, install: str) -> bool:
-        return not self.is_partial and not (self.update and install in self.update.installs)
+    def platform(self, marker: str, cluster_uid: str) -> PlatformRun:
+        return self._platforms.setdefault((marker, cluster_uid), PlatformRun())
+
+    def of(self, session: Session) -> PlatformRun:
+        return self.platform(session.stack, session.target.cluster_uid)
 
     def session(self, stored: ClusterTarget) -> Session:
+        run = self.platform(stored.stack, stored.cluster_uid)
         # What is being deleted still has the kubeconfig and backup folder of the run before.
-        target = self.update.target if self.update and self.update.target.cluster_uid == stored.cluster_uid else stored
+        target = run.update.target if run.update else stored
+        place = target.connection, target.cluster_uid
         with _lock:
-            if target.connection not in self._clusters:
-                self._clusters[target.connection] = Cluster.connect(target.connection)
-        cluster = verified(self._clusters[target.connection], target.connection, target.cluster_uid)
-        waivers = [*environment_waivers(), *(self.update.waivers if self.update else ())]
-        return Session(cluster, target, waivers, self.is_leaving)
+            if is_new := place not in self._clusters:
+                self._clusters[place] = connect_bound(*place)
+        cluster = self._clusters[place] if is_new else verified(self._clusters[place], *place)
+        waivers = [*environment_waivers(), *(run.update.waivers if run.update else ())]
+        return Session(cluster, target, waivers, run.is_leaving)
 
 
 _lock = threading.Lock()

@@ -10,11 +10,10 @@ from typing import Any
 import yaml
 from packaging.version import Version
 
-from gpu_lifecycle.automation.pulumi_cli import set_value
+from gpu_lifecycle.automation.pulumi_cli import masked_settings, set_value
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.charts.manifests import parse_objects
-from gpu_lifecycle.cluster.binding import require_same_cluster
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.install.helm_records import running_content
 from gpu_lifecycle.model import kinds, releases
@@ -27,9 +26,8 @@ from gpu_lifecycle.model.settings import ADDON_NAMES, MASKED
 from gpu_lifecycle.model.text import some, suggest
 from gpu_lifecycle.model.values import Path, leaves
 from gpu_lifecycle.plan.secrets import Secrets
-from gpu_lifecycle.program.prepare import connection_of
+from gpu_lifecycle.program.prepare import connect, connection_of
 from gpu_lifecycle.program.project import Project, short_name
-from gpu_lifecycle.program.stackfile import read_settings
 
 # Nothing marks a Helm value as secret. A key that ends in `Secret` mostly names one, and holds none.
 _SECRET_KEY = re.compile(r"(?i)passw|passphrase|token$|credentials?$|(secret|access|private|api|license)[_-]?key")
@@ -49,10 +47,9 @@ class Adoption:
 def write_entry(
     project: Project, stack: str, release: Release, overrides: Obj, confirm: Callable[[str], bool], result: Adoption
 ) -> None:
-    settings, stack_file = read_settings(project, stack), project.require_stack_file(stack)
+    settings, stack_file = masked_settings(project, stack), project.require_stack_file(stack)
     with chdir(project.root):
-        cluster = Cluster.connect(connection_of(settings))
-        require_same_cluster(connection_of(settings), cluster.uid(), settings.cluster.uid or cluster.uid())
+        cluster, _ = connect(settings, connection_of(settings))
     content = running_content(cluster, release) or _no_such_release(cluster, release)
     catalogued = _catalog_entry(content, release)
     name = result.addon = catalogued.name

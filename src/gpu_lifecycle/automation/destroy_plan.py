@@ -10,19 +10,21 @@ from typing import Any
 from gpu_lifecycle.automation.engine import Engine, Request
 from gpu_lifecycle.automation.report import Report
 from gpu_lifecycle.automation.steps import Step, start_order
-from gpu_lifecycle.automation.stored import StoredStack, connect
+from gpu_lifecycle.automation.stored import StoredPlatform, StoredStack
+from gpu_lifecycle.cluster.claims import ClusterWithout
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.install import lease
 from gpu_lifecycle.install.address import address_findings
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.errors import Refused
+from gpu_lifecycle.model.errors import ClusterError, ConfigError, Refused
 from gpu_lifecycle.model.findings import Finding, Waiver, apply_waivers
+from gpu_lifecycle.model.objects import Ref
 from gpu_lifecycle.model.text import count, some
-from gpu_lifecycle.ordering.graph import GATE, PREFLIGHT, Graph, Node
-from gpu_lifecycle.ordering.rules import violations
+from gpu_lifecycle.ordering.graph import ANCHOR, GATE, PREFLIGHT, Graph, Node
 from gpu_lifecycle.review.page import Section
 from gpu_lifecycle.teardown.assessment import Scope, assess
 from gpu_lifecycle.teardown.gate import gate_findings
+from gpu_policies.rules import violations
 
 _NOUNS = (
     (kinds.WEBHOOKS, "webhook configuration"),
@@ -144,24 +146,37 @@ def clear_teardown(request: Request, stored: StoredStack, report: Report) -> Non
     broken = [violation.finding for violation in violations(stored.graph) if violation.rule.mandatory]
     report.add_findings(apply_waivers([*_protected(stored.graph), *broken], request.waivers))
     with chdir(request.project.root):
-        report.add_findings(_gate_findings(stored, report, request.waivers))
+        report.cluster = stored.cluster_names
+        for platform in stored.platforms:
+            report.add_findings(_gate_findings(stored.graph, platform, request.waivers))
     if report.blockers:
         raise Refused(report.blockers)
 
 
-def _gate_findings(stored: StoredStack, report: Report, waivers: Sequence[Waiver]) -> list[Finding]:
-    target, gate = stored.target, stored.guard(GATE)
-    if target is None:
-        return []
-    report.cluster = target.connection.name
-    session, preflight = Session(connect(target), target, waivers, lambda install: True), stored.guard(PREFLIGHT)
+def _gate_findings(graph: Graph, platform: StoredPlatform, waivers: Sequence[Waiver]) -> list[Finding]:
+    """Make the gate's checks as it will find the cluster: without what the same destroy deletes before it."""
+    target, gate, preflight = platform.target, platform.guard(GATE), platform.guard(PREFLIGHT)
+    try:
+        cluster = ClusterWithout(platform.connect(), _deleted_before(graph, platform))
+    except (ClusterError, ConfigError):
+        if target.forgets_unreachable:
+            return []
+        raise
+    session = Session(cluster, target, waivers, lambda install: True)
     found, state_id = address_findings(session.cluster, gate["address"]) if gate else [], preflight.get("stateId")
     found += lease.namesake_findings(session, state_id) if gate.get("inventory") else []
-    if lease.owns_markers(session, state_id, any(node.obj for node in stored.graph.nodes.values())):
+    if lease.owns_markers(session, state_id, any(node.obj for node in platform.nodes)):
         found = gate_findings(
             session, assess(session, Scope.of_stack(preflight["kinds"], gate.get("inventory", []))), found
         )
     return apply_waivers(found, waivers)
+
+
+def _deleted_before(graph: Graph, platform: StoredPlatform) -> list[Ref]:
+    depth = max(graph.depths[node] for node in platform.nodes if node.guard != ANCHOR)
+    cluster = graph.cluster_keys[platform.urn]
+    earlier = (node for node, other in graph.depths.items() if other > depth and node not in platform.nodes)
+    return [node.ref for node in earlier if node.obj and not node.retained and graph.cluster_of(node) == cluster]
 
 
 def _protected(graph: Graph) -> list[Finding]:

@@ -9,7 +9,7 @@ from gpu_lifecycle.automation.changes import whole_manifest
 from gpu_lifecycle.automation.engine import Engine, Request
 from gpu_lifecycle.automation.report import Report
 from gpu_lifecycle.automation.steps import start_order
-from gpu_lifecycle.automation.stored import connect
+from gpu_lifecycle.automation.stored import StoredPlatform
 from gpu_lifecycle.cluster.client import Cluster, concurrently
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Obj, Ref, is_terminating
@@ -79,19 +79,18 @@ class Drift(Report):
 
 def find_drift(request: Request, drift: Drift) -> None:
     stored = Engine(request, drift).stored()
-    if (target := stored.target) is None:
-        return
-    drift.cluster = target.connection.name
-    inputs = {resource["urn"]: resource.get("inputs") or {} for resource in stored.resources}
-    nodes = [node for node in stored.graph.nodes.values() if node.obj and node.is_ours]
+    drift.cluster = stored.cluster_names
+    inputs = {resource["urn"]: with_secret_values(resource.get("inputs") or {}) for resource in stored.resources}
     with chdir(request.project.root):
-        cluster = connect(target)
-        cluster.rediscover()
-        found = concurrently(
-            lambda node: _drifted(cluster, target.stack, node, with_secret_values(inputs[node.urn])), nodes
-        )
-    drift.checked = len(nodes)
+        found = [each for platform in stored.platforms for each in _examined(platform, inputs)]
+    drift.checked = len(found)
     drift.drifted = sorted(filter(None, found), key=lambda each: (start_order(each.install), each.ref))
+
+
+def _examined(platform: StoredPlatform, inputs: Obj) -> list[Drifted | None]:
+    cluster, nodes = platform.connect(), [node for node in platform.nodes if node.obj]
+    cluster.rediscover()
+    return concurrently(lambda node: _drifted(cluster, platform.target.stack, node, inputs[node.urn]), nodes)
 
 
 def _drifted(cluster: Cluster, stack: str, node: Node, inputs: Obj) -> Drifted | None:

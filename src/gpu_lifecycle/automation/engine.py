@@ -15,16 +15,17 @@ from typing import Any
 from pulumi import automation
 
 from gpu_lifecycle.automation.locks import explain_lock
+from gpu_lifecycle.automation.pulumi_cli import early_settings
 from gpu_lifecycle.automation.report import Report
 from gpu_lifecycle.automation.steps import OPERATIONS, Step, in_order
 from gpu_lifecycle.automation.stored import StoredStack
 from gpu_lifecycle.automation.workspace import Command, Workspace
 from gpu_lifecycle.model.errors import ConfigError, LifecycleError, ToolError
 from gpu_lifecycle.model.findings import ALLOW_VARIABLE, Waiver
-from gpu_lifecycle.model.objects import Obj, dig
+from gpu_lifecycle.model.objects import Obj
 from gpu_lifecycle.model.progress import REPORT_VARIABLE, say
 from gpu_lifecycle.model.secret_values import revealed, with_secret_values
-from gpu_lifecycle.ordering.graph import DYNAMIC, PREFLIGHT, Node
+from gpu_lifecycle.ordering.graph import Node
 from gpu_lifecycle.program.project import Project
 from gpu_lifecycle.review.masking import without_logins
 from gpu_lifecycle.toolchain.locate import link_plugin, pulumi_environment
@@ -45,7 +46,6 @@ class Preview:
 
     steps: list[Step] = field(default_factory=list)
     pending: bool = False  # Also for what is no step: a provider's settings, or `protect`.
-    cluster_uid: str = ""
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,17 @@ class Engine:
                     raise NoSuchStack(f"The backend has no stack '{self._name}'. {advice}") from None
                 say(f"creating stack {self._name} in the backend")
                 self._stack = automation.Stack.create(self._name, self._workspace)
+
+    @classmethod
+    def for_update(cls, request: Request, report: Report) -> "Engine":
+        """Open a stack for `plan` or `up`. One that has a stack file is created in the backend if need be."""
+        settings = early_settings(request.project, request.stack)
+        report.cluster = settings.cluster.name if settings and settings.cluster else "(named by the program)"
+        try:
+            return cls(request, report, create=bool(request.project.stack_file(request.stack)))
+        except NoSuchStack:
+            request.project.require_stack_file(request.stack)
+            raise
 
     def preview(self, *, refresh: bool = False, echo_findings: bool = True) -> Preview:
         """Preview with the policy pack. An update would run its stack policies only after the last write."""
@@ -167,8 +178,6 @@ class _Listener:
         old, new = metadata.old, metadata.new
         is_reprotected = old and new and bool(old.protect) != bool(new.protect)
         self.preview.pending |= metadata.op.value in OPERATIONS or bool(is_reprotected)
-        if new and metadata.type == DYNAMIC + PREFLIGHT:
-            self.preview.cluster_uid = dig(dict(new.inputs or {}), "site", "clusterUid", default="")
         if step := _step(metadata):
             self.preview.steps.append(step)
 

@@ -1,31 +1,31 @@
 """`handback` makes an add-on a Helm release again, and takes it out of the stack without restarting a pod."""
 
-import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import chdir
 from dataclasses import dataclass, field
 
 import yaml
 
 from gpu_lifecycle.automation.pulumi_cli import decrypted_settings, pulumi, set_value
+from gpu_lifecycle.automation.state_edits import EditedState
 from gpu_lifecycle.catalog import CATALOG
-from gpu_lifecycle.cluster.binding import verified
-from gpu_lifecycle.cluster.client import Cluster, concurrently
+from gpu_lifecycle.cluster.binding import connect_bound
+from gpu_lifecycle.cluster.client import concurrently
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.install.adoption import hand_over, write_record
 from gpu_lifecycle.install.transitions import transitions
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import ConfigError
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, refs
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, refs
 from gpu_lifecycle.model.ownership import owned_by
 from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.model.releases import Release
 from gpu_lifecycle.model.rendered import Rendered
-from gpu_lifecycle.model.target import ClusterTarget
 from gpu_lifecycle.model.text import count, some, suggest
+from gpu_lifecycle.ordering.graph import install_in
 from gpu_lifecycle.plan.installs import Install, inventory
 from gpu_lifecycle.plan.secrets import Secrets
-from gpu_lifecycle.program.prepare import prepare
+from gpu_lifecycle.program.prepare import connection_of, prepare
 from gpu_lifecycle.program.project import Project
 from gpu_lifecycle.program.stackfile import PREFIX, inherited_addons
 from gpu_lifecycle.teardown.namespaces import set_borrowed_labels
@@ -49,16 +49,16 @@ def hand_back(project: Project, stack: str, addon: str, confirm: Callable[[str],
         raise ConfigError(f"Stack {stack} does not manage {addon}. {suggest(addon, listed) if listed else ''}".strip())
     if addon in inherited_addons(project, stack):
         raise ConfigError(f"A profile lists {addon}. Move its entry into the stack file first, as it must change.")
-    state = json.loads(pulumi(project, stack, "stack", "export"))
-    sites = (dig(resource, "outputs", "site") for resource in dig(state, "deployment", "resources", default=[]))
-    stored = next(filter(None, sites), None)
-    if stored is None:
+    state = EditedState(project, stack)
+    # The platform that the stack file describes is the one with plain names.
+    platform = next((each for each in state.stored.platforms if not any(node.scope for node in each.nodes)), None)
+    if platform is None:
         raise ConfigError(f"Stack {stack} has installed nothing. Remove the entry from the stack file instead.")
-    target = ClusterTarget.model_validate(stored)
+    target = platform.target
     with chdir(project.root):
         prepared = prepare(settings, target.stack, project.root, Secrets(secrets))
-        connection = prepared.target.connection
-        session = Session(verified(Cluster.connect(connection), connection, target.cluster_uid), target)
+        connection = connection_of(settings)
+        session = Session(connect_bound(connection, target.cluster_uid), target)
     installs = [install for install in prepared.plan.installs if install.addon == addon]
     existing = (pair for each in transitions(session.cluster, target.stack, installs) for pair in each.pairs)
     pairs = [pair for pair in existing if owned_by(pair.live, target.stack)]
@@ -79,8 +79,13 @@ def hand_back(project: Project, stack: str, addon: str, confirm: Callable[[str],
     if home and all(install.namespace != release.namespace for install in others):
         set_borrowed_labels(session, home, {}, undo=False)  # They stay, for whoever runs the add-on from now on.
     keys = {key for install in installs for key in inventory(install.objects)}
-    _forget(state["deployment"], [install.name for install in installs], keys)
-    pulumi(project, stack, "stack", "import", stdin=json.dumps(state))
+    names = {install.name for install in installs}
+    state.drop(node.urn for node in platform.nodes if (node.install or install_in(node.urn)) in names)
+    for node in platform.nodes:
+        for values in state.properties(node.urn):
+            if isinstance(values.get("inventory"), list):
+                values["inventory"] = [key for key in values["inventory"] if key not in keys]
+    state.save()
     pulumi(project, stack, "config", "rm", "--path", f'{PREFIX}addons["{addon}"]')
     set_value(project, stack, (addon, "external"), True)
     result.applied = True
@@ -109,24 +114,3 @@ def _record(rendered: Rendered, templated: dict[Ref, Obj]) -> Obj:
         "config": rendered.given,
         "manifest": yaml.safe_dump_all(objects, explicit_start=True),
     }
-
-
-def _forget(deployment: Obj, installs: Collection[str], keys: Collection[str]) -> None:
-    """Remove the installs from an exported state. One pass is enough, as parents are listed before their children."""
-    gone: set[str] = set()
-    for resource in deployment["resources"]:
-        is_install = "gpu:lifecycle:Platform::" in resource.get("parent", "") and not resource.get("custom")
-        if (is_install and resource["urn"].rpartition("::")[2] in installs) or resource.get("parent") in gone:
-            gone.add(resource["urn"])
-    deployment["resources"] = [resource for resource in deployment["resources"] if resource["urn"] not in gone]
-    for resource in deployment["resources"]:
-        for edges in (
-            resource.get("dependencies"),
-            resource.get("replaceWith"),
-            *resource.get("propertyDependencies", {}).values(),
-        ):
-            if edges:
-                edges[:] = [urn for urn in edges if urn not in gone]
-        for values in (resource.get("inputs", {}), resource.get("outputs", {})):
-            if isinstance(values.get("inventory"), list):
-                values["inventory"] = [key for key in values["inventory"] if key not in keys]

@@ -9,17 +9,15 @@ from gpu_lifecycle.automation.report import Report
 from gpu_lifecycle.automation.steps import summary_lines
 from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.ordering.rules import ADVISORY
-from gpu_lifecycle.program.stackfile import read_settings
 
 
 def up(request: Request, report: Report, *, refresh: bool = False, saved_plan: Path | None = None) -> None:
-    report.cluster = read_settings(request.project, request.stack).cluster.name
     saved = read_fingerprint(saved_plan) if saved_plan else None
-    engine = Engine(request, report, create=True)
+    engine = Engine.for_update(request, report)
     preview = engine.preview(refresh=refresh)
     report.steps = preview.steps
     if saved:
-        require_fresh(saved, fingerprint(request, preview, report.findings))
+        require_fresh(saved, fingerprint(request, preview, report))
     if not preview.pending:
         say(f"Cluster {report.cluster} already matches stack {request.stack}.")
         return
@@ -37,7 +35,10 @@ def destroy(request: Request, report: Report) -> None:
     engine = Engine(request, report)
     stored = engine.stored()
     if not stored.resources:
-        say(f"Stack {request.stack} holds nothing.")
+        say(
+            f"Stack {request.stack} holds nothing. "
+            "If its state was lost, `gpu-lifecycle reset --lost-stack` removes its objects."
+        )
         return
     clear_teardown(request, stored, report)
     say("\n".join([f"Stack {request.stack} on cluster {report.cluster}:", *summary_lines(report.steps, removing=True)]))

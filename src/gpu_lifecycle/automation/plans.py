@@ -8,6 +8,7 @@ from typing import Any
 
 from gpu_lifecycle.automation.changes import Change, change_of, whole_manifest
 from gpu_lifecycle.automation.engine import Engine, Preview, Request
+from gpu_lifecycle.automation.pulumi_cli import masked_settings
 from gpu_lifecycle.automation.report import Report
 from gpu_lifecycle.automation.steps import start_order, tally
 from gpu_lifecycle.charts.fetch import file_digest
@@ -18,7 +19,7 @@ from gpu_lifecycle.model.packing import digest
 from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.model.yamlfile import read_mapping, read_text
 from gpu_lifecycle.ordering.graph import type_of
-from gpu_lifecycle.program.stackfile import input_paths, read_settings
+from gpu_lifecycle.program.stackfile import input_paths, is_whole_in_file
 from gpu_lifecycle.review.masking import masked
 from gpu_lifecycle.review.page import Section
 
@@ -75,15 +76,15 @@ def change_sections(changes: Sequence[Change]) -> list[Section]:
 
 
 def make_plan(request: Request, plan: Plan) -> None:
-    plan.cluster = read_settings(request.project, request.stack).cluster.name
+    engine = Engine.for_update(request, plan)
     say(f"previewing stack {request.stack} on cluster {plan.cluster}")
     try:
-        preview = Engine(request, plan, create=True).preview(echo_findings=False)
+        preview = engine.preview(echo_findings=False)
     except Refused as refusal:
         _take(plan, _past_blockers(request, refusal.findings))
         raise
     _take(plan, preview)
-    plan.fingerprint = fingerprint(request, preview, plan.findings)
+    plan.fingerprint = fingerprint(request, preview, plan)
 
 
 def _take(plan: Plan, preview: Preview) -> None:
@@ -103,7 +104,7 @@ def _past_blockers(request: Request, blockers: Sequence[Finding]) -> Preview:
         return Preview()
 
 
-def fingerprint(request: Request, preview: Preview, findings: Sequence[Finding]) -> dict[str, str]:
+def fingerprint(request: Request, preview: Preview, report: Report) -> dict[str, str]:
     """Hash what a plan depends on. Events blank secrets, so those count by their files, `secure:` ones encrypted."""
 
     def content(urn: str, inputs: Obj) -> Any:
@@ -114,19 +115,23 @@ def fingerprint(request: Request, preview: Preview, findings: Sequence[Finding])
         for step in preview.steps
         if step.is_object
     ]
+    project, stack = request.project, request.stack
+    file, settings = project.stack_file(stack), masked_settings(project, stack)
+    written = read_mapping(file).get("config") if file else None
     return {
-        "stack": f"{request.project.name}/{request.stack}",
-        "cluster": preview.cluster_uid,
-        "settings": digest(read_mapping(request.project.require_stack_file(request.stack)).get("config")),
-        "files": _inputs_digest(request),
+        "stack": f"{project.name}/{stack}",
+        "cluster": ",".join(sorted({each["uid"] for each in report.bindings})),
+        "settings": digest(
+            written if is_whole_in_file(project, stack) else [written, settings.model_dump(mode="json")]
+        ),
+        "files": _inputs_digest(input_paths(project, stack, settings)),
         "changes": digest(steps),
-        "waived": digest(sorted([f.id, f.addon, *(ref.key for ref in f.objects)] for f in findings if f.waived)),
+        "waived": digest(sorted([f.id, f.addon, *(ref.key for ref in f.objects)] for f in report.findings if f.waived)),
     }
 
 
-def _inputs_digest(request: Request) -> str:
+def _inputs_digest(paths: Sequence[Path]) -> str:
     """Hash the stack's input files by their content alone, so that another checkout gives the same digest."""
-    paths = input_paths(request.project, request.stack)
     files = (file for path in paths for file in (path, *sorted(path.rglob("[!.]*"))))
     try:
         return digest([file_digest(file) for file in files if file.is_file()])

@@ -8,8 +8,9 @@ from typing import Any
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.settings import MASKED, StackSettings
 from gpu_lifecycle.model.values import Path
+from gpu_lifecycle.plan.secrets import Secrets
 from gpu_lifecycle.program.project import Project
-from gpu_lifecycle.program.stackfile import PREFIX, StackConfig, load_settings, read_settings
+from gpu_lifecycle.program.stackfile import PREFIX, StackConfig, is_whole_in_file, load_settings, read_settings
 from gpu_lifecycle.toolchain.locate import program, pulumi_environment
 from gpu_lifecycle.toolchain.tools import PULUMI
 
@@ -37,14 +38,43 @@ def pulumi(project: Project, stack: str, *arguments: str, stdin: str = "") -> st
 
 def decrypted_settings(project: Project, stack: str) -> tuple[StackSettings, list[str]]:
     """Return the decrypted settings, and the secret values among them."""
+    # With --show-secrets, Pulumi also opens the stack's ESC environments.
     config = json.loads(pulumi(project, stack, "config", "--json", "--show-secrets"))
     values, secret = {key: each["value"] for key, each in config.items()}, [k for k in config if config[k]["secret"]]
     return load_settings(project, stack, StackConfig(values, secret))
 
 
+def early_settings(project: Project, stack: str) -> StackSettings | None:
+    """Check the settings before Pulumi is started, if the stack file has them all. The program checks any others."""
+    return read_settings(project, stack) if is_whole_in_file(project, stack) else None
+
+
+def masked_settings(project: Project, stack: str) -> StackSettings:
+    """Return the settings from wherever Pulumi takes them. Secrets in `values` and `objects` read as "[secret]".
+
+    If the stack file has them all, Pulumi is not asked, so that no backend or passphrase is needed.
+    """
+    if settings := early_settings(project, stack):
+        return settings
+    try:
+        settings, secrets = decrypted_settings(project, stack)
+    except ConfigError as error:
+        if "no stack named" not in str(error):
+            raise
+        project.require_stack_file(stack)
+        advice = f"Only Pulumi can give this stack's settings. Create it first, with `pulumi stack init {stack}`."
+        raise ConfigError(f"{error}. {advice}") from None
+    mask = Secrets(secrets).masked
+    addons = {
+        name: addon.model_copy(update={"values": mask(addon.values), "objects": mask(addon.objects)})
+        for name, addon in settings.addons.items()
+    }
+    return settings.model_copy(update={"addons": addons})
+
+
 def settings_with_logins(project: Project, stack: str) -> StackSettings:
-    """Read the settings with only the logins of `repositories` decrypted. Pulumi runs only if one is encrypted."""
-    settings = read_settings(project, stack)
+    """Return the masked settings, but with the logins of `repositories` decrypted."""
+    settings = masked_settings(project, stack)
     if not any(MASKED in (each.username, each.password) for each in settings.repositories):
         return settings
     return settings.model_copy(update={"repositories": decrypted_settings(project, stack)[0].repositories})

@@ -22,6 +22,7 @@ class Report:
     actions: list[dict[str, Any]] = field(default_factory=list)
     backups: list[str] = field(default_factory=list)
     applied: bool = False
+    bindings: list[dict[str, str]] = field(default_factory=list)  # Per platform: the cluster found, and the one bound.
 
     @property
     def blockers(self) -> list[Finding]:
@@ -44,6 +45,8 @@ class Report:
         findings = [Finding.from_json(entry["finding"]) for entry in entries if "finding" in entry]
         self.add_findings(findings)
         self.actions += [entry["action"] for entry in entries if "action" in entry]
+        self.bindings += [entry["cluster"] for entry in entries if "cluster" in entry]
+        self.cluster = ", ".join(sorted({each["name"] for each in self.bindings})) or self.cluster
         self.backups += [entry["backup"] for entry in entries if "backup" in entry]
         if blockers := [finding for finding in dict.fromkeys(findings) if finding.blocks]:
             return Refused(blockers)

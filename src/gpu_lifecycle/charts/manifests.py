@@ -35,12 +35,17 @@ def parse_objects(text: str, origin: str, *, rendered: bool) -> Iterator[Sourced
         # A file under crds/ can hold several documents, and only the first names it.
         if source := _SOURCE.search(document.text, 0, 1000):
             template = source.group(1)
-        for obj in _flattened(document.value):
-            place = f"{origin}, line {document.line + document.text.startswith(chr(10))}"
-            _require_object(obj, place)
-            yield Sourced(obj, place, template)
+        place = f"{origin}, line {document.line + document.text.startswith(chr(10))}"
+        yield from given_objects(document.value, place, template)
     if not rendered:
         refuse_numeric_versions(text, origin, only_changed=True)
+
+
+def given_objects(value: Any, place: str, template: str = "") -> Iterator[Sourced]:
+    """Yield an object, or the items of a `kind: List`. `place` says where it was given, for error messages."""
+    for obj in _flattened(value):
+        _require_object(obj, place)
+        yield Sourced(obj, place, template)
 
 
 def _flattened(value: Any) -> list[Any]:

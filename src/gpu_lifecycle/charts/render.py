@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 
 from gpu_lifecycle.catalog import CATALOG
@@ -9,7 +10,7 @@ from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.charts.fetch import locate_chart
 from gpu_lifecycle.charts.helm import Capabilities, run_helm, template
 from gpu_lifecycle.charts.known_keys import unknown_keys
-from gpu_lifecycle.charts.manifests import parse_objects, read_objects, read_values
+from gpu_lifecycle.charts.manifests import given_objects, parse_objects, read_objects, read_values
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.objects import Kind, Obj, labels_of, namespace_of
@@ -50,11 +51,14 @@ def render(
         raise ConfigError(f"addons.{name}: {settings.manifests or 'the chart'} holds no workload. Render it again.")
     if settings.version and version and not same_version(settings.version, version):
         raise ConfigError(f"addons.{name}.version says {settings.version}, but the source is {version}. Correct one.")
-    own = [item for path in settings.objects for item in _own_objects(name, root / Path(path).expanduser())]
+    own = [item for index, each in enumerate(settings.objects) for item in _own_objects(name, index, each, root)]
     return Rendered(name, version or settings.version or "unknown", namespace, objects, own, defaults, values, unknown)
 
 
-def _own_objects(addon: str, path: Path) -> list[Sourced]:
+def _own_objects(addon: str, index: int, entry: str | Obj, root: Path) -> list[Sourced]:
+    if isinstance(entry, dict):
+        return list(given_objects(deepcopy(entry), f"addons.{addon}.objects[{index}]"))
+    path = root / Path(entry).expanduser()
     if objects := read_objects(path, rendered=False):
         return objects
     # A failed export would otherwise delete all that the file held.

@@ -1,6 +1,7 @@
 """This module holds the options, the output and the error handling that the commands share."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -86,6 +87,23 @@ allow_option = click.option("--allow", multiple=True, metavar="ID[:ADDON]", help
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Check and show the steps; change nothing.")
 dialog_options = option_group(yes_option, dry_run_option, output_option, record=Dialog)
+
+
+def _name_lost_stacks(context: click.Context, option: click.Parameter, names: tuple[str, ...]) -> None:
+    from gpu_lifecycle.model.ownership import LOST_STACK_VARIABLE
+
+    if names:
+        os.environ[LOST_STACK_VARIABLE] = ",".join(names)
+
+
+lost_stack_option = click.option(
+    "--lost-stack",
+    multiple=True,
+    metavar="MARKER",
+    expose_value=False,
+    callback=_name_lost_stacks,
+    help="Take over the objects of a stack whose state is lost, such as gpu-lifecycle.prod.",
+)
 
 
 def project_around(folder: Path) -> "Project":

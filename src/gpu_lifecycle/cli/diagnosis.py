@@ -207,7 +207,8 @@ def repair(
 
 @click.command()
 @target_options
-@namespace_option(required=True, help="Where the install is, or was.")
+@namespace_option(help="Where the install is, or was.")
+@click.option("--lost-stack", metavar="MARKER", help="In place of a namespace: all of a stack whose state is lost.")
 @click.option(
     "--release", multiple=True, metavar="NAME", help="Only this Helm release, be it known to the catalog or not."
 )
@@ -215,7 +216,8 @@ def repair(
 @_change_options
 def reset(
     target: Target,
-    namespace: str,
+    namespace: str | None,
+    lost_stack: str | None,
     release: tuple[str, ...],
     keep_crds: bool,
     backup_dir: Path | None,
@@ -226,19 +228,28 @@ def reset(
     """Remove an install that no stack owns, in the safe order, with a destroy's refusals and backups."""
     from gpu_lifecycle.cluster.snapshot import Snapshot
     from gpu_lifecycle.doctor.diagnosis import Criteria, Diagnosis
+    from gpu_lifecycle.doctor.lost import install_of_lost_stack
     from gpu_lifecycle.doctor.reset import obstacles, outline, reset_install
     from gpu_lifecycle.doctor.unmanaged import KEPT, UnmanagedInstall, install_in_namespace
+    from gpu_lifecycle.model.ownership import is_marker
 
     def examine() -> UnmanagedInstall:
-        diagnosis = Diagnosis(Snapshot(session.cluster), Criteria())
-        found = install_in_namespace(diagnosis, namespace, release, keep_crds=keep_crds)
+        if namespace:
+            diagnosis = Diagnosis(Snapshot(session.cluster), Criteria())
+            found = install_in_namespace(diagnosis, namespace, release, keep_crds=keep_crds)
+        else:
+            found = install_of_lost_stack(session)
         findings = obstacles(session, found) if found.objects or found.records else found.findings
         result.update(findings=[finding.to_json() for finding in findings])
         session.judge(findings)
         return found
 
     with common.reporting(dialog.output) as result:
-        session = _session(target, "reset", allow, backup_dir)
+        if bool(namespace) == bool(lost_stack) or (lost_stack and (release or keep_crds)):
+            raise ConfigError("Name the install with --namespace, or else with --lost-stack alone.")
+        if lost_stack and not is_marker(lost_stack):
+            raise ConfigError(f"--lost-stack: {lost_stack!r} is no value of the label gpu-lifecycle/stack.")
+        session = _session(target, lost_stack or "reset", allow, backup_dir)
         unmanaged = examine()
         going = refs([*unmanaged.objects, *unmanaged.records])
         result.update(objects=[ref.to_json() for ref in going], steps=outline(unmanaged) if going else [], done=False)
@@ -247,7 +258,7 @@ def reset(
             return
         steps = (f"{number:>3}. {step}" for number, step in enumerate(outline(unmanaged), 1))
         dialog.show("\n".join([f"Steps on {_place(session)}:", *steps, "Objects:", *(f"  - {ref}" for ref in going)]))
-        question = f"Delete {count(len(going), 'object')} of {namespace} from {_place(session)}?"
+        question = f"Delete {count(len(going), 'object')} of {namespace or lost_stack} from {_place(session)}?"
         if not dialog.confirm(question):
             dialog.show("Dry run: nothing was changed.")
             return
@@ -256,4 +267,4 @@ def reset(
         reset_install(session, unmanaged, timeout)
         result.update(done=True)
         kept = [ref for finding in unmanaged.findings if finding.id == KEPT for ref in finding.objects]
-        dialog.show(f"The install in {namespace} is gone" + (f", but for {some(kept)}." if kept else "."))
+        dialog.show(f"The install in {namespace or lost_stack} is gone" + (f", but for {some(kept)}." if kept else "."))

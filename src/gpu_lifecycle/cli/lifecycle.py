@@ -1,7 +1,8 @@
-"""This module defines the `init`, `rbac`, `up` and `destroy` commands."""
+"""This module defines the `init`, `rbac`, `up`, `destroy`, `forget` and `rebind` commands."""
 
 import shlex
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,7 @@ def _run(
 @click.option(
     "--plan", "saved_plan", type=common.FILE, help="Go on only if this plan, from `plan --save`, still holds."
 )
+@common.lost_stack_option
 def up(**options: Any) -> None:
     """Make the cluster match the stack file."""
     from gpu_lifecycle.automation import lifecycle
@@ -72,3 +74,33 @@ def destroy(**options: Any) -> None:
     from gpu_lifecycle.automation import lifecycle
 
     _run(lifecycle.destroy, **options)
+
+
+def _edit_state(action: Callable[..., None], stack: str, folder: Path, dialog: common.Dialog, **options: Any) -> None:
+    from gpu_lifecycle.automation.engine import Request
+    from gpu_lifecycle.automation.rebinding import Rebinding
+
+    result = Rebinding(stack)
+    with common.reporting(dialog.output, lambda: asdict(result)):
+        action(Request(common.project_around(folder), stack, dialog.confirm), result, **options)
+
+
+@click.command()
+@common.stack_options
+@common.dialog_options
+@click.option("--cluster-uid", "cluster_uids", multiple=True, metavar="UID", help="This cluster, even if it answers.")
+def forget(**options: Any) -> None:
+    """Drop a cluster that is gone for good from the stack's state. No cluster is changed."""
+    from gpu_lifecycle.automation import rebinding
+
+    _edit_state(rebinding.forget, **options)
+
+
+@click.command()
+@common.stack_options
+@common.dialog_options
+def rebind(**options: Any) -> None:
+    """Bind the stack to the rebuilt or restored cluster that it now reaches. No cluster is changed."""
+    from gpu_lifecycle.automation import rebinding
+
+    _edit_state(rebinding.rebind, **options)

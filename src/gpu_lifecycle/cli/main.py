@@ -35,6 +35,7 @@ def _add_verbose_option(command: click.Command) -> None:
 
 for command in (
     *(lifecycle.init, lifecycle.rbac, plan.plan, lifecycle.up, lifecycle.destroy, fleet.fleet),
+    *(lifecycle.forget, lifecycle.rebind),
     *(diagnosis.doctor, diagnosis.repair, diagnosis.reset, support.bundle, support.verify),
     *(backups.backup, backups.restore, helm.adopt, helm.handback),
     *(sources.config, sources.images, sources.charts, sandbox.demo, sandbox.sandbox, tools.tools),

@@ -23,12 +23,12 @@ def show(stack: str, folder: Path, output: str) -> None:
     """Print the settings with their profiles merged in, and each derived chart value with its reason."""
     import yaml
 
+    from gpu_lifecycle.automation.pulumi_cli import masked_settings
     from gpu_lifecycle.program.planning import derived_values
-    from gpu_lifecycle.program.stackfile import read_settings
 
     with common.reporting(output) as result:
         project = common.project_around(folder)
-        settings = read_settings(project, stack)
+        settings = masked_settings(project, stack)
         derived = derived_values(settings, project.root)
         result["settings"] = settings.model_dump(mode="json", by_alias=True, exclude_defaults=True)
         result["derived"] = [{"addon": d.addon, "key": d.key, "value": d.value, "reason": d.reason} for d in derived]

@@ -1,24 +1,64 @@
 """Connecting to the one cluster that a stack is bound to, and to no other."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from gpu_lifecycle.cluster.client import Cluster
+from gpu_lifecycle.cluster.credentials import KUBECONFIG_VARIABLE, current_context
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.errors import Refused
+from gpu_lifecycle.model.errors import ClusterError, ConfigError, Refused, Unreachable
 from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.target import Connection
+
+WRONG_CLUSTER = "wrong-cluster"
+_WAYS_ON = (
+    "If the stack's cluster was rebuilt or restored, run `gpu-lifecycle rebind`. If it is gone for good, run "
+    "`gpu-lifecycle forget`."
+)
 
 
 def require_same_cluster(connection: Connection, found: str, bound: str) -> None:
     if found != bound:
         finding = Finding(
-            "wrong-cluster",
+            WRONG_CLUSTER,
             f"'{connection.name}' is not the cluster that this stack is bound to",
             cause=f"The UID of its kube-system is {found}, and the stack is bound to {bound}.",
-            fix="Point the context at the stack's cluster. Another cluster needs a stack of its own.",
+            fix=f"Point the context at the stack's cluster. Another cluster needs a stack of its own. {_WAYS_ON}",
             objects=(kinds.NAMESPACE.named("kube-system"),),
         )
         raise Refused([finding])
 
 
+@contextmanager
+def _naming_the_ways_on() -> Iterator[None]:
+    try:
+        yield
+    except Unreachable as error:
+        raise Unreachable(f"{error} {_WAYS_ON}") from error
+
+
+def identified(connection: Connection) -> tuple[Cluster, str]:
+    """Connect, and return the cluster with its UID."""
+    with _naming_the_ways_on():
+        cluster = Cluster.connect(connection)
+        return cluster, cluster.uid()
+
+
 def verified(cluster: Cluster, connection: Connection, bound: str) -> Cluster:
-    require_same_cluster(connection, cluster.uid(), bound)
+    with _naming_the_ways_on():
+        require_same_cluster(connection, cluster.uid(), bound)
     return cluster
+
+
+def connect_bound(connection: Connection, bound: str) -> Cluster:
+    """Connect to the cluster with that UID. Credentials in state can expire, and a file then takes their place."""
+    try:
+        return verified(Cluster.connect(connection), connection, bound)
+    except (ClusterError, ConfigError) as error:
+        if not connection.text:
+            raise
+        if not os.environ.get(KUBECONFIG_VARIABLE):
+            advice = f"If the kubeconfig in state is out of date, name a current file with {KUBECONFIG_VARIABLE}."
+            raise ClusterError(f"{error} {advice}") from error
+    return connect_bound(Connection(context=current_context("")), bound)

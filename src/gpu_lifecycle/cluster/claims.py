@@ -1,9 +1,9 @@
-"""A view of a cluster in which chosen objects count as a stack's, so that a teardown's actions serve `reset` too."""
+"""Views of a cluster that differ from it in memory only, so that a teardown's code serves `reset` and plans too."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from gpu_lifecycle.cluster.client import Cluster
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, uid_of
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, owner_ref, owners_of, uid_of
 from gpu_lifecycle.model.ownership import STACK_LABEL, claimed
 
 
@@ -27,3 +27,24 @@ class ClaimingCluster(Cluster):
     def _claimed(self, obj: Obj) -> Obj:
         install = self._installs.get(obj["metadata"].get("uid"))
         return obj if install is None else claimed(obj, self._stack, install)
+
+
+class ClusterWithout(Cluster):
+    """A cluster as it will be once certain objects, and those that they own, have been deleted."""
+
+    def __init__(self, cluster: Cluster, gone: Collection[Ref]) -> None:
+        super().__init__(cluster.transport)
+        self._gone = set(gone)
+
+    def get(self, ref: Ref, *, metadata_only: bool = False) -> Obj | None:
+        found = super().get(ref, metadata_only=metadata_only)
+        return found if found and self._stays(found) else None
+
+    def _pages(self, kind: Kind, namespace: str, labels: str, metadata_only: bool, size: int) -> Iterator[list[Obj]]:
+        for page in super()._pages(kind, namespace, labels, metadata_only, size):
+            yield list(filter(self._stays, page))
+
+    def _stays(self, obj: Obj) -> bool:
+        owners = (owner_ref(obj, owner) for owner in owners_of(obj))
+        places = (ref for owner in owners for ref in (owner, owner.kind.named(owner.name)))
+        return self._gone.isdisjoint((Ref.of(obj), *places))

@@ -1,17 +1,17 @@
 """The kubeconfig that pulumi-kubernetes keeps in state, and the exec plugin that it names.
 
-State then holds an address and no credential. The plugin takes credentials from the user's kubeconfig of
-the day, and hands them over only if they lead to the stack's own cluster. Stored state names this module
-and its arguments, so neither may change.
+The plugin takes credentials from the user's kubeconfig of the day, or from the text that the program gave, and hands
+them over only if they lead to the stack's own cluster. Stored state names this module, its arguments and its variable,
+so none of them may change.
 """
 
 import json
 import math
+import os
 import sys
 import time
 
-from gpu_lifecycle.cluster.binding import verified
-from gpu_lifecycle.cluster.client import Cluster
+from gpu_lifecycle.cluster.binding import connect_bound
 from gpu_lifecycle.cluster.credentials import Credentials, Endpoint
 from gpu_lifecycle.model.errors import ConfigError, LifecycleError
 from gpu_lifecycle.model.objects import Obj
@@ -19,6 +19,7 @@ from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.model.target import ClusterTarget, Connection
 
 _API_VERSION = "client.authentication.k8s.io/v1"
+_TEXT_VARIABLE = "GPU_LIFECYCLE_KUBECONFIG_TEXT"  # Not an argument, as those are public.
 # A token may not tell its expiry, or be replaced before it. So the client must ask again after this long.
 _TOKEN_SECONDS = 60
 # Finds Python as Pulumi does, so that state names no path of one runner. $0 is the project's virtualenv.
@@ -37,12 +38,14 @@ def provider_kubeconfig(target: ClusterTarget, endpoint: Endpoint, virtualenv: s
         "proxy-url": endpoint.proxy,
     }
     arguments = [target.cluster_uid, target.connection.context, target.connection.kubeconfig]
-    plugin = {
+    plugin: Obj = {
         "apiVersion": _API_VERSION,
         "command": "sh",
         "args": ["-c", _LAUNCHER, virtualenv, *arguments],
         "interactiveMode": "Never",
     }
+    if target.connection.text:
+        plugin["env"] = [{"name": _TEXT_VARIABLE, "value": target.connection.text}]
     user = {"exec": plugin, "as": endpoint.as_user, "as-groups": endpoint.as_groups}
     return json.dumps(
         {
@@ -76,8 +79,8 @@ def main() -> None:
         if len(sys.argv) != 4:
             raise ConfigError("usage: gpu-lifecycle-credentials CLUSTER_UID CONTEXT KUBECONFIG")
         uid, context, kubeconfig = sys.argv[1:]
-        connection = Connection(context=context, kubeconfig=kubeconfig)
-        status = _status(verified(Cluster.connect(connection), connection, uid).transport.credentials)
+        connection = Connection(context=context, kubeconfig=kubeconfig, text=os.environ.get(_TEXT_VARIABLE, ""))
+        status = _status(connect_bound(connection, uid).transport.credentials)
     except LifecycleError as error:
         say(str(error))
         if sys.stdout.isatty():

@@ -15,6 +15,7 @@ from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.objects import Obj
 from gpu_lifecycle.model.settings import NOT_A_PATH, is_file_content
 from gpu_lifecycle.model.target import Connection, Stored
+from gpu_lifecycle.model.text import count
 from gpu_lifecycle.model.yamlfile import read_text
 
 # Overrides the path that the stack file or the state names. The cluster's UID is checked all the same.
@@ -61,6 +62,8 @@ class Credentials:
 
 
 def load_credentials(connection: Connection) -> Credentials:
+    if connection.text:
+        return _credentials_in(Kubeconfig.parse(connection.text, Path.cwd()), connection.context)
     if connection.context:
         return load_file_credentials(_kubeconfig_paths(connection), connection.context)
     # Imported only where needed: that is slow, and a run starts three Pythons.
@@ -98,6 +101,28 @@ def _kubeconfig_paths(connection: Connection) -> str:
     return os.pathsep.join(usable)
 
 
+def connection_to(kubeconfig: str, context: str) -> Connection:
+    """Make a connection from a path or a kubeconfig's text. The context is inferred only where it is no guess."""
+    if is_file_content(kubeconfig):
+        parsed = Kubeconfig.parse(kubeconfig)
+        context = context or parsed.current_context or _only_context(parsed)
+        return Connection(context=context, text=parsed.minified(context))
+    is_ambient = kubeconfig in ("", os.environ.get("KUBECONFIG"), "~/.kube/config", str(Path.home() / ".kube/config"))
+    if is_ambient and not context:
+        raise ConfigError("It names no context of your own kubeconfig, and the current one is never assumed. Set one.")
+    context = context or _only_context(Kubeconfig.read(_kubeconfig_paths(Connection(kubeconfig=kubeconfig))))
+    return Connection(context=context, kubeconfig=kubeconfig)
+
+
+def _only_context(kubeconfig: Kubeconfig) -> str:
+    if len(kubeconfig.contexts) != 1:
+        raise ConfigError(
+            f"{kubeconfig.paths} has {count(len(kubeconfig.contexts), 'context')}, and the current one is never "
+            "assumed. Set `context`."
+        )
+    return kubeconfig.contexts[0]
+
+
 def current_context(kubeconfig: str) -> str:
     merged = Kubeconfig.read(_kubeconfig_paths(Connection(kubeconfig=kubeconfig)))
     if not merged.current_context:
@@ -106,7 +131,11 @@ def current_context(kubeconfig: str) -> str:
 
 
 def load_file_credentials(paths: str, context: str) -> Credentials:
-    cluster, user = Kubeconfig.read(paths).cluster_and_user(context)
+    return _credentials_in(Kubeconfig.read(paths), context)
+
+
+def _credentials_in(kubeconfig: Kubeconfig, context: str) -> Credentials:
+    cluster, user = kubeconfig.cluster_and_user(context)
     try:
         endpoint = _endpoint(cluster, user)
         # Like kubectl, send no credential in the clear.
@@ -114,7 +143,8 @@ def load_file_credentials(paths: str, context: str) -> Credentials:
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         # Their messages can quote the file, credentials included.
         detail = f"{error} is missing" if isinstance(error, KeyError) else "a value is malformed"
-        raise ConfigError(f"Cannot use context '{context}' of {paths}: {detail}. Check it with kubectl.") from None
+        failure = f"Cannot use context '{context}' of {kubeconfig.paths}"
+        raise ConfigError(f"{failure}: {detail}. Check it with kubectl.") from None
 
 
 def _endpoint(cluster: Obj, user: Obj) -> Endpoint:

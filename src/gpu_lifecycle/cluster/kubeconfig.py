@@ -4,6 +4,7 @@ The `kubernetes` library's own merge takes the current context from the last fil
 looks for a user's files beside the cluster's. A command would then act on another cluster than kubectl does.
 """
 
+import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,16 +38,39 @@ class Kubeconfig:
                 raise ConfigError(f"{path} is no kubeconfig. Check it with kubectl.") from None
         return merged
 
+    @classmethod
+    def parse(cls, text: str, folder: Path | None = None) -> "Kubeconfig":
+        """Read a kubeconfig's content. Relative paths in it start at `folder`, or with None stay as they are."""
+        parsed = cls("The kubeconfig text")
+        try:
+            parsed._add(next(each.value for each in documents(text, "", strict_keys=False) if each.value), folder)
+        except (AttributeError, ConfigError, KeyError, StopIteration, TypeError):
+            # The parser's message can quote a credential.
+            raise ConfigError("The kubeconfig text is no kubeconfig in YAML or JSON. Check it with kubectl.") from None
+        return parsed
+
+    @property
+    def contexts(self) -> list[str]:
+        return [name for section, name in self._entries if section == "context"]
+
+    def minified(self, context: str) -> str:
+        """Write a kubeconfig of this context alone, so that other clusters' credentials are not stored with it."""
+        cluster, user = self.cluster_and_user(context)
+        entries = {"cluster": cluster, "user": user, "context": {"cluster": context, "user": context}}
+        sections = {f"{section}s": [{"name": context, section: entry}] for section, entry in entries.items()}
+        return json.dumps(sections, default=str)
+
     def cluster_and_user(self, context: str) -> tuple[Obj, Obj]:
         chosen = self._entry("context", context)
         user = self._entry("user", str(chosen["user"])) if chosen.get("user") else {}
         return self._entry("cluster", str(chosen.get("cluster", ""))), user
 
-    def _add(self, document: Obj, folder: Path) -> None:
+    def _add(self, document: Obj, folder: Path | None) -> None:
         self.current_context = self.current_context or str(document.get("current-context") or "")
         for section in _SECTIONS:
             for item in document.get(f"{section}s") or []:
-                self._entries.setdefault((section, str(item["name"])), _anchored(item.get(section) or {}, folder))
+                entry = {**(item.get(section) or {})}
+                self._entries.setdefault((section, str(item["name"])), _anchored(entry, folder) if folder else entry)
 
     def _entry(self, section: str, name: str) -> Obj:
         if (section, name) not in self._entries:

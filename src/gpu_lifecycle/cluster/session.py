@@ -31,20 +31,24 @@ class Session:
         return self.target.stack
 
     def judge(self, findings: Iterable[Finding]) -> None:
-        """Show warnings and waived findings. Raise if any blocks."""
-        judged = apply_waivers(findings, self.waivers)
-        for finding in judged:
-            if not finding.blocks and finding not in _shown:
-                _shown.add(finding)
-                say(finding.text())
-                record(finding=finding.to_json())
-        if blockers := [finding for finding in judged if finding.blocks]:
-            for finding in blockers:
-                _log.info(
-                    "refused by %s: %s. %s Objects: %s",
-                    finding.id,
-                    finding.summary,
-                    finding.cause,
-                    some(finding.objects, 100),
-                )
-            raise Refused(blockers)
+        report(findings, self.waivers)
+
+
+def report(findings: Iterable[Finding], waivers: Sequence[Waiver]) -> None:
+    """Show warnings and waived findings. Raise if any blocks."""
+    judged = apply_waivers(findings, waivers)
+    for finding in judged:
+        if not finding.blocks and finding not in _shown:
+            _shown.add(finding)
+            say(finding.text())
+            record(finding=finding.to_json())
+    if blockers := [finding for finding in judged if finding.blocks]:
+        for finding in blockers:
+            _log.info(
+                "refused by %s: %s. %s Objects: %s",
+                finding.id,
+                finding.summary,
+                finding.cause,
+                some(finding.objects, 100),
+            )
+        raise Refused(blockers)

@@ -17,7 +17,7 @@ import urllib3
 
 from gpu_lifecycle.cluster.credentials import Credentials
 from gpu_lifecycle.cluster.proxies import environment_proxy
-from gpu_lifecycle.model.errors import ClusterError
+from gpu_lifecycle.model.errors import ClusterError, Unreachable
 from gpu_lifecycle.model.objects import Obj, dig
 
 CONNECTIONS = 16
@@ -167,9 +167,9 @@ class Transport:
             raise ClusterError("The kubeconfig began to name another server during this run. Run again.")
         self.credentials, self._pool = fresh, _pool(fresh)
 
-    def _unreachable(self, error: Exception) -> ClusterError:
+    def _unreachable(self, error: Exception) -> Unreachable:
         cause = error.__cause__ or error
-        return ClusterError(
+        return Unreachable(
             f"Cannot reach the cluster at {self.credentials.endpoint.server}: "
             f"{getattr(cause, 'strerror', None) or cause}. Check the network and the kubeconfig, then run again."
         )

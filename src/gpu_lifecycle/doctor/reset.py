@@ -21,6 +21,7 @@ from gpu_lifecycle.teardown.controllers import await_pods_gone, reap_registratio
 from gpu_lifecycle.teardown.delete import reap
 from gpu_lifecycle.teardown.drain import drain_install, open_gate
 from gpu_lifecycle.teardown.inventory import take_inventory
+from gpu_lifecycle.teardown.namespaces import restore_borrowed_namespaces
 from gpu_lifecycle.teardown.order import Stage, stage_of
 from gpu_lifecycle.teardown.reap import reap_by_products, reap_ghosts, reap_install
 from gpu_lifecycle.teardown.resources import remove_own
@@ -43,11 +44,11 @@ def stackless(findings: Sequence[Finding]) -> list[Finding]:
 
 
 def _claiming(session: Session, unmanaged: UnmanagedInstall) -> Session:
-    return replace(
-        session,
-        cluster=ClaimingCluster(session.cluster, session.stack, unmanaged.owners),
-        is_leaving=lambda install: True,
+    """A lost stack's objects have their markers, and need no claim."""
+    cluster = (
+        ClaimingCluster(session.cluster, session.stack, unmanaged.owners) if unmanaged.namespace else session.cluster
     )
+    return replace(session, cluster=cluster, is_leaving=lambda install: True)
 
 
 def obstacles(session: Session, unmanaged: UnmanagedInstall) -> list[Finding]:
@@ -66,7 +67,8 @@ def outline(unmanaged: UnmanagedInstall) -> list[str]:
     if crds := kinds.CRD.among(unmanaged.objects):
         steps.append(f"delete {count(len(crds), 'CRD')}: {some(map(name_of, crds))}")
     namespaces = kinds.NAMESPACE.among(unmanaged.objects)
-    steps.append(f"delete the other objects, and {count(len(unmanaged.records), 'Helm record')}")
+    records = count(len(unmanaged.records), "Helm record" if unmanaged.namespace else "Lease")
+    steps.append(f"delete the other objects, and {records}")
     return steps + [f"delete {Ref.of(obj)}, unless it holds anything else" for obj in namespaces]
 
 
@@ -78,7 +80,7 @@ def reset_install(session: Session, unmanaged: UnmanagedInstall, timeout: float)
     write_backup(
         session.target,
         run_folder(session.target),
-        unmanaged.namespace,
+        unmanaged.namespace or "stack",
         list(filter(None, concurrently(cluster.get, wanted))),
     )
 
@@ -98,8 +100,10 @@ def reset_install(session: Session, unmanaged: UnmanagedInstall, timeout: float)
     remove(lambda kind: kind not in (*kinds.CONTROLLERS, kinds.NAMESPACE))
     remove(lambda kind: kind != kinds.NAMESPACE)
     reap_ghosts(session, map(Ref.of, kinds.CLUSTER_ROLE.among(unmanaged.objects)))
+    if not unmanaged.namespace:
+        restore_borrowed_namespaces(session)
     for record in unmanaged.records:
-        reap(cluster, permit_leftover(record, "its release is gone"))
+        reap(cluster, permit_leftover(record, "its release is gone" if unmanaged.namespace else "its stack is gone"))
     remove(lambda kind: True)
 
 
@@ -112,7 +116,7 @@ def _by_products(session: Session, unmanaged: UnmanagedInstall) -> list[str]:
 
 def _stop_install(session: Session, unmanaged: UnmanagedInstall, install: str, timeout: float) -> None:
     own = unmanaged.of(install)
-    footprint = Footprint.of(install, unmanaged.namespace, own)
+    footprint = Footprint.of(install, unmanaged.namespace_of(install), own)
     # A controller can register a Service that is gone.
     called = {service.key for obj in own if Kind.of(obj) in kinds.REGISTRATIONS for service in backends(obj) if service}
     footprint = footprint.model_copy(update={"services": sorted({*footprint.services, *called})})

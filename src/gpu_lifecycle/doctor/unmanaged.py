@@ -25,7 +25,7 @@ from gpu_lifecycle.model.objects import (
     refs,
     uid_of,
 )
-from gpu_lifecycle.model.ownership import HELM_RELEASE, describe_owner, marking_stack
+from gpu_lifecycle.model.ownership import HELM_RELEASE, describe_owner, if_lost, marking_stack
 from gpu_lifecycle.model.releases import Release, hook_events, release_of, survives_uninstall
 from gpu_lifecycle.model.text import count, some, suggest
 from gpu_lifecycle.model.workloads import backends, containers, image_name, pod_spec, selects
@@ -39,7 +39,7 @@ _READ_WHOLE = (*kinds.CONTROLLERS, kinds.DAEMON_SET, kinds.SERVICE, *kinds.REGIS
 class UnmanagedInstall:
     """The objects and Helm records of an install that no stack owns, and what stands in the way of removing it."""
 
-    namespace: str
+    namespace: str  # Empty for a lost stack, whose installs each have their own.
     objects: list[Obj]
     owners: dict[str, str]  # By UID, the add-on that each object goes with, or "".
     installs: list[str]  # In the order in which they stop.
@@ -49,6 +49,10 @@ class UnmanagedInstall:
 
     def of(self, install: str) -> list[Obj]:
         return [obj for obj in self.objects if self.owners[uid_of(obj)] == install]
+
+    def namespace_of(self, install: str) -> str:
+        own = sorted(self.of(install), key=lambda obj: Kind.of(obj) not in kinds.CONTROLLERS)
+        return self.namespace or next(filter(None, map(namespace_of, own)), CATALOG[install].namespace)
 
     @property
     def kind_keys(self) -> list[str]:
@@ -65,7 +69,7 @@ def install_of_release(diagnosis: Diagnosis, record: Obj) -> UnmanagedInstall:
     owners = _assign(objects, entries)
     findings = [*_unread(diagnosis), *_managed(objects), *_claims_at_risk(objects)]
     return UnmanagedInstall(
-        release.namespace, objects, owners, _in_order(owners.values()), records, findings, is_total=False
+        release.namespace, objects, owners, in_stopping_order(owners.values()), records, findings, is_total=False
     )
 
 
@@ -96,7 +100,7 @@ def install_in_namespace(
     if home and (objects or records) and namespace not in SYSTEM_NAMESPACES and not describe_owner(home):
         objects.append(home)
     owners = _assign(objects, entries)
-    installs = _in_order([*owners.values(), *(entry.name for entry in entries)])
+    installs = in_stopping_order([*owners.values(), *(entry.name for entry in entries)])
     return UnmanagedInstall(
         namespace, list({uid_of(o): o for o in objects}.values()), owners, installs, records, findings, True
     )
@@ -270,7 +274,7 @@ def _assign(objects: Sequence[Obj], entries: Sequence[Entry]) -> dict[str, str]:
     return {uid_of(obj): owners.get(uid_of(obj)) or owner_of(obj) for obj in objects}
 
 
-def _in_order(names: Iterable[str]) -> list[str]:
+def in_stopping_order(names: Iterable[str]) -> list[str]:
     return sorted(set(names) - {""}, key=lambda name: (-CATALOG[name].tier, name))
 
 
@@ -295,7 +299,10 @@ def _managed(objects: Sequence[Obj], *, is_helms: bool = True) -> Iterator[Findi
 
     for owner in sorted(set(map(manager, objects)) - {""}):
         theirs = refs(obj for obj in objects if manager(obj) == owner)
-        fix = "Run `gpu-lifecycle destroy` on it." if owner.startswith("stack ") else "Have that tool let go first."
+        stack = owner.removeprefix("stack ")
+        fix = (
+            f"Run `gpu-lifecycle destroy` on it. {if_lost(stack)}" if stack != owner else "Have that tool let go first."
+        )
         cause = "It would make them again, or lose track of them."
         yield Finding(
             "foreign-owner", f"{count(len(theirs), 'object')} of {owner} would be deleted", cause, fix, theirs

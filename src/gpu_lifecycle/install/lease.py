@@ -9,7 +9,7 @@ from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.objects import Ref, dig
-from gpu_lifecycle.model.ownership import STACK_LABEL
+from gpu_lifecycle.model.ownership import STACK_LABEL, if_lost
 from gpu_lifecycle.model.packing import digest
 from gpu_lifecycle.teardown.delete import delete
 from gpu_lifecycle.teardown.safety import permit_leftover
@@ -37,21 +37,24 @@ def namesake_findings(session: Session, state_id: str | None) -> list[Finding]:
     finding = Finding(
         "foreign-owner",
         f"Another stack named {session.stack} manages this cluster",
-        cause="Its state is in another backend, or this stack's state was lost or its Preflight is being replaced.",
-        fix="Log in to the backend that holds that state, or give this stack another name. If that state and its "
-        "objects are gone for good, delete the Lease.",
+        cause="Its state is in another backend or was lost, or this component has a new parent and no alias, or its "
+        "Preflight is being replaced.",
+        fix="Log in to the backend that holds that state, or add the alias, or give this stack another name. "
+        + if_lost(session.stack),
         objects=(lease_of(session.stack),),
     )
     return [finding]
 
 
-def acquire(session: Session, state_id: str) -> None:
+def acquire(session: Session, state_id: str, *, from_lost_state: bool = False) -> None:
     ref, about = lease_of(session.stack), {"annotations": {STACK_LABEL: session.stack}}
     try:
         session.cluster.create(ref.kind.new(ref.name, ref.namespace, metadata=about, spec={"holderIdentity": state_id}))
     except ApiError as error:
         if not error.is_taken_name:
             raise
+        if from_lost_state and (held := session.cluster.get(ref)):
+            session.cluster.patch(held, {"spec": {"holderIdentity": state_id}}, unchanged=True)
     session.judge(namesake_findings(session, state_id))
 
 

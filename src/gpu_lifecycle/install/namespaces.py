@@ -1,23 +1,28 @@
 """Creating a namespace, or borrowing one that exists."""
 
+import threading
 from collections.abc import Collection
 
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.install.apply import settled
-from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, labels_of
+from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, labels_of, name_of
 from gpu_lifecycle.model.ownership import CONTENT_DIGEST, marked, owned_by, with_metadata
 from gpu_lifecycle.model.packing import digest
 from gpu_lifecycle.teardown.namespaces import NAMESPACE_SECONDS, borrowed_labels, set_borrowed_labels
 
+# Two components of one run can want the same namespace. One must create it, and the other borrow it.
+_locks: dict[tuple[str, str], threading.Lock] = {}
+
 
 def ensure_namespace(session: Session, namespace: Obj) -> list[str]:
     """Returns the labels that it has set on someone else's namespace."""
-    live = settled(session, Ref.of(namespace), NAMESPACE_SECONDS)
-    if live is None or owned_by(live, session.stack):
-        stamped = with_metadata(namespace, "annotations", _stamp(namespace))
-        session.cluster.apply(marked(stamped, session.stack), force=True)
-        return []
-    return set_borrowed_labels(session, live, labels_of(namespace))
+    with _locks.setdefault((session.target.cluster_uid, name_of(namespace)), threading.Lock()):
+        live = settled(session, Ref.of(namespace), NAMESPACE_SECONDS)
+        if live is None or owned_by(live, session.stack):
+            stamped = with_metadata(namespace, "annotations", _stamp(namespace))
+            session.cluster.apply(marked(stamped, session.stack), force=True)
+            return []
+        return set_borrowed_labels(session, live, labels_of(namespace))
 
 
 def is_as_planned(session: Session, namespace: Obj, live: Obj, borrowed: Collection[str]) -> bool:

@@ -11,7 +11,7 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import CRD_WARNING, group_of, stored_kind
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, is_terminating, labels_of, refs
-from gpu_lifecycle.model.ownership import describe_owner, is_aggregation_ghost, owned_by
+from gpu_lifecycle.model.ownership import describe_owner, if_lost, is_aggregation_ghost, marking_stack, owned_by
 from gpu_lifecycle.model.releases import Release, release_of
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.plan.namespaces import ENFORCE_LABEL
@@ -28,6 +28,7 @@ class Intent:
     privileged_namespaces: Collection[str]
     external: Sequence[str]
     adopting: Mapping[str, Collection[Release]] = field(default_factory=dict)  # By install.
+    coming_namespaces: Collection[str] = ()  # Those of components that this one depends on, which a preview lacks.
 
     @property
     def installs(self) -> set[str]:
@@ -35,7 +36,8 @@ class Intent:
 
 
 def install_findings(cluster: Cluster, stack: str, intent: Intent, removal: Assessment) -> list[Finding]:
-    others_namespaces = {kinds.NAMESPACE.named(ref.namespace) for ref in intent.objects if ref.namespace}
+    used = {ref.namespace for ref in intent.objects} - {"", *intent.coming_namespaces}
+    others_namespaces = set(map(kinds.NAMESPACE.named, used))
     readable = [ref for ref in intent.objects if ref.kind not in removal.inventory.hidden]
     held = {Ref.of(obj): obj for obj in removal.inventory.objects}
     live = held | cluster.lookup({*readable, *others_namespaces} - held.keys())
@@ -75,6 +77,8 @@ def foreign_owner(objects: Sequence[Obj], owner: str, install: str) -> Finding:
             "Take a Helm release over with `gpu-lifecycle adopt`; or remove just these with the tool that made them, "
             f"or with `gpu-lifecycle repair` if that is gone; or {use_theirs}."
         )
+    if stack := next((marking_stack(obj) for obj in objects if owned_by(obj, marking_stack(obj) or "-")), ""):
+        fix += f" If this component was renamed, give it an alias. {if_lost(stack)}"
     return Finding(
         "foreign-owner",
         f"{install} would overwrite {count(len(objects), 'object')} of {owner or 'another owner'}",
@@ -90,9 +94,21 @@ def namesake_objects(stack: str, objects: Sequence[Obj]) -> Finding:
         "foreign-owner",
         f"Another stack named {stack} already manages {count(len(objects), 'object')} here",
         cause="They carry this stack's marker, but this stack's state has no objects.",
-        fix="Log in to the backend that holds the stack's state, or give this stack another name.",
+        fix=f"Log in to the backend that holds the stack's state, or give this stack another name. {if_lost(stack)}",
         objects=refs(objects),
     )
+
+
+def unlisted_in_takeover(stack: str, objects: Sequence[Obj]) -> list[Finding]:
+    """With the marker, a takeover would also get what the settings lack, and delete that as dropped."""
+    return Finding(
+        "foreign-owner",
+        f"The lost stack {stack} has {count(len(objects), 'object')} that these settings do not have",
+        cause="A takeover deletes nothing, so it takes the add-ons, versions and `objects` that are installed.",
+        fix="List them, and make your changes in the next run. To leave one out of the stack, remove its label "
+        "gpu-lifecycle/stack.",
+        objects=refs(objects),
+    ).if_any_objects()
 
 
 def _collisions(theirs: Mapping[Ref, Obj], intent: Intent) -> Iterator[Finding]:

@@ -25,6 +25,10 @@ class ClusterError(LifecycleError):
     """The cluster could not be reached, or did not do what was asked."""
 
 
+class Unreachable(ClusterError):
+    """No connection to the API server could be made."""
+
+
 class Unreadable(ClusterError):
     """A read failed. Every reader raises this in place of an empty answer, which would pass for "there is none"."""
 

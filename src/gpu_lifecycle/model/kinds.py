@@ -82,3 +82,13 @@ BUILT_IN_GROUPS = frozenset(
 
 def is_built_in(kind: Kind) -> bool:
     return kind.group in BUILT_IN_GROUPS
+
+
+# For a plan that has no cluster to ask.
+CLUSTER_SCOPED = (
+    *(NAMESPACE, NODE, VOLUME, PRIORITY_CLASS, RUNTIME_CLASS, CSI_DRIVER, STORAGE_CLASS, CRD, *REGISTRATIONS),
+    *(CLUSTER_ROLE, CLUSTER_ROLE_BINDING, ADMISSION_POLICY, ADMISSION_POLICY_BINDING),
+    *(Kind("flowcontrol.apiserver.k8s.io", name) for name in ("FlowSchema", "PriorityLevelConfiguration")),
+    Kind("networking.k8s.io", "IngressClass"),
+    Kind("resource.k8s.io", "DeviceClass"),
+)

@@ -1,6 +1,7 @@
 """This module defines the labels and annotations that prove which stack owns an object. They are a stored format."""
 
 import hashlib
+import os
 import re
 
 from gpu_lifecycle.model import kinds
@@ -20,6 +21,8 @@ VERSION = "gpu-lifecycle/version"
 # Where an object shows a `secure:` value, so that a bundle can leave it out with no stack at hand.
 SECRET_PLACES = "gpu-lifecycle/secret-places"
 BORROWED_LABELS = "gpu-lifecycle/borrowed-labels"
+# Names the markers of stacks whose state is lost, and whose objects this run may therefore take over.
+LOST_STACK_VARIABLE = "GPU_LIFECYCLE_LOST_STACK"
 AGGREGATOR = "clusterrole-aggregation-controller"
 HELM_RELEASE = "meta.helm.sh/release-name"
 HELM_NAMESPACE = "meta.helm.sh/release-namespace"
@@ -45,12 +48,28 @@ def claimed(obj: Obj, stack: str, install: str) -> Claimed:
     return claim
 
 
+def is_marker(text: str) -> bool:
+    return bool(_LABEL_VALUE.fullmatch(text))
+
+
 def stack_id(project: str, stack: str) -> str:
     name = f"{project}.{stack}"
-    if _LABEL_VALUE.fullmatch(name):
+    if is_marker(name):
         return name
     readable = re.sub(r"[^A-Za-z0-9.-]", "-", name).lstrip(".-")[:50] or "stack"
     return f"{readable}-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
+
+
+def lost_stacks() -> list[str]:
+    return [name for item in os.environ.get(LOST_STACK_VARIABLE, "").split(",") if (name := item.strip())]
+
+
+def if_lost(stack: str) -> str:
+    """Word the ways on for objects whose stack may have no state any more."""
+    return (
+        f"If the state of {stack} is lost, take its objects over with `gpu-lifecycle up --lost-stack {stack}` (under "
+        f"plain Pulumi, {LOST_STACK_VARIABLE}={stack}), or remove them with `gpu-lifecycle reset --lost-stack {stack}`."
+    )
 
 
 def with_metadata(obj: Obj, section: str, entries: dict[str, str]) -> Obj:

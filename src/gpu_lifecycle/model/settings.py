@@ -5,7 +5,16 @@ import os
 import re
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_serializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WrapValidator,
+    field_serializer,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
 from gpu_lifecycle.model.findings import Waiver, require_waivable
@@ -73,10 +82,18 @@ def _matching(pattern: str, expected: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _path_or_object(value: Any) -> Any:
+    if not value or not isinstance(value, str | dict):
+        raise ValueError("this must be the path of a file or folder, or a Kubernetes object")
+    return value
+
+
 def same_version(first: str, second: str) -> bool:
     return first.removeprefix("v") == second.removeprefix("v")
 
 
+# A Pulumi Output passes for now. The component that is given it validates the settings again, once it has the value.
+_OR_OUTPUT = WrapValidator(lambda value, validate: value if hasattr(type(value), "is_known") else validate(value))
 Addon = Annotated[AddonName, BeforeValidator(lambda name: require_addon(name, ADDON_NAMES))]
 Text = Annotated[str, Field(min_length=1)]
 Version = Annotated[
@@ -157,7 +174,7 @@ class IgnoredFields(Settings):
 class AddonSettings(Settings):
     """These settings say where one add-on comes from, and how it is installed and removed."""
 
-    version: Version | None = None
+    version: Annotated[Version | None, _OR_OUTPUT] = None
     chart: Text | None = None
     repo: Repository | None = None
     digest: Digest | None = None
@@ -165,9 +182,11 @@ class AddonSettings(Settings):
     external: bool = False
     namespace: Name | None = None
     release: Name | None = None
-    values: dict[str, Any] = Field(default={}, repr=False)
+    values: Annotated[dict[str, Any], _OR_OUTPUT] = Field(default={}, repr=False)
     values_files: list[Text] = []
-    objects: list[Text] = []
+    objects: Annotated[list[Annotated[Any, AfterValidator(_path_or_object), _OR_OUTPUT]], _OR_OUTPUT] = Field(
+        default=[], repr=False
+    )
     adopt: bool = False
     keep_crds: bool = False
     protect: bool = False
@@ -249,7 +268,7 @@ def _named(value: Any) -> Any:
 class StackSettings(Settings):
     """These are all the settings of one stack, with its profiles merged in."""
 
-    cluster: ClusterSettings
+    cluster: ClusterSettings | None = None  # A program can name the cluster by a provider instead.
     addons: dict[Addon, AddonSettings] = {}
     allow: list[Allowance] = []
     backup_dir: Text | None = None

@@ -47,3 +47,12 @@ def without_nulls(value: Any) -> Any:
 def nested(dotted_key: str, value: Any) -> dict[str, Any]:
     head, _, rest = dotted_key.partition(".")
     return {head: nested(rest, value) if rest else value}
+
+
+def whole_numbers(value: Any) -> Any:
+    """Pulumi hands every number back as a float."""
+    if isinstance(value, dict):
+        return {key: whole_numbers(child) for key, child in value.items()}
+    if isinstance(value, list):
+        return [whole_numbers(child) for child in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

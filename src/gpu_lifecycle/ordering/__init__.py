@@ -1,1 +1,1 @@
-"""This package judges whether a Pulumi resource graph is safe to delete, for CrossGuard and a destroy alike."""
+"""This package reads a Pulumi resource graph as Kubernetes objects, for the policies and a destroy's plan alike."""

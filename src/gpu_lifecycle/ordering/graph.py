@@ -3,6 +3,7 @@
 A guard is a resource that stands for no object, and runs a check or a cleanup step at its place in that order.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ COMPONENT = "gpu:lifecycle:"
 HELM_RELEASE = "kubernetes:helm.sh/v3:Release"
 GUARDS = {
     (GATE := "TeardownGate"): Stage.GATE,
+    (ANCHOR := "Anchor"): Stage.GATE,
     (READINESS := "Readiness"): Stage.GATE,
     (DRAIN := "FinalizerDrain"): Stage.DRAIN,
     "InUseCheck": Stage.DRAIN,
@@ -27,7 +29,7 @@ GUARDS = {
     "StackLease": Stage.PREFLIGHT,
     (PREFLIGHT := "Preflight"): Stage.PREFLIGHT,
 }
-_PLATFORM = COMPONENT + "Platform"
+_PLATFORM = re.compile(COMPONENT + r"\w*Platform")  # GpuPlatform, or a standalone component.
 
 
 def type_of(urn: str) -> str:
@@ -39,8 +41,13 @@ def name_in(urn: str) -> str:
 
 
 def install_in(parent: str) -> str:
-    """Name the install that a resource belongs to, or "". Every parent within an install carries its name."""
-    return name_in(parent) if parent and f"{_PLATFORM}${COMPONENT}" in parent.split("::", 3)[2] else ""
+    """Name the install that a resource belongs to, or "". The name of every parent within an install ends in it."""
+    is_inside = parent and type_of(parent).startswith(COMPONENT) and not is_platform(parent)
+    return name_in(parent).rpartition("/")[2] if is_inside else ""
+
+
+def is_platform(urn: str) -> bool:
+    return bool(_PLATFORM.fullmatch(type_of(urn)))
 
 
 def manifest_in(resource_type: str, inputs: Obj) -> Obj | None:
@@ -104,10 +111,23 @@ class Node:
 
     @property
     def is_ours(self) -> bool:
-        return _PLATFORM in self.urn
+        """Whether a platform declared it. A user's own resource can have one as its parent."""
+        is_own_type = self.type.startswith((COMPONENT, DYNAMIC))
+        is_provider = self.type == "pulumi:providers:kubernetes" and name_in(self.urn).rpartition("/")[2] == "cluster"
+        return is_own_type or bool(self.install) or (is_provider and bool(self.parent) and is_platform(self.parent))
+
+    @property
+    def scope(self) -> str:
+        """Name the platform, if the resource's name holds it. That of a stack's only `GpuPlatform` need not."""
+        above = name_in(self.parent) if self.parent and self.is_ours else ""
+        if self.install:
+            return above.rpartition("/")[0]
+        return above if name_in(self.urn).startswith(f"{above}/") else ""
 
     def __str__(self) -> str:
-        return str(self.ref) if self.obj else f"{self.type.rpartition(':')[2]} {name_in(self.urn)}"
+        if not self.obj:
+            return f"{self.type.rpartition(':')[2]} {name_in(self.urn)}"
+        return f"{self.ref} of {self.scope}" if self.scope else str(self.ref)
 
 
 class Graph:
@@ -144,11 +164,22 @@ class Graph:
             yield child
             yield from self._descendants(child)
 
+    def platform_of(self, node: Node) -> str:
+        """Return the URN of the platform that a node is or is in, or ""."""
+        if is_platform(node.urn):
+            return node.urn
+        parent = self.nodes.get(node.parent)
+        return self.platform_of(parent) if parent else ""
+
     def is_ordered(self, first: Node, second: Node) -> bool:
         """Tell whether Pulumi is sure to delete `first` before `second`.
 
         It heeds a chain of edges only if all its links are deleted too. Guards are deleted with their controller.
+        Whatever follows a platform's last guard follows all of it.
         """
+        ends = (other for other in self.edges(first) if other.guard in (ANCHOR, READINESS))
+        if self.platform_of(second) in map(self.platform_of, ends):
+            return True
         reached, is_controller = set(self.edges(first)), bool(second.obj) and second.kind in kinds.CONTROLLERS
         if is_controller and first.install and second.install not in ("", first.install):
             links = {node for node in self._guards if node.install in (first.install, second.install)}
@@ -174,14 +205,31 @@ class Graph:
         return [node for node in self._guards if node.guard == guard]
 
     @cached_property
+    def cluster_keys(self) -> dict[str, str]:
+        """Give a key for its cluster to each platform, and to each provider that is known to share one with it.
+
+        If the platforms have one cluster and name no provider, a single provider beside them counts as that cluster's.
+        """
+        keys: dict[str, str] = {}
+        for preflight in self.guards(PREFLIGHT):
+            given, platform = preflight.inputs.get("provider", ""), self.platform_of(preflight)
+            uid = preflight.inputs.get("clusterUid") or dig(preflight.inputs, "site", "clusterUid")
+            keys |= dict.fromkeys(filter(None, (platform, given)), uid or given or platform)
+        others = {node.provider for node in self.nodes.values() if node.obj and not node.is_ours}
+        if len(others) == len(set(keys.values())) == 1 and all(map(is_platform, keys)):
+            keys[others.pop()] = next(iter(keys.values()))
+        return keys
+
+    def cluster_of(self, node: Node) -> str:
+        place = self.platform_of(node) if node.is_ours else node.provider
+        return self.cluster_keys.get(place, place)
+
+    @cached_property
     def clusters(self) -> list["Objects"]:
-        """Group the objects by provider. A platform and a single provider beside it count as one cluster."""
         grouped: dict[str, list[Node]] = defaultdict(list)
         for node in self.nodes.values():
             if node.obj:
-                grouped["" if node.is_ours else node.provider].append(node)
-        if "" in grouped and len(grouped) == 2:
-            return [Objects([node for nodes in grouped.values() for node in nodes])]
+                grouped[self.cluster_of(node)].append(node)
         return [Objects(nodes) for nodes in grouped.values()]
 
 

@@ -1,16 +1,33 @@
-"""This module lists the rules and reports their violations. The names are the policy pack's public interface."""
+"""This module defines what a policy is made of, and reports its violations. The policies are in `gpu_policies`."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from gpu_lifecycle.model.findings import Finding, Severity
-from gpu_lifecycle.ordering import hazards, needs
-from gpu_lifecycle.ordering.graph import Graph, Objects, name_in
-from gpu_lifecycle.ordering.hazards import Hazard
-from gpu_lifecycle.ordering.needs import Need
+from gpu_lifecycle.ordering.graph import GUARDS, Graph, Node, Objects, name_in
+from gpu_lifecycle.teardown.order import Stage, stage_of
 
 VIOLATION, ADVISORY = "policy-violation", "policy-advisory"
 POLICY_WAIVERS = "policyWaivers"  # The gate's input that lists the installs whose violations the stack file waives.
+
+
+@dataclass(frozen=True)
+class Need:
+    """A need says that `first` must be deleted before `second`, and what happens otherwise."""
+
+    first: Node
+    second: Node
+    consequence: str
+
+
+@dataclass(frozen=True)
+class Hazard:
+    """A hazard is a fault in the graph, with the nodes at fault, what it would lead to, and how to fix it."""
+
+    nodes: tuple[Node, ...]
+    summary: str
+    consequence: str
+    fix: str
 
 
 @dataclass(frozen=True)
@@ -76,49 +93,13 @@ def _missing_edge(need: Need, graph: Graph) -> Hazard:
     )
 
 
-RULES = (
-    Rule(
-        "registration-before-backend",
-        "A webhook configuration or APIService is deleted before its Service and workload.",
-        needs.registrations,
-    ),
-    Rule(
-        "resource-before-controller",
-        "A custom resource is deleted before its controller and its CRD.",
-        needs.custom_resources,
-    ),
-    Rule("controller-before-rbac", "A workload is deleted before its account, bindings and roles.", needs.permissions),
-    Rule("consumer-before-dependency", "A consumer is deleted before what it depends on.", needs.dependencies),
-    Rule("namespace-last", "A namespace is deleted after all that is in it.", needs.namespaces),
-    Rule(
-        "guards-bracket-installs",
-        "Every install lies between its guards.",
-        needs.guards,
-        hazards.missing_guards,
-        stops_destroy=False,
-    ),
-    Rule(
-        "delete-before-replace",
-        "Where two copies cannot coexist, the old one is deleted first.",
-        hazards=hazards.overlapping_copies,
-    ),
-    Rule("no-hook-jobs", "No Helm hook is applied as an object.", hazards=hazards.hook_jobs, stops_destroy=False),
-    Rule("guarded-crds", "An operator's CRDs are guarded or protected.", hazards=hazards.unguarded_crds),
-    Rule("one-nfd-one-kueue", "A cluster has one NFD and one Kueue.", hazards=hazards.duplicates, stops_destroy=False),
-    Rule(
-        "lease-holder-recreates",
-        "A worker that holds an install Lease uses the Recreate strategy.",
-        hazards=hazards.rolling_lease_holders,
-        stops_destroy=False,
-    ),
-    Rule(
-        "webhook-spares-system",
-        "A fail-closed webhook leaves the system namespace alone.",
-        hazards=hazards.system_webhooks,
-        mandatory=False,
-    ),
-)
+def by_order(one: Node, others: Iterable[Node | None], because: Stage) -> Iterator[Need]:
+    """Yield a need between `one` and each other node, in the direction that the delete order gives."""
+    for other in filter(None, others):
+        first, second = sorted((one, other), key=lambda node: (GUARDS.get(node.guard) or stage_of(node.kind)).rank)
+        yield Need(first, second, because.value)
 
 
-def violations(graph: Graph) -> list[Violation]:
-    return [violation for rule in RULES for violation in rule.violations(graph)]
+def same_install(one: Node, other: Node) -> bool:
+    """Rule out pairs from two of our installs. Their tiers order those, not a pull Secret that they share."""
+    return one.install == other.install or not (one.install and other.install)

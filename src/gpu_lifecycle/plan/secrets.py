@@ -27,7 +27,7 @@ class Secrets:
 
     def seal(self, obj: Obj, wrap: Callable[[Any], Any]) -> Obj:
         """Return a copy in which each leaf that shows a secret, and each value of a Secret, is wrapped."""
-        sealed: Obj = self._sealed(obj, wrap) if self._forms else dict(obj)
+        sealed: Obj = self.wrapped(obj, wrap) if self._forms else dict(obj)
         sealed |= {"apiVersion": obj["apiVersion"], "kind": obj["kind"]}
         sealed["metadata"] = sealed["metadata"] | {k: v for k, v in obj["metadata"].items() if k in _IDENTITY}
         if Kind.of(obj) == kinds.SECRET:
@@ -50,18 +50,19 @@ class Secrets:
         return {SECRET_PLACES: json.dumps(found, separators=(",", ":"))} if found else {}
 
     def masked(self, value: Any) -> Any:
-        return self._sealed(value, lambda _: MASKED)
+        return self.wrapped(value, lambda _: MASKED)
 
     def redact(self, text: str) -> str:
         for form in sorted(self._forms, key=len, reverse=True):
             text = text.replace(form, MASKED)
         return text
 
-    def _sealed(self, value: Any, wrap: Callable[[Any], Any]) -> Any:
+    def wrapped(self, value: Any, wrap: Callable[[Any], Any]) -> Any:
+        """Return a copy in which each leaf that shows a secret is wrapped."""
         if isinstance(value, dict):
-            return {key: self._sealed(child, wrap) for key, child in value.items()}
+            return {key: self.wrapped(child, wrap) for key, child in value.items()}
         if isinstance(value, list):
-            return [self._sealed(child, wrap) for child in value]
+            return [self.wrapped(child, wrap) for child in value]
         return wrap(value) if any(form in str(value) for form in self._forms) else value
 
 

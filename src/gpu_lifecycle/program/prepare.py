@@ -1,28 +1,36 @@
 """This module gathers all that a Pulumi program needs before it declares its first resource. It only reads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import mode
 
+from gpu_lifecycle.catalog import CATALOG
+from gpu_lifecycle.catalog.nfd_settings import Labelling
 from gpu_lifecycle.charts.helm import Capabilities
-from gpu_lifecycle.cluster.binding import require_same_cluster
+from gpu_lifecycle.cluster.binding import identified, require_same_cluster
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.credentials import Endpoint
-from gpu_lifecycle.cluster.discovery import Resource
 from gpu_lifecycle.install.composition import composition_findings, live_defaults
 from gpu_lifecycle.install.edits import yield_fields
 from gpu_lifecycle.install.helm_records import adoption_findings
 from gpu_lifecycle.install.transitions import Transition, transitions
 from gpu_lifecycle.install.upgrade import health_findings, upgrade_findings
 from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.crds import served_versions, stored_kind
 from gpu_lifecycle.model.errors import ConfigError
+from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.objects import Kind, Ref, uid_of
-from gpu_lifecycle.model.settings import StackSettings
+from gpu_lifecycle.model.ownership import marking_stack, owned_by
+from gpu_lifecycle.model.settings import ADDON_NAMES, AddonSettings, StackSettings
 from gpu_lifecycle.model.target import ClusterTarget, Connection
-from gpu_lifecycle.plan.installs import StackPlan
+from gpu_lifecycle.plan.coherence import nfd_shortfalls
+from gpu_lifecycle.plan.installs import StackPlan, is_plain
 from gpu_lifecycle.plan.secrets import Secrets
 from gpu_lifecycle.plan.stamps import stamp
 from gpu_lifecycle.program.planning import plan_stack
+from gpu_lifecycle.toolchain.tools import KUBERNETES
 
 
 @dataclass(frozen=True)
@@ -30,52 +38,147 @@ class Prepared:
     """This is a stack's plan, with the facts about its cluster that declaring the resources depends on."""
 
     plan: StackPlan
-    target: ClusterTarget
-    endpoint: Endpoint
-    served_versions: Mapping[Kind, Sequence[str]]
+    target: ClusterTarget | None = None  # None, like `endpoint`, in a preview that does not know the cluster yet.
+    endpoint: Endpoint | None = None
+    served_versions: Mapping[Kind, Sequence[str]] = field(default_factory=dict)
+    found_marker: str = ""  # What the planned objects bear on the cluster. Only Preflight knows whether it is ours.
     changing: frozenset[Ref] = frozenset()  # They exist, with other content than is planned.
     outgrown: Mapping[Ref, str] = field(default_factory=dict)  # Those that cannot be updated in place, with their UIDs.
     pending: frozenset[Ref] = frozenset()  # They are new, or change.
 
 
 def connection_of(settings: StackSettings) -> Connection:
+    if settings.cluster is None:
+        raise ConfigError("gpu-lifecycle:cluster: this is required. Add it")
     return Connection(context=settings.cluster.context or "", kubeconfig=settings.cluster.kubeconfig or "")
 
 
-def prepare(settings: StackSettings, stack: str, root: Path, secrets: Secrets) -> Prepared:
-    connection = connection_of(settings)
-    cluster = Cluster.connect(connection)
-    uid = cluster.uid()
-    require_same_cluster(connection, uid, settings.cluster.uid or uid)
+def connect(settings: StackSettings, connection: Connection) -> tuple[Cluster, str]:
+    """Return the cluster and its UID, which must be the one in the settings if they have one."""
+    cluster, uid = identified(connection)
+    require_same_cluster(connection, uid, (settings.cluster and settings.cluster.uid) or uid)
+    return cluster, uid
+
+
+def prepare(
+    settings: StackSettings,
+    stack: str,
+    root: Path,
+    secrets: Secrets,
+    *,
+    connection: Connection | None = None,
+    earlier: Sequence[StackPlan] = (),
+    judge: bool = True,
+) -> Prepared:
+    """Plan against the cluster. `earlier` are the plans of the components on it that this one depends on.
+
+    `stack` is the marker that the stack's name gives. A stack that was renamed, or that took over a lost one, keeps
+    another, so the plan is made for the marker that its objects bear.
+    """
+    connection = connection or connection_of(settings)
+    cluster, uid = connect(settings, connection)
     # pulumi-kubernetes starts by reading it, and after a change of CRDs the server takes seconds to build it.
     cluster.transport.warm("/openapi/v2", "application/com.github.proto-openapi.spec.v2@v1.0+protobuf")
-    served = cluster.rediscover()
-    capabilities = Capabilities(cluster.version(), _api_versions(served))
-    namespaced = {kind: versions[0].namespaced for kind, versions in served.items()}
-    try:
-        plan = plan_stack(settings, root, capabilities, namespaced, live_defaults(cluster, stack, settings))
-        steps = _judge_against(cluster, stack, plan, secrets, capabilities.kube_version)
-    except ConfigError as error:
-        # Helm and the schema check can quote values.
-        raise ConfigError(secrets.redact(str(error))) from None
+    served, coming = cluster.rediscover(), _kinds_of(earlier)
+    every_kind = [*(resource.kind for versions in served.values() for resource in versions), *(k for k, _ in coming)]
+    capabilities = Capabilities(cluster.version(), _api_versions(every_kind))
+    namespaced = dict(coming) | {kind: versions[0].namespaced for kind, versions in served.items()}
+
+    def planned(marker: str) -> tuple[StackPlan, list[Transition]]:
+        plan = _plan(
+            settings, root, secrets, capabilities, namespaced, earlier, live_defaults(cluster, marker, settings)
+        )
+        return plan, transitions(cluster, marker, plan.installs)
+
+    with _redacted(secrets):
+        plan, steps = planned(stack)
+        is_own = any(owned_by(pair.live, stack) for step in steps for pair in step.pairs)
+        found = stack if is_own else _marker_on(cluster, plan)
+        if found not in ("", stack):
+            plan, steps = planned(stack := found)
+        if judge:
+            _judge_against(cluster, stack, plan, steps, secrets, capabilities.kube_version)
     target = ClusterTarget(stack=stack, connection=connection, cluster_uid=uid, backup_dir=settings.backup_dir or "")
-    versions = {
-        kind: [each.kind.version for each in found] for kind, found in served.items() if kinds.is_built_in(kind)
-    }
+    versions = {kind: [each.kind.version for each in all_] for kind, all_ in served.items() if kinds.is_built_in(kind)}
     changing = [pair for step in steps for pair in step.changing]
-    pending = frozenset(Ref.of(obj) for step in steps for obj in step.pending)
-    outgrown = {Ref.of(pair.planned): uid_of(pair.live) for pair in changing if pair.is_outgrown}
     return Prepared(
-        plan, target, cluster.endpoint, versions, frozenset(Ref.of(p.planned) for p in changing), outgrown, pending
+        plan,
+        target,
+        cluster.endpoint,
+        versions,
+        found,
+        changing=frozenset(Ref.of(pair.planned) for pair in changing),
+        outgrown={Ref.of(pair.planned): uid_of(pair.live) for pair in changing if pair.is_outgrown},
+        pending=frozenset(Ref.of(obj) for step in steps for obj in step.pending),
     )
 
 
-def _judge_against(
-    cluster: Cluster, stack: str, plan: StackPlan, secrets: Secrets, kubernetes: str
-) -> list[Transition]:
-    """Run the checks that need the objects' bodies, and return each install's change. Preflight does the rest."""
+def prepare_offline(settings: StackSettings, root: Path, secrets: Secrets, earlier: Sequence[StackPlan]) -> Prepared:
+    """Plan for a cluster that does not exist yet, as if it were a bare one of the pinned Kubernetes version."""
+    namespaced = dict(_kinds_of(earlier)) | dict.fromkeys(kinds.CLUSTER_SCOPED, False)
+    with _redacted(secrets):
+        plan = _plan(settings, root, secrets, Capabilities(KUBERNETES.version, []), namespaced, earlier, {})
+    plan.findings[:] = _without_secrets(plan.findings, secrets)
+    return Prepared(plan)
+
+
+def _without_secrets(findings: Sequence[Finding], secrets: Secrets) -> list[Finding]:
+    return [replace(finding, cause=secrets.redact(finding.cause)) for finding in findings]
+
+
+@contextmanager
+def _redacted(secrets: Secrets) -> Iterator[None]:
+    """Helm and the schema check can quote values."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(secrets.redact(str(error))) from None
+
+
+def _plan(
+    settings: StackSettings,
+    root: Path,
+    secrets: Secrets,
+    capabilities: Capabilities,
+    namespaced: Mapping[Kind, bool],
+    earlier: Sequence[StackPlan],
+    defaults: Mapping[Ref, bool],
+) -> StackPlan:
+    """An add-on that an earlier component installs counts as external, and is judged by its plan."""
+    provided = {install.name: install for each in earlier for install in each.installs}
+    bundled = {bundle.install for name in settings.addons for bundle in CATALOG[name].bundles}
+    needed = bundled.union(*(CATALOG[name].requires for name in (*settings.addons, *bundled)))
+    external = {name: AddonSettings(external=True) for name in needed & provided.keys() & set(ADDON_NAMES)}
+    settings = settings.model_copy(update={"addons": external | settings.addons})
+    plan = plan_stack(settings, root, capabilities, namespaced, defaults)
+    plan.external[:] = [name for name in plan.external if name not in provided]
+    if "nfd" in provided:
+        plan.findings.extend(nfd_shortfalls(Labelling.of(provided["nfd"].objects), plan.versions))
     stamp(plan.installs, secrets)
-    steps = transitions(cluster, stack, plan.installs)
+    return plan
+
+
+def _kinds_of(plans: Sequence[StackPlan]) -> list[tuple[Kind, bool]]:
+    """List each served version of the planned CRDs, and whether it is namespaced."""
+    return [
+        (replace(stored_kind(crd), version=version), crd["spec"]["scope"] == "Namespaced")
+        for plan in plans
+        for crd in kinds.CRD.among(plan.objects)
+        for version in served_versions(crd)
+    ]
+
+
+def _marker_on(cluster: Cluster, plan: StackPlan) -> str:
+    """Name the marker that most of the planned objects bear. CRDs do not count, as stacks can share them."""
+    live = cluster.lookup(Ref.of(obj) for obj in plan.objects if is_plain(Kind.of(obj))).values()
+    markers = sorted(marker for obj in live if (marker := marking_stack(obj)) and owned_by(obj, marker))
+    return mode(markers) if markers else ""
+
+
+def _judge_against(
+    cluster: Cluster, stack: str, plan: StackPlan, steps: Sequence[Transition], secrets: Secrets, kubernetes: str
+) -> None:
+    """Run the checks that need the objects' bodies, and add their findings to the plan. Preflight does the rest."""
     for transition in steps:
         yield_fields(cluster, transition)
     found = [
@@ -85,11 +188,9 @@ def _judge_against(
         *adoption_findings(cluster, plan),
         *upgrade_findings(cluster, stack, plan, steps, secrets, kubernetes),
     ]
-    plan.findings[:] = [replace(finding, cause=secrets.redact(finding.cause)) for finding in found]
-    return steps
+    plan.findings[:] = _without_secrets(found, secrets)
 
 
-def _api_versions(served: Mapping[Kind, Sequence[Resource]]) -> list[str]:
+def _api_versions(served: Sequence[Kind]) -> list[str]:
     """List the served APIs as Helm does for `.Capabilities.APIVersions`."""
-    found = [resource.kind for versions in served.values() for resource in versions]
-    return sorted({name for kind in found for name in (kind.api_version, f"{kind.api_version}/{kind.name}")})
+    return sorted({name for kind in served for name in (kind.api_version, f"{kind.api_version}/{kind.name}")})

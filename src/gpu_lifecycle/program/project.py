@@ -19,6 +19,7 @@ class Project:
     name: str
     stack_folder: Path
     virtualenv: str
+    config_keys: frozenset[str] = frozenset()  # The keys that Pulumi.yaml gives every stack, each with its namespace.
 
     @classmethod
     def around(cls, folder: Path) -> "Project":
@@ -31,11 +32,13 @@ class Project:
                 f"There is no Pulumi.yaml in or above {start}. Start a project with `gpu-lifecycle init`."
             )
         settings = read_mapping(file)
+        name = str(settings.get("name", ""))
         return cls(
             file.parent,
-            str(settings.get("name", "")),
+            name,
             file.parent / str(settings.get("stackConfigDir", "")),
             str(dig(settings, "runtime", "options", "virtualenv", default=".venv")),
+            frozenset(key if ":" in key else f"{name}:{key}" for key in map(str, settings.get("config") or ())),
         )
 
     @property

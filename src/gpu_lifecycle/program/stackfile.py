@@ -45,29 +45,48 @@ def load_settings(project: Project, stack: str, config: StackConfig) -> tuple[St
     written = _written(file, project) if file else {}
     encrypted = {key: value for key, value in given.items() if PREFIX + key in config.secret_keys}
     secrets = list(_secret_leaves(encrypted, written))
-    return _validated(given, project, origin, Secrets(secrets)), secrets
+    return _with_cluster(given, project, origin, Secrets(secrets)), secrets
 
 
 def read_settings(project: Project, stack: str) -> StackSettings:
     """Read the settings from the files alone, with no Pulumi and no passphrase. Secrets read as "[secret]"."""
     file = project.require_stack_file(stack)
-    return _validated(_masked(_written(file, project)), project, str(file), Secrets())
+    return _with_cluster(_masked(_written(file, project)), project, str(file), Secrets())
 
 
-def input_paths(project: Project, stack: str) -> list[Path]:
+def is_whole_in_file(project: Project, stack: str) -> bool:
+    """Tell whether the stack file has all of the settings. Pulumi also takes them from Pulumi.yaml and from ESC."""
+    file = project.stack_file(stack)
+    if file is None or read_values(file).get("environment"):
+        return False
+    return {key.removeprefix(PREFIX) for key in project.config_keys if key.startswith(PREFIX)} <= _written(
+        file, project
+    ).keys()
+
+
+def _with_cluster(given: Obj, project: Project, origin: str, secrets: Secrets) -> StackSettings:
+    """A stack with no key of ours has a program of its own, which names the cluster."""
+    settings = validated(given, project, origin, secrets)
+    if given and not settings.cluster:
+        raise ConfigError(f"{origin}: {PREFIX}cluster: this is required. Add it")
+    return settings
+
+
+def input_paths(project: Project, stack: str, settings: StackSettings) -> list[Path]:
     """List the profiles, values, objects, manifests and charts that a stack file refers to. Some are folders."""
 
-    def profiles(settings: Obj) -> Iterator[Path]:
-        for path in (project.root / Path(name).expanduser() for name in _extends(settings, stack)):
+    def profiles(layer: Obj) -> Iterator[Path]:
+        for path in (project.root / Path(name).expanduser() for name in _extends(layer, stack)):
             yield from (path, *profiles(_profile(path)))
 
     sources = [
         project.root / Path(name).expanduser()
-        for addon in read_settings(project, stack).addons.values()
+        for addon in settings.addons.values()
         for name in (*addon.values_files, *addon.objects, addon.manifests, addon.is_local_chart and addon.chart)
-        if name
+        if name and isinstance(name, str)
     ]
-    return [*profiles(_written(project.require_stack_file(stack), project)), *sources]
+    file = project.stack_file(stack)
+    return [*profiles(_written(file, project) if file else {}), *sources]
 
 
 def inherited_addons(project: Project, stack: str) -> Collection[str]:
@@ -158,11 +177,12 @@ def _profile(path: Path) -> Obj:
     return profile
 
 
-def _validated(given: Obj, project: Project, origin: str, secrets: Secrets) -> StackSettings:
+def validated(given: Obj, project: Project, origin: str, secrets: Secrets, prefix: str = PREFIX) -> StackSettings:
+    """Merge the profiles in, and validate. An error names `origin`, and puts `prefix` before the key."""
     try:
         return StackSettings.model_validate(_with_profiles(given, project, origin))
     except ValidationError as error:
-        raise ConfigError(secrets.redact(f"{origin}: {problems_in(error, PREFIX)}")) from None
+        raise ConfigError(secrets.redact(f"{origin}: {problems_in(error, prefix)}")) from None
 
 
 def problems_in(error: ValidationError, prefix: str = "") -> str:

@@ -9,7 +9,7 @@ from gpu_lifecycle.automation.fleet.file import Fleet, fleet_file
 from gpu_lifecycle.model.errors import ConfigError, ToolError
 from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.program.project import Project, short_name
-from gpu_lifecycle.program.stackfile import input_paths
+from gpu_lifecycle.program.stackfile import input_paths, is_whole_in_file, read_settings
 
 _GIT_SECONDS = 120
 # The program, and what pins its packages.
@@ -57,7 +57,9 @@ def _touches(path: Path, changed: Collection[Path]) -> bool:
 
 def _has_changed(project: Project, stack: str, changed: Collection[Path]) -> bool:
     try:
-        paths = [project.require_stack_file(stack), *input_paths(project, stack)]
+        if not is_whole_in_file(project, stack):
+            return True  # Git does not see what an ESC environment gives it.
+        paths = [project.require_stack_file(stack), *input_paths(project, stack, read_settings(project, stack))]
     except ConfigError:
         return True  # Its plan will say what is wrong.
     return any(_touches(path, changed) for path in paths)

@@ -8,14 +8,14 @@ from gpu_lifecycle.automation.engine import Engine, NoSuchStack, Request
 from gpu_lifecycle.automation.fleet.outcomes import Outcome, State
 from gpu_lifecycle.automation.report import Report
 from gpu_lifecycle.automation.steps import start_order
-from gpu_lifecycle.automation.stored import StoredStack, connect
+from gpu_lifecycle.automation.stored import StoredStack
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.install.readiness import verdict
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import LifecycleError, Refused
 from gpu_lifecycle.model.objects import Obj, Ref, dig, is_terminating
 from gpu_lifecycle.model.text import some
-from gpu_lifecycle.ordering.graph import COMPONENT, READINESS
+from gpu_lifecycle.ordering.graph import READINESS
 
 
 @dataclass(frozen=True)
@@ -49,17 +49,18 @@ class Installed:
     def look(self) -> Outcome:
         if self.error:
             return Outcome(State.UNKNOWN, self.error)
-        if (target := self.stored.target) is None:
+        if not (platforms := self.stored.platforms):
             return Outcome(State.ABSENT, "The stack holds nothing. Run `up`.")
-        versions = self.stored.outputs(COMPONENT + "Platform").get("addons", {})
-        result = {"cluster": target.connection.name, "addons": versions, "lastRun": self.last_run or None}
+        versions = {name: version for platform in platforms for name, version in platform.versions.items()}
+        result = {"cluster": self.stored.cluster_names, "addons": versions, "lastRun": self.last_run or None}
         try:
-            faults, doubts = _examine(connect(target), self.stored.guard(READINESS))
+            seen = [_examine(platform.connect(), platform.guard(READINESS)) for platform in platforms]
         except Refused as refusal:
             findings = [finding.to_json() for finding in refusal.findings]
             return Outcome(State.UNKNOWN, refusal.findings[0].summary, {**result, "findings": findings})
         except LifecycleError as error:
             return Outcome(State.UNKNOWN, str(error), result)
+        faults, doubts = ([line for lines in part for line in lines] for part in zip(*seen, strict=True))
         if faults:
             return Outcome(State.UNHEALTHY, "\n".join(faults), result)
         listed = ", ".join(f"{name} {versions[name]}" for name in sorted(versions, key=start_order))

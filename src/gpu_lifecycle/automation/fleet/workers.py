@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from gpu_lifecycle.automation.fleet.outcomes import Outcome, State
+from gpu_lifecycle.automation.pulumi_cli import early_settings
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.model.errors import LifecycleError, Refused
 from gpu_lifecycle.model.findings import Finding
@@ -17,7 +18,6 @@ from gpu_lifecycle.model.objects import Obj
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.program.prepare import connection_of
 from gpu_lifecycle.program.project import Project
-from gpu_lifecycle.program.stackfile import read_settings
 
 _LAST_WORDS = 20
 
@@ -37,11 +37,12 @@ class Workers:
 
     def run(self, stack: str, arguments: Sequence[str], hear: Callable[[str], None]) -> Outcome:
         try:
-            connection = connection_of(read_settings(self._project, stack))
+            settings = early_settings(self._project, stack)
         except LifecycleError as error:
             return Outcome(State.FAILED, str(error))
         try:
-            Cluster.connect(connection).uid()
+            if settings and settings.cluster:
+                Cluster.connect(connection_of(settings)).uid()
         except LifecycleError as error:
             return Outcome(State.UNKNOWN, str(error))
         if self.interrupted.is_set():

@@ -8,8 +8,11 @@ from typing import Any, ClassVar
 import pulumi
 
 from gpu_components import resources
-from gpu_components.context import TYPE_PREFIX, BuildContext
-from gpu_components.groups import ApiServices, Crds, Edges, Objects, Webhooks
+from gpu_components.apiservices import ApiServices
+from gpu_components.context import INSTALL_TYPES, TYPE_PREFIX, BuildContext, Edges
+from gpu_components.crds import Crds
+from gpu_components.objects import Objects
+from gpu_components.webhooks import Webhooks
 from gpu_lifecycle.catalog.entry import Role
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, Ref
@@ -24,12 +27,23 @@ class InstallComponent(pulumi.ComponentResource):
     one's pods start.
     """
 
-    type_name: ClassVar[str]
+    by_role: ClassVar[dict[Role, type["InstallComponent"]]] = {}
     drain: pulumi.Resource
+    version: pulumi.Output[str]
+    namespace: pulumi.Output[str]
+
+    def __init_subclass__(cls, role: Role) -> None:
+        super().__init_subclass__()
+        cls.by_role[role] = cls
 
     def __init__(self, install: Install, context: BuildContext, first: Edges, earlier: Edges) -> None:
-        options = pulumi.ResourceOptions(parent=context.platform, protect=install.settings.protect or None)
-        super().__init__(TYPE_PREFIX + self.type_name, install.name, None, options)
+        options = pulumi.ResourceOptions(
+            parent=context.platform,
+            protect=install.settings.protect or None,
+            aliases=context.names.aliases(install.name),
+        )
+        self._own_name = context.names.of(install.name)
+        super().__init__(TYPE_PREFIX + INSTALL_TYPES[install.entry.role], self._own_name, None, options)
         self._install, self._context, self._first, self._earlier = install, context, first, earlier
         self._objects = Objects(install, context, self)
         self._declared: dict[Stage, list[pulumi.Resource]] = {}
@@ -37,7 +51,9 @@ class InstallComponent(pulumi.ComponentResource):
             # Every leaf names all earlier stages: an edge to the last one alone does not hold on delete.
             self._declared[stage] = self._declare(stage, [each for done in self._declared.values() for each in done])
         (self.drain,) = self._declared[Stage.DRAIN]
-        self.register_outputs({"version": install.version, "namespace": install.namespace})
+        self.version = self.drain.urn.apply(lambda _: context.hidden(install.version))
+        self.namespace = self.drain.urn.apply(lambda _: install.namespace)
+        self.register_outputs({"version": context.hidden(install.version), "namespace": install.namespace})
 
     def _declare(self, stage: Stage, after: Edges) -> list[pulumi.Resource]:
         install, shared = self._install, {"install": self._install.name, "kinds": self._context.preflight.kinds}
@@ -76,7 +92,7 @@ class InstallComponent(pulumi.ComponentResource):
         inputs |= {"site": self._context.preflight.site, "timeout": self._install.timeout}
         # Deleting first lets a replacement inherit what the old copy has recorded.
         options = pulumi.ResourceOptions(parent=self, depends_on=list(after), delete_before_replace=True)
-        return [guard(self._install.name, inputs, options)]
+        return [guard(self._own_name, inputs, options)]
 
     def _in_use_check(self, inputs: dict[str, Any]) -> pulumi.Input[pulumi.Resource]:
         """This guard must be both created and deleted before the workloads, which no edge can say.
@@ -86,12 +102,10 @@ class InstallComponent(pulumi.ComponentResource):
         """
         (reaper,) = self._declared[Stage.REAPER]
         beside_workloads = pulumi.ResourceOptions(parent=self, depends_on=[reaper])
-        layer = pulumi.ComponentResource(TYPE_PREFIX + "Layer", self._install.name, None, beside_workloads)
+        layer = pulumi.ComponentResource(TYPE_PREFIX + "Layer", self._own_name, None, beside_workloads)
         layer.register_outputs({})
         options = pulumi.ResourceOptions(parent=layer, delete_before_replace=True)
-        self._check = resources.InUseCheck(
-            self._install.name, {**inputs, "site": self._context.preflight.site}, options
-        )
+        self._check = resources.InUseCheck(self._own_name, {**inputs, "site": self._context.preflight.site}, options)
 
         async def once_created() -> pulumi.Resource:
             await self._check.urn.future()
@@ -147,48 +161,12 @@ class InstallComponent(pulumi.ComponentResource):
         return made
 
 
-class Operator(InstallComponent):
-    """A GPU vendor's operator."""
-
-    type_name = "Operator"
-
-
-class Kueue(InstallComponent):
-    """The Kueue job queueing system."""
-
-    type_name = "Kueue"
-
-
-class NodeFeatureDiscovery(InstallComponent):
-    """Node Feature Discovery, which labels nodes by their hardware."""
-
-    type_name = "Nfd"
-
-
-class CsiDriver(InstallComponent):
-    """A CSI storage driver."""
-
-    type_name = "Csi"
-
-
-class CertManager(InstallComponent):
-    """cert-manager, which issues the certificates of other add-ons' webhooks."""
-
-    type_name = "CertManager"
-
-
-_COMPONENTS = {
-    Role.CERTIFICATES: CertManager,
-    Role.OPERATOR: Operator,
-    Role.KUEUE: Kueue,
-    Role.NFD: NodeFeatureDiscovery,
-    Role.CSI: CsiDriver,
-}
-
-
-def build_installs(installs: Sequence[Install], context: BuildContext, first: Edges) -> dict[str, InstallComponent]:
+def build_installs(
+    installs: Sequence[Install], context: BuildContext, first: Edges, others: Edges
+) -> dict[str, InstallComponent]:
+    """Each starts after those of lower tiers, and after `others`: the drains of the platforms that this one needs."""
     built: dict[str, InstallComponent] = {}
     for install in installs:
         earlier = [built[other.name].drain for other in installs if other.entry.tier < install.entry.tier]
-        built[install.name] = _COMPONENTS[install.entry.role](install, context, first, earlier)
+        built[install.name] = InstallComponent.by_role[install.entry.role](install, context, first, [*others, *earlier])
     return built
