@@ -18,6 +18,7 @@ from gpu_components.install import InstallComponent, build_installs
 from gpu_components.planning import Planned
 from gpu_components.preflight_inputs import Options, preflight_inputs
 from gpu_components.siblings import Siblings
+from gpu_components.transforms import keep_options_through_transforms
 from gpu_lifecycle.cluster.credential_helper import provider_kubeconfig
 from gpu_lifecycle.cluster.credentials import Endpoint
 from gpu_lifecycle.install.address import address_of
@@ -52,6 +53,7 @@ class PlatformGraph:
 
     def __init__(self, planned: Planned, place: Placement, siblings: Siblings) -> None:
         self.planned, self._place, self._plan = planned, place, planned.prepared.plan
+        keep_options_through_transforms()
         with _without_stack_traces():
             inputs = preflight_inputs(planned, place.options)
             self._preflight = resources.Preflight(

@@ -12,7 +12,7 @@ _REFUSED = {
     "ignore_changes": "Set `ignore_changes` on the add-on, which names objects and their fields.",
     "custom_timeouts": "Set `timeout` on the add-on.",
     "additional_secret_outputs": "Pass the value as a secret Output, and it stays secret wherever it is rendered.",
-    "hide_diffs": "Set it on single resources, with `transforms`.",
+    "hide_diffs": "Set it on single resources, with `transformations`.",
     "replace_on_changes": _NO_REPLACEMENT,
     "replacement_trigger": _NO_REPLACEMENT,
     "replace_with": _NO_REPLACEMENT,

@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 import threading
 import uuid
 from contextlib import contextmanager
@@ -16,6 +18,7 @@ import yaml
 
 from gpu_lifecycle.automation.scaffold import init_project
 from gpu_lifecycle.toolchain.locate import link_plugin, pulumi_environment
+from tests.support.sources import CHECKOUT
 
 RUN_SECONDS = 600
 SHORTCUTS = {
@@ -184,4 +187,30 @@ class Stack:
 
     def state(self):
         """The checkpoint as it is stored."""
-        return (Path(self.variables["PULUMI_HOME"]) / ".pulumi/stacks/gpu-lifecycle" / f"{self.name}.json").read_text()
+        return next(Path(self.variables["PULUMI_HOME"]).glob(f".pulumi/stacks/*/{self.name}.json")).read_text()
+
+    def urns(self):
+        return [each["urn"] for each in json.loads(self.state())["checkpoint"]["latest"].get("resources", [])]
+
+    def outputs(self):
+        return self.pulumi("stack", "output", "--json").ok().json
+
+    def program(self, body, **constants):
+        """Replaces the shipped program by a user's own, which finds the components and `constants` in scope."""
+        imports = "import pulumi\nimport pulumi_kubernetes as k8s\nfrom pulumi import ResourceOptions as Opts\n"
+        known = "".join(
+            f"{name} = {json.loads(json.dumps(value, default=str))!r}\n" for name, value in constants.items()
+        )
+        text = f"{imports}from gpu_components import *\n{known}{textwrap.dedent(body)}"
+        (self.root / "__main__.py").write_text(text)
+        return self
+
+
+def example(name, folder, **config):
+    """A stack of one of the programs in examples/, laid out as in a checkout."""
+    shutil.copytree(CHECKOUT / "examples" / name, folder / "examples/project")
+    (folder / ".venv").symlink_to(sys.prefix)
+    stack = Stack(folder / "examples", Path(os.devnull))
+    for key, value in config.items():
+        stack.pulumi("config", "set", key, value if isinstance(value, str) else json.dumps(value)).ok()
+    return stack

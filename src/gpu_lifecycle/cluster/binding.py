@@ -56,6 +56,8 @@ def connect_bound(connection: Connection, bound: str) -> Cluster:
     try:
         return verified(Cluster.connect(connection), connection, bound)
     except (ClusterError, ConfigError) as error:
+        if not connection.text and isinstance(error, ConfigError):  # Tools remove a deleted cluster's context.
+            raise ConfigError(f"{error} {_WAYS_ON}") from error
         if not connection.text:
             raise
         if not os.environ.get(KUBECONFIG_VARIABLE):

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from gpu_lifecycle.cluster.client import Cluster
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, owner_ref, owners_of, uid_of
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, namespace_of, owner_ref, owners_of, uid_of
 from gpu_lifecycle.model.ownership import STACK_LABEL, claimed
 
 
@@ -30,7 +31,7 @@ class ClaimingCluster(Cluster):
 
 
 class ClusterWithout(Cluster):
-    """A cluster as it will be once certain objects, and those that they own, have been deleted."""
+    """A cluster as it will be once certain objects have been deleted, with what they own or, as namespaces, hold."""
 
     def __init__(self, cluster: Cluster, gone: Collection[Ref]) -> None:
         super().__init__(cluster.transport)
@@ -47,4 +48,4 @@ class ClusterWithout(Cluster):
     def _stays(self, obj: Obj) -> bool:
         owners = (owner_ref(obj, owner) for owner in owners_of(obj))
         places = (ref for owner in owners for ref in (owner, owner.kind.named(owner.name)))
-        return self._gone.isdisjoint((Ref.of(obj), *places))
+        return self._gone.isdisjoint((Ref.of(obj), kinds.NAMESPACE.named(namespace_of(obj)), *places))
