@@ -17,6 +17,7 @@ from gpu_components.install import InstallComponent
 from gpu_components.options import refuse_unsupported
 from gpu_components.planning import Arguments, Planned, plan_component
 from gpu_components.preflight_inputs import Options
+from gpu_components.renames import with_lasting_aliases
 from gpu_components.siblings import Claim, Siblings
 from gpu_lifecycle.model.errors import ConfigError, LifecycleError
 from gpu_lifecycle.model.ownership import stack_id
@@ -84,11 +85,12 @@ class GpuPlatform(pulumi.ComponentResource):
                 as_given([args.get("kubeconfig"), args.get("context")], ("",)),
             )
             arguments = self._arguments(settings, given, secrets)
+            opts = with_lasting_aliases(self, TYPE_PREFIX + self.type_name, name, self._opts)
             if provider or is_pending([arguments.given, named]) or self._waits_for_others(settings):
                 super().__init__(TYPE_PREFIX + self.type_name, name, None, opts)
                 self._graph = pulumi.Output.from_input(self._declare_later(arguments, secrets, named, provider))
                 ends = self._graph.apply(lambda graph: [graph.gate, graph.readiness])
-                resources.Anchor(name, {}, pulumi.ResourceOptions(parent=self, depends_on=ends))
+                resources.Anchor(f"{name}/anchor", {}, pulumi.ResourceOptions(parent=self, depends_on=ends))
             else:
                 sources = [cluster.given_source(*named)] if named != [None, None] else []
                 planned = self._plan(replace(arguments, sources=sources))

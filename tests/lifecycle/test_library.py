@@ -63,7 +63,7 @@ def test_outputs_and_secrets_reach_values_and_objects_and_stay_out_of_state(box,
         addon = AddonSettings(
             chart=CHART,
             version=pulumi.Output.from_input(VERSION),
-            values={"driver": {"name": password.apply(lambda text: text + ".example")}},
+            values={"registry": password.apply(lambda text: text + ".example")},
             objects=[note],
         )
         gpu = GpuPlatform("gpu", addons={"csi-nfs": addon}, opts=Opts(providers=[provider]))

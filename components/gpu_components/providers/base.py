@@ -18,6 +18,10 @@ from gpu_lifecycle.model.values import whole_numbers
 
 FORMAT = 1
 Props = dict[str, Any]
+_NOT_LOST = (
+    "The state of {} was not lost: this stack has the same objects under a component's former name, and Pulumi would "
+    "now delete them. Drop that component from state alone, with `pulumi state delete --target-dependents` and its URN."
+)
 
 
 def session_of(props: Props) -> Session:
@@ -100,6 +104,9 @@ class Provider(dynamic.ResourceProvider):
 
     def delete(self, _id: str, props: Props) -> None:
         run, key = run_of(props), self._key(props)
+        if self.refuses and run.update and run.update.heir not in ("", props.get("stateId")):
+            with _reporting():
+                raise ConfigError(_NOT_LOST.format(props["site"]["stack"]))
         if key in run.declared and (run.declared[key] or not self.recreates):
             run.replaced[key] = props
             return

@@ -12,10 +12,7 @@ from collections.abc import Iterator
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.ordering import references
-from gpu_lifecycle.ordering.graph import (
-    Graph,
-    Objects,
-)
+from gpu_lifecycle.ordering.graph import Graph, Objects
 from gpu_lifecycle.ordering.rules import Need, Rule, by_order, same_install
 from gpu_lifecycle.teardown.order import Stage
 

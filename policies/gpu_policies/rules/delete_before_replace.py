@@ -14,10 +14,7 @@ from gpu_lifecycle.catalog import CATALOG, serving
 from gpu_lifecycle.catalog.entry import Role
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import annotations_of, dig
-from gpu_lifecycle.ordering.graph import (
-    Graph,
-    Node,
-)
+from gpu_lifecycle.ordering.graph import Graph, Node
 from gpu_lifecycle.ordering.rules import Hazard, Rule
 
 

@@ -11,12 +11,7 @@ from collections.abc import Iterator
 
 from gpu_lifecycle.catalog import CATALOG, serving
 from gpu_lifecycle.ordering import references
-from gpu_lifecycle.ordering.graph import (
-    DRAIN,
-    DYNAMIC,
-    HELM_RELEASE,
-    Graph,
-)
+from gpu_lifecycle.ordering.graph import DRAIN, DYNAMIC, HELM_RELEASE, Graph
 from gpu_lifecycle.ordering.rules import Hazard, Rule
 
 

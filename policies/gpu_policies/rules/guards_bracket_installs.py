@@ -12,17 +12,7 @@ This graph breaks it:
 from collections.abc import Iterator
 
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.ordering.graph import (
-    DRAIN,
-    GATE,
-    GUARDS,
-    PREFLIGHT,
-    REAPER,
-    RESIDUE_CHECK,
-    Graph,
-    Node,
-    Objects,
-)
+from gpu_lifecycle.ordering.graph import DRAIN, GATE, GUARDS, PREFLIGHT, REAPER, RESIDUE_CHECK, Graph, Node, Objects
 from gpu_lifecycle.ordering.rules import Hazard, Need, Rule, by_order
 
 

@@ -13,9 +13,7 @@ from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import dig
 from gpu_lifecycle.ordering import references
-from gpu_lifecycle.ordering.graph import (
-    Graph,
-)
+from gpu_lifecycle.ordering.graph import Graph
 from gpu_lifecycle.ordering.rules import Hazard, Rule
 
 

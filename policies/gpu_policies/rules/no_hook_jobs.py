@@ -12,9 +12,7 @@ from collections.abc import Iterator
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.releases import hook_events
 from gpu_lifecycle.model.text import some
-from gpu_lifecycle.ordering.graph import (
-    Graph,
-)
+from gpu_lifecycle.ordering.graph import Graph
 from gpu_lifecycle.ordering.rules import Hazard, Rule
 
 

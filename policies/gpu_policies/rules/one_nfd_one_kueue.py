@@ -13,9 +13,7 @@ from collections.abc import Iterator
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Role
 from gpu_lifecycle.ordering import references
-from gpu_lifecycle.ordering.graph import (
-    Graph,
-)
+from gpu_lifecycle.ordering.graph import Graph
 from gpu_lifecycle.ordering.rules import Hazard, Rule
 
 

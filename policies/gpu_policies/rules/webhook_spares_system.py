@@ -14,9 +14,7 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Obj
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.workloads import matches
-from gpu_lifecycle.ordering.graph import (
-    Graph,
-)
+from gpu_lifecycle.ordering.graph import Graph
 from gpu_lifecycle.ordering.rules import Hazard, Rule
 
 _SYSTEM_NAMESPACE = {"kubernetes.io/metadata.name": "kube-system"}

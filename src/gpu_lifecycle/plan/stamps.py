@@ -5,7 +5,7 @@ from json import dumps
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
-from gpu_lifecycle.model.objects import Kind, Obj
+from gpu_lifecycle.model.objects import Kind, Obj, name_of, namespace_of
 from gpu_lifecycle.model.ownership import CONTENT_DIGEST, VERSION
 from gpu_lifecycle.model.packing import digest
 from gpu_lifecycle.model.text import count, some
@@ -26,6 +26,18 @@ def stamp(installs: Sequence[Install], secrets: Secrets) -> None:
                 annotations |= secrets.places(obj)
                 # Secrets are left out: a digest of a weak one could be guessed.
                 annotations[CONTENT_DIGEST] = digest(secrets.seal(obj, lambda _: ""))[:16]
+
+
+def secrets_in_names(objects: Sequence[Obj], secrets: Secrets) -> list[Finding]:
+    shown = [obj for obj in objects if secrets.redact(names := f"{namespace_of(obj)} {name_of(obj)}") != names]
+    finding = Finding(
+        "secret-in-name",
+        f"A secret value is part of the name or namespace of {count(len(shown), 'object')}",
+        cause=f"Pulumi stores and prints names unencrypted. The kinds: {some(sorted({o['kind'] for o in shown}))}.",
+        fix="Keep secrets out of the values that name objects, and change this secret.",
+        severity=Severity.WARNING,
+    )
+    return [finding] if shown else []
 
 
 def flattened(values: Obj, prefix: str = "") -> dict[str, str]:

@@ -28,7 +28,7 @@ from gpu_lifecycle.model.target import ClusterTarget, Connection
 from gpu_lifecycle.plan.coherence import nfd_shortfalls
 from gpu_lifecycle.plan.installs import StackPlan, is_plain
 from gpu_lifecycle.plan.secrets import Secrets
-from gpu_lifecycle.plan.stamps import stamp
+from gpu_lifecycle.plan.stamps import secrets_in_names, stamp
 from gpu_lifecycle.program.planning import plan_stack
 from gpu_lifecycle.toolchain.tools import KUBERNETES
 
@@ -154,6 +154,7 @@ def _plan(
     plan.external[:] = [name for name in plan.external if name not in provided]
     if "nfd" in provided:
         plan.findings.extend(nfd_shortfalls(Labelling.of(provided["nfd"].objects), plan.versions))
+    plan.findings.extend(secrets_in_names(plan.objects, secrets))
     stamp(plan.installs, secrets)
     return plan
 

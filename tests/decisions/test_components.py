@@ -1,0 +1,188 @@
+"""What the components make of their arguments and options. tests/lifecycle/test_library.py has the orderings."""
+
+import asyncio
+import contextvars
+import json
+from contextlib import chdir
+
+import pulumi
+import pulumi_kubernetes as k8s
+import pytest
+from pulumi import ResourceOptions as Opts
+from pulumi.runtime import mocks
+from pulumi.runtime.stack import wait_for_rpcs
+
+from gpu_components import CsiDriver, GpuPlatform, Kueue, Operator
+from gpu_lifecycle.cluster.client import Cluster
+from gpu_lifecycle.model.errors import LifecycleError
+from tests.fake import addons
+from tests.fake.api import FakeTransport
+from tests.fake.clock import SerialPool
+from tests.fake.cluster import CONTEXT, FakeCluster
+
+TOKEN = "sesame-open-up"
+
+
+class Echo(pulumi.runtime.Mocks):
+    def __init__(self):
+        self.inputs = {}
+
+    def new_resource(self, args):
+        self.inputs[args.typ.rpartition(":")[2], args.name] = args.inputs
+        return "id", args.inputs
+
+    def call(self, args):
+        raise NotImplementedError
+
+
+@pytest.fixture
+def declare(fake, fake_stack):
+    """Runs a program, and returns its resources' inputs by short type and name."""
+    (fake_stack.root / "nfs.yaml").write_text(addons.manifest_text(addons.csi_nfs()))
+
+    async def run(program):
+        asyncio.get_running_loop().set_default_executor(SerialPool())
+        echo = Echo()
+        mocks.set_mocks(echo, "shop", "prod", preview=False)
+        program()
+        await wait_for_rpcs()
+        return echo.inputs
+
+    with chdir(fake_stack.root):
+        yield lambda program: contextvars.Context().run(asyncio.run, run(program))
+
+
+def nfs(name="nfs", **arguments):
+    return CsiDriver(name, driver="nfs", manifests="nfs.yaml", **arguments)
+
+
+def kubeconfig_text(*contexts, **more):
+    document = {
+        "clusters": [{"name": each, "cluster": {"server": f"https://{each}.invalid"}} for each in contexts],
+        "users": [{"name": each, "user": {"token": f"{TOKEN}-{each}"}} for each in contexts],
+        "contexts": [{"name": each, "context": {"cluster": each, "user": each}} for each in contexts],
+    }
+    return json.dumps(document | more)
+
+
+def provider(name="p", **settings):
+    return k8s.Provider(name, **{"kubeconfig": kubeconfig_text("east"), **settings})
+
+
+def error_of(declare, program):
+    with pytest.raises(LifecycleError) as raised:
+        declare(program)
+    assert isinstance(raised.value, pulumi.RunError), "Pulumi would print a traceback."
+    assert TOKEN not in str(raised.value)
+    return str(raised.value)
+
+
+def site_of(inputs, name="nfs"):
+    site = inputs["Preflight", f"{name}/preflight"]["site"]
+    return site.get("value", site)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        lambda: Opts(provider=provider()),
+        lambda: Opts(providers=[provider()]),
+        lambda: Opts(providers={"kubernetes": provider()}),
+        lambda: Opts(parent=pulumi.ComponentResource("acme:index:Team", "team", None, Opts(providers=[provider()]))),
+    ],
+)
+def test_the_cluster_is_the_providers_however_that_is_given(declare, options):
+    assert site_of(declare(lambda: nfs(opts=options())))["connection"]["context"] == "east"
+
+
+def test_only_the_chosen_contexts_credentials_are_stored_and_as_a_secret(declare):
+    inputs = declare(lambda: nfs(kubeconfig=kubeconfig_text("east", "west"), context="west"))
+
+    assert pulumi.runtime.rpc.is_rpc_secret(inputs["Preflight", "nfs/preflight"]["site"])
+    assert f"{TOKEN}-west" in site_of(inputs)["connection"]["text"]
+    assert f"{TOKEN}-east" not in repr(inputs)
+
+
+def test_a_providers_delete_unreachable_is_stored_for_the_destroy(declare):
+    inputs = declare(lambda: nfs(opts=Opts(provider=provider(delete_unreachable=True))))
+
+    assert site_of(inputs)["deleteUnreachable"] is True
+    assert inputs["kubernetes", "nfs/cluster"]["deleteUnreachable"] == "true"
+
+
+@pytest.mark.parametrize(
+    ("program", "message"),
+    [
+        (nfs, "No cluster is named"),
+        (lambda: nfs(opts=Opts(provider=k8s.Provider("ambient"))), "the current one is never assumed"),
+        (lambda: nfs(kubeconfig=kubeconfig_text("east", "west")), "has 2 contexts"),
+        (lambda: nfs(kubeconfig=kubeconfig_text("east"), context="west"), "west"),
+        (lambda: nfs(kubeconfig=kubeconfig_text("east")[:-9]), "is no kubeconfig"),
+        (lambda: nfs(kubeconfig=json.loads(kubeconfig_text("east"))), "must be text"),
+        (lambda: nfs(opts=Opts(provider=provider(render_yaml_to_directory="out"))), "`render_yaml_to_directory`"),
+        (lambda: nfs(opts=Opts(provider=provider(cluster="west"))), "it sets `cluster`"),
+        (lambda: nfs(opts=Opts(provider=pulumi.ProviderResource("aws", "cloud"))), "is one for aws"),
+        (lambda: nfs(opts=Opts(provider=provider(), providers=[provider("q")])), "more than one provider"),
+        (lambda: nfs(kubeconfig=kubeconfig_text("east"), valeus={}), "values"),
+        (lambda: Operator("gpu", vendor="nvida"), "nvidia"),
+        (lambda: GpuPlatform("gpu", {"nfd": {}}), "Write `addons=`"),
+    ],
+)
+def test_a_mistake_is_named_with_no_credential_and_no_traceback(declare, program, message):
+    assert message in error_of(declare, program)
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [
+        ("ignore_changes", ["values"]),
+        ("custom_timeouts", pulumi.CustomTimeouts(create="1m")),
+        ("replace_on_changes", ["*"]),
+        ("import_", "id"),
+        ("delete_before_replace", False),
+    ],
+)
+def test_an_option_that_cannot_be_honoured_is_refused_by_name(declare, option, value):
+    assert f"`{option}`" in error_of(declare, lambda: Kueue("queues", opts=Opts(**{option: value})))
+
+
+@pytest.fixture
+def second_cluster(fake, tmp_path, monkeypatch):
+    """The context `west` leads to it, and every other to the first."""
+    (tmp_path / "west").mkdir()
+    west = FakeCluster(tmp_path / "west", seed=1)
+
+    def connect(cls, connection, *_, **__):
+        return cls(FakeTransport((west if connection.context == "west" else fake).api))
+
+    monkeypatch.setattr(Cluster, "connect", classmethod(connect))
+    return west
+
+
+def test_a_provider_must_lead_to_the_cluster_in_the_settings(declare, fake, second_cluster):
+    def program(context):
+        cluster = {"context": CONTEXT, "kubeconfig": str(fake.kubeconfig)}
+        return lambda: nfs(cluster=cluster, opts=Opts(provider=provider(kubeconfig=kubeconfig_text(context))))
+
+    assert second_cluster.cluster.uid() in error_of(declare, program("west"))
+    assert "text" not in site_of(declare(program("east")))["connection"]
+
+
+def test_one_add_on_twice_is_refused_on_one_cluster_and_fine_on_two(declare, second_cluster):
+    def program(context):
+        return lambda: [nfs("a", kubeconfig=kubeconfig_text("east")), nfs("b", kubeconfig=kubeconfig_text(context))]
+
+    assert "would both install csi-nfs" in error_of(declare, program("east-again"))
+    inputs = declare(program("west"))
+    assert {site_of(inputs, name)["stack"] for name in "ab"} == {"shop.prod.Csi.a", "shop.prod.Csi.b"}
+
+
+def test_a_secret_that_ends_up_in_a_name_is_reported(declare):
+    note = {"apiVersion": "v1", "kind": "ConfigMap"}
+
+    def program():
+        objects = [{**note, "metadata": {"name": pulumi.Output.secret("swordfish")}}]
+        nfs(kubeconfig=kubeconfig_text("east"), objects=objects)
+
+    findings = declare(program)["Preflight", "nfs/preflight"]["plan"]["findings"]
+    assert [(each["id"], "swordfish" in str(each)) for each in findings] == [("secret-in-name", False)]
