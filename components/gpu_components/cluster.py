@@ -6,6 +6,7 @@ from typing import Any
 
 import pulumi
 from pulumi.output import UNKNOWN, Unknown
+from pydantic.alias_generators import to_snake
 
 from gpu_lifecycle.cluster.binding import identified
 from gpu_lifecycle.cluster.credentials import connection_to
@@ -17,7 +18,8 @@ from gpu_lifecycle.model.target import Connection
 from gpu_lifecycle.program.prepare import connection_of
 
 # Settings of a provider under which it does not simply write to its context's cluster.
-_DIVERTING = ("cluster", "render_yaml_to_directory")
+_DIVERTING = ("cluster", "renderYamlToDirectory")
+_PROVIDER_SETTINGS = ("kubeconfig", "context", "deleteUnreachable", *_DIVERTING)
 
 
 @dataclass(frozen=True)
@@ -73,23 +75,23 @@ async def awaited_source(kubeconfig: pulumi.Input[Any], context: pulumi.Input[An
 
 async def provider_source(provider: pulumi.ProviderResource) -> ClusterSource:
     label = f"the provider '{provider.pulumi_resource_name}'"
-    if not isinstance(kubeconfig := vars(provider).get("kubeconfig"), pulumi.Output):
-        raise ConfigError(f"Cannot use {label}: its kubeconfig cannot be read here. Give `kubeconfig=` instead.")
+    # On the SDK's own class, a setting whose name has two words always reads as None. So the engine is asked.
+    by_urn = pulumi.ResourceOptions(urn=await provider.urn.future())
+    registered = pulumi.CustomResource("pulumi:providers:kubernetes", label, dict.fromkeys(_PROVIDER_SETTINGS), by_urn)
 
     async def setting(name: str) -> Any:
         """In a preview, an Output that is unset is not known either. Only its value tells the two apart."""
-        output = vars(provider).get(name)
-        return await output.future(with_unknowns=True) if output is not None else None
+        return await vars(registered)[name].future(with_unknowns=True)
 
     for name in _DIVERTING:
         if await setting(name):
-            raise ConfigError(f"Cannot use {label}: it sets `{name}`. Use one that writes to its context's cluster.")
+            raise ConfigError(f"Cannot use {label}: it sets `{to_snake(name)}`. Use one without that.")
     values = [await setting("kubeconfig"), await setting("context")]
     # No public call of the SDK says which resources a provider's own inputs come from.
     makers = vars(provider).get("_direct_computed_dependencies", set())
     more = {
-        "is_secret": await kubeconfig.is_secret(),
-        "delete_unreachable": await setting("delete_unreachable") == "true",
+        "is_secret": await vars(registered)["kubeconfig"].is_secret(),
+        "delete_unreachable": await setting("deleteUnreachable") == "true",
     }
     return await _source(values, label, {provider, *makers}, makers, **more)
 

@@ -9,7 +9,8 @@ import pulumi
 import pulumi_kubernetes as k8s
 import pytest
 from pulumi import ResourceOptions as Opts
-from pulumi.runtime import mocks
+from pulumi.runtime import mocks, settings
+from pulumi.runtime.rpc import is_rpc_secret, unwrap_rpc_secret
 from pulumi.runtime.stack import wait_for_rpcs
 
 from gpu_components import CsiDriver, GpuPlatform, Kueue, Operator
@@ -43,6 +44,7 @@ def declare(fake, fake_stack):
     async def run(program):
         asyncio.get_running_loop().set_default_executor(SerialPool())
         echo = Echo()
+        settings.configure(settings.Settings("shop", "prod"))  # Or an earlier program's Outputs are awaited.
         mocks.set_mocks(echo, "shop", "prod", preview=False)
         program()
         await wait_for_rpcs()
@@ -65,8 +67,8 @@ def kubeconfig_text(*contexts, **more):
     return json.dumps(document | more)
 
 
-def provider(name="p", **settings):
-    return k8s.Provider(name, **{"kubeconfig": kubeconfig_text("east"), **settings})
+def provider(name="p", **more):
+    return k8s.Provider(name, **{"kubeconfig": kubeconfig_text("east"), **more})
 
 
 def error_of(declare, program):
@@ -78,8 +80,7 @@ def error_of(declare, program):
 
 
 def site_of(inputs, name="nfs"):
-    site = inputs["Preflight", f"{name}/preflight"]["site"]
-    return site.get("value", site)
+    return unwrap_rpc_secret(inputs["Preflight", f"{name}/preflight"]["site"])
 
 
 @pytest.mark.parametrize(
@@ -98,7 +99,7 @@ def test_the_cluster_is_the_providers_however_that_is_given(declare, options):
 def test_only_the_chosen_contexts_credentials_are_stored_and_as_a_secret(declare):
     inputs = declare(lambda: nfs(kubeconfig=kubeconfig_text("east", "west"), context="west"))
 
-    assert pulumi.runtime.rpc.is_rpc_secret(inputs["Preflight", "nfs/preflight"]["site"])
+    assert is_rpc_secret(inputs["Preflight", "nfs/preflight"]["site"])
     assert f"{TOKEN}-west" in site_of(inputs)["connection"]["text"]
     assert f"{TOKEN}-east" not in repr(inputs)
 
@@ -184,5 +185,5 @@ def test_a_secret_that_ends_up_in_a_name_is_reported(declare):
         objects = [{**note, "metadata": {"name": pulumi.Output.secret("swordfish")}}]
         nfs(kubeconfig=kubeconfig_text("east"), objects=objects)
 
-    findings = declare(program)["Preflight", "nfs/preflight"]["plan"]["findings"]
+    findings = unwrap_rpc_secret(declare(program)["Preflight", "nfs/preflight"]["plan"])["findings"]
     assert [(each["id"], "swordfish" in str(each)) for each in findings] == [("secret-in-name", False)]

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sys
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -163,4 +164,25 @@ def test_pulumis_provider_gets_through_with_a_plugin_a_proxy_and_relative_paths(
         assert before.differences(box.inventory())
         assert forms.pair["key"].splitlines()[1] not in stack.pulumi("stack", "export", "--show-secrets").ok().stdout
         stack.destroy().ok()
+    box.assert_as_before(before)
+
+
+@pytest.mark.long
+def test_a_kubeconfig_from_the_program_can_run_a_plugin_or_be_outlived_by_its_token(forms, box, tmp_path):
+    before, stack = box.inventory(), Stack(tmp_path, box.kubeconfig)
+    plugin = forms.plugin({"token": forms.token})
+    plugin["exec"]["command"] = str(tmp_path / "users/bin/login")
+    text = Path(write(tmp_path / "given", cluster=forms.cluster, user=plugin, context="x")).read_text()
+    program = """
+        provider = k8s.Provider("p", kubeconfig=TEXT, delete_unreachable=True)
+        CsiDriver("nfs", driver="nfs", **ADDON, opts=Opts(provider=provider))
+    """
+    stack.program(program, TEXT=text, ADDON=samples("csi-nfs")["csi-nfs"]).up().ok()
+    assert '"deleteUnreachable": "true"' in stack.state().rpartition('::nfs/cluster",')[2]
+
+    stack.program(program.replace(", delete_unreachable=True", ""), TEXT=text, ADDON=samples("csi-nfs")["csi-nfs"])
+    stack.up().ok()
+    forms.plugin({"token": "revoked"})
+    assert "revoked" not in stack.destroy().fails("GPU_LIFECYCLE_KUBECONFIG").text
+    stack.destroy(GPU_LIFECYCLE_KUBECONFIG=str(box.kubeconfig)).ok()
     box.assert_as_before(before)

@@ -43,6 +43,12 @@ def test_every_command_setting_variable_policy_and_tool_is_listed():
     assert [name for name, tool in TOOLS.items() if f"| `{name}` | {tool.version}" not in page("tools")] == []
 
 
+def test_each_policy_has_a_file_of_its_name_with_a_graph_that_breaks_it():
+    for rule in RULES:
+        text = (CHECKOUT / "policies/gpu_policies/rules" / f"{rule.name.replace('-', '_')}.py").read_text()
+        assert re.search(rf"(?s)`{rule.name}`.*breaks it.*:\n\n    \w", ast.get_docstring(ast.parse(text))), rule.name
+
+
 def test_every_finding_is_listed_and_the_waivable_ones_as_such():
     calls = (node for text in SOURCE for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call))
     firsts = (call.args[0] for call in calls if getattr(call.func, "id", "") == "Finding" and call.args)
