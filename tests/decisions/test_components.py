@@ -43,6 +43,7 @@ def declare(fake, fake_stack):
 
     async def run(program):
         asyncio.get_running_loop().set_default_executor(SerialPool())
+        asyncio.get_running_loop().set_exception_handler(lambda *_: None)  # Each failed Output would log the error.
         echo = Echo()
         settings.configure(settings.Settings("shop", "prod"))  # Or an earlier program's Outputs are awaited.
         mocks.set_mocks(echo, "shop", "prod", preview=False)
