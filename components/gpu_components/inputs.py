@@ -11,6 +11,7 @@ from pulumi.output import UNKNOWN, Unknown
 from pydantic.alias_generators import to_camel
 
 from gpu_lifecycle.catalog import CATALOG
+from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.objects import Obj
 from gpu_lifecycle.model.settings import Settings
 from gpu_lifecycle.model.values import Path, leaves, whole_numbers
@@ -18,6 +19,7 @@ from gpu_lifecycle.plan.secrets import Secrets
 
 # A chart is rendered with this in place of a value that is not known yet.
 PLACEHOLDER = "known-at-up"
+_SCALAR = (str, int, float, type(None), Unknown)
 
 
 def as_given(value: Any, path: Path = ()) -> Any:
@@ -31,7 +33,14 @@ def as_given(value: Any, path: Path = ()) -> Any:
         return {keys[key]: as_given(child, (*path, keys[key])) for key, child in value.items()}
     if isinstance(value, list | tuple):
         return [as_given(child, (*path, index)) for index, child in enumerate(value)]
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if path[2:3] in (("values",), ("objects",)) and not (isinstance(value, _SCALAR) or is_pending(value)):
+        raise ConfigError(
+            f"{'.'.join(map(str, path))}: a {type(value).__name__} cannot be written as YAML. Use dicts, lists, text "
+            "and numbers, with the keys that Kubernetes has."
+        )
+    return value
 
 
 def is_pending(value: Any) -> bool:

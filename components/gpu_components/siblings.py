@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 import pulumi
 
-from gpu_lifecycle.model.errors import Refused
+from gpu_lifecycle.model.errors import ConfigError, LifecycleError, Refused
 from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.text import some
 
@@ -24,9 +24,9 @@ class Siblings:
     """The platforms that a program has declared so far."""
 
     _plainly_named: str = ""
-    _claims: dict[str, Claim] = field(default_factory=dict)
+    _claims: list[Claim] = field(default_factory=list)
     _preflights: list[pulumi.Resource] = field(default_factory=list)
-    _refusal: Refused | None = None
+    _refusal: LifecycleError | None = None
 
     @classmethod
     def of_program(cls) -> "Siblings":
@@ -46,10 +46,15 @@ class Siblings:
         return bool(self._plainly_named)
 
     def claim(self, new: Claim) -> None:
-        """Refuse an add-on that another component installs on the same cluster."""
-        for other in self._claims.values():
-            both = sorted(other.installs & new.installs)
-            if both and other.component != new.component and other.cluster & new.cluster:
+        """Refuse an add-on, or a name, that another component has on the same cluster."""
+        for other in (other for other in self._claims if other.cluster & new.cluster):
+            if other.component == new.component:
+                self._refusal = ConfigError(
+                    f"Two components on one cluster are called {new.component}, so their objects would have the same "
+                    "marker. Rename one."
+                )
+                raise self._refusal
+            if both := sorted(other.installs & new.installs):
                 finding = Finding(
                     "duplicate-controller",
                     f"{other.component} and {new.component} would both install {some(both)} on one cluster",
@@ -60,7 +65,7 @@ class Siblings:
                 )
                 self._refusal = Refused([finding])
                 raise self._refusal
-        self._claims[new.component] = new
+        self._claims.append(new)
 
     def checks_of_all(
         self, platform: pulumi.Resource, preflight: pulumi.Resource

@@ -126,6 +126,8 @@ def test_a_providers_delete_unreachable_is_stored_for_the_destroy(declare):
         (lambda: nfs(opts=Opts(provider=pulumi.ProviderResource("aws", "cloud"))), "is one for aws"),
         (lambda: nfs(opts=Opts(provider=provider(), providers=[provider("q")])), "more than one provider"),
         (lambda: nfs(kubeconfig=kubeconfig_text("east"), valeus={}), "values"),
+        (lambda: nfs(values={"tolerations": [k8s.core.v1.TolerationArgs()]}), "tolerations.0: a TolerationArgs"),
+        (lambda: nfs(objects=[{"data": {"a": pulumi.Output.secret(TOKEN.encode())}}]), "data.a: a bytes"),
         (lambda: Operator("gpu", vendor="nvida"), "nvidia"),
         (lambda: GpuPlatform("gpu", {"nfd": {}}), "Write `addons=`"),
     ],
@@ -188,3 +190,27 @@ def test_a_secret_that_ends_up_in_a_name_is_reported(declare):
 
     findings = unwrap_rpc_secret(declare(program)["Preflight", "nfs/preflight"]["plan"])["findings"]
     assert [(each["id"], "swordfish" in str(each)) for each in findings] == [("secret-in-name", False)]
+
+
+def test_two_components_of_one_name_cannot_share_a_cluster(declare, second_cluster):
+    def program(context):
+        def declared():
+            team = pulumi.ComponentResource("acme:index:Team", "team")
+            GpuPlatform("gpu", addons={"csi-nfs": {"manifests": "nfs.yaml"}}, kubeconfig=kubeconfig_text("east"))
+            GpuPlatform("gpu", addons={}, kubeconfig=kubeconfig_text(context), opts=Opts(parent=team))
+
+        return declared
+
+    assert "Two components on one cluster are called gpu" in error_of(declare, program("east"))
+    assert declare(program("west"))
+
+
+def test_the_variable_never_replaces_a_kubeconfig_that_the_program_names(declare, fake, tmp_path, monkeypatch):
+    def program():
+        nfs(opts=Opts(provider=provider(kubeconfig=str(fake.kubeconfig), context=CONTEXT)))
+
+    (tmp_path / "other").write_text(kubeconfig_text(CONTEXT))
+    monkeypatch.setenv("GPU_LIFECYCLE_KUBECONFIG", str(tmp_path / "other"))
+    assert "GPU_LIFECYCLE_KUBECONFIG names another file" in error_of(declare, program)
+    monkeypatch.setenv("GPU_LIFECYCLE_KUBECONFIG", str(fake.kubeconfig))
+    assert site_of(declare(program))["connection"]["kubeconfig"] == str(fake.kubeconfig)

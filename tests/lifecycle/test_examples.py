@@ -27,6 +27,8 @@ def test_one_program_makes_replaces_and_destroys_a_cluster_with_its_add_ons(tmp_
         assert first.cluster.get(POLICY)
         assert {change["urn"] for change in plan["changes"]} <= set(stack.urns())
         assert f"{POLICY} of gpu" in [change["subject"] for change in plan["changes"]]
+        assert "Resource cluster" in [change["subject"] for change in plan["changes"]]
+        assert "delete Resource cluster" in stack.cli("destroy", "--stack", stack.name).fails("--yes").text
         assert stack.outputs()["clusterUid"] == uid
         assert stack.outputs()["addons"].keys() == {"nfd", "nvidia"}
         assert token not in stack.state()

@@ -72,6 +72,10 @@ def test_outputs_and_secrets_reach_values_and_objects_and_stay_out_of_state(box,
     version = yaml.safe_load((NFS_CHART / "Chart.yaml").read_text())["version"]
     stack.program(program, KUBECONFIG=box.kubeconfig, CHART=NFS_CHART, VERSION=version)
 
+    stack.cli("plan", "--stack", stack.name, "--save", "plan.json").ok()
+    asked = stack.cli("up", "--stack", stack.name, "--plan", "plan.json").fails("--yes")
+    assert "stale-plan" not in asked.text, "A name that Pulumi draws must not outdate a plan."
+
     shown = stack.pulumi("up", "--yes", "--diff").ok().text
     assert "checks-deferred" in shown
     (source,) = (obj for obj in box.cluster.each(kinds.CONFIG_MAP, "default") if "source" in obj["metadata"]["name"])

@@ -56,6 +56,8 @@ def whole_manifest(resource_type: str, inputs: Obj) -> Obj:
 def change_of(step: Step) -> Change:
     if step.operation == "delete":
         return Change(step)
+    if step.is_foreign:  # Only its provider knows which of its values are safe to show.
+        return Change(step, notes=[f"{path} changes" for path in sorted(step.changed_paths)])
     before, after = (whole_manifest(type_of(step.urn), side) if side else {} for side in (step.before, step.after))
     if not after or Kind.of(after) == kinds.CRD:
         return Change(step, notes=_crd_notes(step, before, after))

@@ -56,7 +56,7 @@ class Stage:
         return f"{self.layer}. {self.install or 'stack'}"
 
     def listing(self) -> list[str]:
-        subjects = sorted(f"    {node}{' (kept)' if node.retained else ''}" for node in self.nodes if node.obj)
+        subjects = sorted(f"    {node}{' (kept)' if node.retained else ''}" for node in self.nodes if not node.guard)
         return [self.title, *subjects] if subjects else []
 
 

@@ -192,5 +192,8 @@ def _step(metadata: automation.StepEventMetadata) -> Step | None:
     if state is None or metadata.op.value not in OPERATIONS:
         return None
     before, after = _inputs(metadata.old), _inputs(metadata.new)
-    step = Step.of(metadata.op.value, Node(metadata.urn, revealed(after or before), state.parent))
-    return step and replace(step, before=before, after=after, changed_paths=list(metadata.detailed_diff or ()))
+    node = Node(metadata.urn, revealed(after or before), state.parent, is_component=not state.custom)
+    if not (step := Step.of(metadata.op.value, node)):
+        return None
+    paths = metadata.detailed_diff or (metadata.diffs if step.is_foreign else None)
+    return replace(step, before=before, after=after, changed_paths=list(paths or ()))

@@ -14,9 +14,10 @@ from gpu_lifecycle.automation.steps import start_order, tally
 from gpu_lifecycle.charts.fetch import file_digest
 from gpu_lifecycle.model.errors import ConfigError, Refused
 from gpu_lifecycle.model.findings import WAIVABLE, Finding, Waiver
-from gpu_lifecycle.model.objects import Obj
+from gpu_lifecycle.model.objects import Obj, dig
 from gpu_lifecycle.model.packing import digest
 from gpu_lifecycle.model.progress import say
+from gpu_lifecycle.model.values import merge
 from gpu_lifecycle.model.yamlfile import read_mapping, read_text
 from gpu_lifecycle.ordering.graph import type_of
 from gpu_lifecycle.program.stackfile import input_paths, is_whole_in_file
@@ -24,6 +25,7 @@ from gpu_lifecycle.review.masking import masked
 from gpu_lifecycle.review.page import Section
 
 FORMAT = 1
+_AUTONAMED = "pulumi.com/autonamed"
 _STALE_CAUSES = {
     "stack": "it is for another stack",
     "cluster": "the context leads to another cluster",
@@ -108,10 +110,14 @@ def fingerprint(request: Request, preview: Preview, report: Report) -> dict[str,
     """Hash what a plan depends on. Events blank secrets, so those count by their files, `secure:` ones encrypted."""
 
     def content(urn: str, inputs: Obj) -> Any:
-        return inputs and masked(whole_manifest(type_of(urn), inputs))
+        obj = inputs and masked(whole_manifest(type_of(urn), inputs))
+        # Pulumi draws another name in each preview.
+        return merge(obj, {"metadata": {"name": ""}}) if dig(obj, "metadata", "annotations", _AUTONAMED) else obj
 
     steps = [
-        [step.operation, step.urn, content(step.urn, step.before), content(step.urn, step.after)]
+        [step.operation, step.urn, sorted(step.changed_paths)]
+        if step.is_foreign
+        else [step.operation, step.urn, content(step.urn, step.before), content(step.urn, step.after)]
         for step in preview.steps
         if step.is_object
     ]

@@ -110,6 +110,10 @@ def connection_to(kubeconfig: str, context: str) -> Connection:
     is_ambient = kubeconfig in ("", os.environ.get("KUBECONFIG"), "~/.kube/config", str(Path.home() / ".kube/config"))
     if is_ambient and not context:
         raise ConfigError("It names no context of your own kubeconfig, and the current one is never assumed. Set one.")
+    # The program's other resources would not follow the variable, so one stack could end up on two clusters.
+    override, named = os.environ.get(KUBECONFIG_VARIABLE), kubeconfig or os.environ.get("KUBECONFIG", "~/.kube/config")
+    if override and os.path.realpath(os.path.expanduser(override)) != os.path.realpath(os.path.expanduser(named)):  # noqa: PTH111
+        raise ConfigError(f"It names {named}, and {KUBECONFIG_VARIABLE} names another file. Unset the variable.")
     context = context or _only_context(Kubeconfig.read(_kubeconfig_paths(Connection(kubeconfig=kubeconfig))))
     return Connection(context=context, kubeconfig=kubeconfig)
 

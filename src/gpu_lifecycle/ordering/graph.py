@@ -79,6 +79,7 @@ class Node:
     protect: bool = False
     retained: bool = False  # Known from stored state only.
     delete_before_replace: bool | None = None  # Known in a preview only.
+    is_component: bool = False
 
     @cached_property
     def type(self) -> str:
@@ -263,4 +264,5 @@ def _stored_node(resource: Obj) -> Node:
         dependencies=frozenset(resource.get("dependencies") or ()),
         protect=bool(resource.get("protect")),
         retained=bool(resource.get("retainOnDelete")),
+        is_component=not resource.get("custom"),
     )
