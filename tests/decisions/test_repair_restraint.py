@@ -115,6 +115,18 @@ def test_it_goes_once_it_is_long_dead_or_named(fake, age, flags):
     assert Ref.of(POLICY) in backed_up(fake) and not fake.get(Ref.of(POLICY))
 
 
+@pytest.mark.parametrize(("age", "flags"), [(AN_HOUR, ()), (0, ("--target", "service/monitoring/adapter"))])
+def test_a_third_partys_new_apiservice_stays_until_it_is_long_dead_or_named(fake, age, flags):
+    api = Ref.of(fake.create(objects.api_service("metrics.example.com", "adapter", "monitoring")))
+    with no_writes(fake):
+        fake.cli("repair", "--yes").fails("--target service/monitoring/adapter", code=3)
+
+    fake.clock.sleep(age)
+    fake.cli("repair", "--yes", *flags).ok()
+
+    assert not fake.get(api)
+
+
 @pytest.mark.parametrize("release", ["app", "kueue"])
 def test_a_lost_releases_role_stays_while_people_hold_it_through_edit(fake, release):
     label = {"rbac.authorization.k8s.io/aggregate-to-edit": "true"}

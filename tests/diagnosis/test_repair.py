@@ -59,7 +59,7 @@ def test_a_namespace_behind_a_dead_apiservice_is_freed_by_the_printed_commands(g
     ]
     assert steps(result) == []  # Another team's APIService is not this namespace's business.
     guest.cli("doctor").fails("blocker [dead-apiservice]", "-> Service monitoring/adapter is gone", "kubectl", code=3)
-    for step in guest.doctor().json["steps"]:
+    for step in guest.doctor("--target", "service/monitoring/adapter").json["steps"]:
         guest.type_in(step["command"]).ok()
 
     guest.await_gone(team)

@@ -43,7 +43,8 @@ def test_into_a_stack_and_out_again_with_no_restart(box, stack, tool):
             "version": "570.86.15",
             "licensing": {"token": MARKER},
             "env": [{"name": "API_KEY", "value": MARKER}],
-        }
+        },
+        "mounts": [{"password": MARKER, "emptyDir": {}}],
     }
     (stack.root.parent / "values.yaml").write_text(yaml.safe_dump(values))
     stack.configure(samples("nfd")).up().ok()
@@ -70,6 +71,7 @@ def test_into_a_stack_and_out_again_with_no_restart(box, stack, tool):
     written = shown.text + "".join(path.read_text() for path in stack.root.rglob("*.yaml"))
     assert "570.86.15" in written
     assert MARKER not in written
+    assert "Add `nvidia.values.mounts[0].emptyDir: {}`" in shown.text
 
     box.patch(policy, {"metadata": {"labels": {"helm.toolkit.fluxcd.io/name": "gpus"}}})
     writes = box.writes()

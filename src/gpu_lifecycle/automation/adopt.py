@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import chdir
 from dataclasses import dataclass, field
 from typing import Any
@@ -69,6 +69,9 @@ def write_entry(
     result.entry = Secrets(secrets).masked(entry)
     result.files = [str(stack_file), *([str(project.root / values_file)] if public else [])]
     say(yaml.safe_dump({name: result.entry}, sort_keys=False).rstrip())
+    for path, value in _empty_values(private, ("values",)):
+        place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
+        say(f"warning: Pulumi cannot set an empty value. Add `{name}{place}: {json.dumps(value)}` before `up`.")
     if not confirm(f"Write this entry for {release} into {some(result.files)}?"):
         return
     encrypted = {("values", *path) for path in secret_paths}
@@ -87,6 +90,16 @@ def write_entry(
         (project.root / values_file).write_text(yaml.safe_dump(public, allow_unicode=True), encoding="utf-8")
     result.applied = True
     say(f"{len(secrets)} values looked secret and are encrypted. Check the rest before you commit, then run `plan`.")
+
+
+def _empty_values(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    """Find what `pulumi config set` cannot write, such as the `emptyDir: {}` in a list that holds a secret."""
+    children = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for step, child in children:
+        if child in (None, {}, []):
+            yield (*path, step), child
+        else:
+            yield from _empty_values(child, (*path, step))
 
 
 def _no_such_release(cluster: Cluster, release: Release) -> Obj:

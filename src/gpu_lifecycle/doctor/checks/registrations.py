@@ -21,6 +21,8 @@ from gpu_lifecycle.teardown.inventory import dead_apiservices
 from gpu_lifecycle.teardown.liveness import Health, State
 from gpu_lifecycle.teardown.safety import is_known_finalizer
 
+_STILL_TO_COME = "It is new, and its Service may be still to come"
+
 
 def apiservices(diagnosis: Diagnosis) -> Iterator[Problem]:
     by_service: dict[Ref, list[Obj]] = defaultdict(list)
@@ -52,7 +54,17 @@ def apiservices(diagnosis: Diagnosis) -> Iterator[Problem]:
             fix=_fix(health, apis, "Delete the APIServices. Never force-finalize the namespace."),
             objects=refs(apis),
         )
-        yield Problem(finding, tuple(chain), tuple(steps) if is_gone else (), held, here)
+        problem = Problem(finding, tuple(chain), tuple(steps) if is_gone else (), held, here)
+        is_in_doubt = is_gone and _is_others_and_new(diagnosis, service, apis)
+        yield problem.if_named(_target(service), _STILL_TO_COME) if is_in_doubt else problem
+
+
+def _is_others_and_new(diagnosis: Diagnosis, service: Ref, apis: Sequence[Obj]) -> bool:
+    names = [name_of(api) for api in apis]
+    groups = tuple(f".{group}" for entry in CATALOG.values() for group in entry.crd_groups)
+    registered = {name for entry in CATALOG.values() for name in entry.reregistered}
+    is_known = all(name in registered or name.endswith(groups) for name in names)
+    return not is_known and not _is_given_up(diagnosis, service) and _is_new(diagnosis, apis)
 
 
 def _registrars(diagnosis: Diagnosis, namespace: str, apis: Sequence[Obj]) -> list[Obj]:
@@ -111,7 +123,7 @@ def _dead_webhooks(
     chain = (*stays_terminating(held), effect, f"{service} is called by {some(refs(configurations), 3)}", health.reason)
     problem = Problem(finding, chain, tuple(steps) if health.state is State.ABSENT else (), held, here)
     doubt = _may_come_back(diagnosis, service, configurations) if problem.remedies else ""
-    return problem.if_named(f"service/{service.namespace}/{service.name}", doubt) if doubt else problem
+    return problem.if_named(_target(service), doubt) if doubt else problem
 
 
 def _may_come_back(diagnosis: Diagnosis, service: Ref, configurations: Sequence[Obj]) -> str:
@@ -121,15 +133,27 @@ def _may_come_back(diagnosis: Diagnosis, service: Ref, configurations: Sequence[
     named = (entry for entry in CATALOG.values() if service.name.endswith(entry.services))
     # What comes before the name can be a release's prefix, or make it another product's.
     is_known = any(service.name in entry.services or guarded.intersection(entry.crd_groups) for entry in named)
-    if is_known or service.namespace in (*diagnosis.abandoned, *diagnosis.dying_namespaces):
+    if is_known or _is_given_up(diagnosis, service):
         return ""
     if diagnosis.snapshot.get(service):
         return "Its Service still exists"
-    if not all(diagnosis.is_overdue(obj["metadata"]["creationTimestamp"]) for obj in configurations):
-        return "It is new, and its Service may be still to come"
+    if _is_new(diagnosis, configurations):
+        return _STILL_TO_COME
     has_home = diagnosis.snapshot.get(kinds.NAMESPACE.named(service.namespace))
     owners = [describe_owner(obj) for obj in configurations if deployer_of(obj) or (has_home and describe_owner(obj))]
     return f"{owners[0]} may bring its Service back" if owners else ""
+
+
+def _is_given_up(diagnosis: Diagnosis, service: Ref) -> bool:
+    return service.namespace in (*diagnosis.abandoned, *diagnosis.dying_namespaces)
+
+
+def _is_new(diagnosis: Diagnosis, registrations: Sequence[Obj]) -> bool:
+    return not all(diagnosis.is_overdue(obj["metadata"]["creationTimestamp"]) for obj in registrations)
+
+
+def _target(service: Ref) -> str:
+    return f"service/{service.namespace}/{service.name}"
 
 
 def converters(diagnosis: Diagnosis) -> Iterator[Problem]:
