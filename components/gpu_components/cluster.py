@@ -29,18 +29,22 @@ class ClusterSource:
     label: str
     connection: Connection | None  # None in a preview in which another resource has yet to make the cluster.
     needs: frozenset[pulumi.Resource] = frozenset()
-    maker_ids: tuple[str, ...] = ()  # Of the resources whose Outputs the kubeconfig comes from.
+    makers: tuple[tuple[str, str], ...] = ()  # The name and id of each resource that the kubeconfig comes from.
     is_secret: bool = False
     delete_unreachable: bool = False
 
     @property
-    def origin(self) -> str:
-        """This changes when the program replaces the cluster that it makes. It is empty if the program makes none."""
-        if not (self.maker_ids and self.connection):
-            return ""
+    def origin(self) -> dict[str, str]:
+        """Map the resources that make the cluster to a digest, which changes when the program replaces the cluster.
+
+        The address and CA count too, since a cluster's id is often just its name.
+        """
+        if not (self.makers and self.connection):
+            return {}
         text, context = self.connection.text, self.connection.context
         cluster = Kubeconfig.parse(text).cluster_and_user(context)[0] if text else {}
-        return digest([self.maker_ids, cluster.get("server"), cluster.get("certificate-authority-data")])[:16]
+        made = digest([self.makers, cluster.get("server"), cluster.get("certificate-authority-data")])[:16]
+        return {",".join(name for name, _ in self.makers): made}
 
 
 def provider_in(opts: pulumi.ResourceOptions) -> pulumi.ProviderResource | None:
@@ -99,10 +103,11 @@ async def provider_source(provider: pulumi.ProviderResource) -> ClusterSource:
 async def _source(
     values: Sequence[Any], label: str, needs: set[pulumi.Resource], makers: set[pulumi.Resource], **more: Any
 ) -> ClusterSource:
-    ids = await ids_of([each for each in makers if not isinstance(each, pulumi.StackReference)])
+    own = (each for each in makers if not isinstance(each, pulumi.StackReference))
+    made = sorted([(each.pulumi_resource_name, id_) for each in own for id_ in await ids_of([each])])
     # A path can be known before the resource that writes the file exists.
-    kubeconfig, context = values if all(ids) else (UNKNOWN, UNKNOWN)
-    return given_source(kubeconfig, context, label, needs=frozenset(needs), maker_ids=tuple(sorted(ids)), **more)
+    kubeconfig, context = values if all(id_ for _, id_ in made) else (UNKNOWN, UNKNOWN)
+    return given_source(kubeconfig, context, label, needs=frozenset(needs), makers=tuple(made), **more)
 
 
 async def ids_of(resources: Sequence[pulumi.Resource]) -> list[str]:

@@ -35,6 +35,7 @@ class Names:
 
     prefix: str = ""
     were_plain: bool = False  # An earlier program gave this platform plain names.
+    spare_prefix: str = ""  # Of a platform with plain names: the prefix that an earlier program may have given it.
 
     def of(self, name: str) -> str:
         return self.prefix + name

@@ -55,10 +55,7 @@ class PlatformGraph:
         self.planned, self._place, self._plan = planned, place, planned.prepared.plan
         keep_options_through_transforms()
         with _without_stack_traces():
-            inputs = preflight_inputs(planned, place.options)
-            self._preflight = resources.Preflight(
-                place.names.of("preflight"), inputs, place.after("preflight", list(place.needs))
-            )
+            self._preflight = self._declare_preflight()
             checked = siblings.checks_of_all(place.platform, self._preflight)
             first = [self._guard(resources.StackLease, "lease", self._identity, checked)] if self._plan.objects else []
             namespaces = self._namespaces(first)
@@ -67,6 +64,14 @@ class PlatformGraph:
             )
             last = [*namespaces.values(), *(component.drain for component in self.installs.values())]
             self.gate, self.readiness = self._gate(last), self._readiness(last)
+
+    def _declare_preflight(self) -> resources.Preflight:
+        place, names = self._place, self._place.names
+        inputs = preflight_inputs(self.planned, place.options) | ({"hasPrefix": True} if names.prefix else {})
+        options = place.after("preflight", list(place.needs))
+        if names.spare_prefix:  # So that its check meets what state holds under those names, and refuses.
+            options.aliases = [pulumi.Alias(name=f"{names.spare_prefix}preflight")]
+        return resources.Preflight(names.of("preflight"), inputs, options)
 
     @property
     def _identity(self) -> dict[str, Any]:

@@ -20,6 +20,7 @@ _REFUSED = {
     "id": _NO_IMPORT,
     "urn": _NO_IMPORT,
     "version": "That is a plugin's version, and the component pins its own. The chart's is an argument.",
+    "plugin_download_url": "The component pins its own plugin. Install that with `gpu-lifecycle tools install`.",
 }
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, TypedDict, Unpack
 
 import pulumi
+from pulumi.runtime.sync_await import _sync_await
 
 from gpu_components import cluster, resources
 from gpu_components.context import TYPE_PREFIX, Names
@@ -51,12 +52,11 @@ class GpuPlatform(pulumi.ComponentResource):
     Give the add-ons as `addons`, or all settings at once as `settings`. The cluster is that of the Kubernetes provider
     in `opts`, of `kubeconfig`, or of `cluster` in the settings.
 
-    If an argument is an Output, the resources are declared once it is known, and `installs` is empty until then.
+    If an argument is an Output, the resources are declared once it is known.
     """
 
     type_name: ClassVar[str] = "Platform"
     _graph: pulumi.Output[PlatformGraph]
-    installs: dict[str, InstallComponent]
     addons: pulumi.Output[dict[str, str]]  # The version of each install. Like the others, it resolves once they work.
     namespaces: pulumi.Output[dict[str, str]]
     cluster_uid: pulumi.Output[str]
@@ -70,7 +70,7 @@ class GpuPlatform(pulumi.ComponentResource):
         opts: pulumi.ResourceOptions | None = None,
         **args: Unpack[PlatformArgs],
     ) -> None:
-        self._opts, self._siblings, self.installs = opts or pulumi.ResourceOptions(), Siblings.of_program(), {}
+        self._opts, self._siblings = opts or pulumi.ResourceOptions(), Siblings.of_program()
         self._label = name if self.type_name == "Platform" else f"{self.type_name.removesuffix('Platform')} {name}"
         with without_traceback():
             configure_logging()
@@ -97,6 +97,12 @@ class GpuPlatform(pulumi.ComponentResource):
                 super().__init__(TYPE_PREFIX + self.type_name, name, None, opts)
                 self._graph = pulumi.Output.from_input(self._declare(planned, provider))
         self.addons, self.namespaces, self.cluster_uid = map(self._output, ("addons", "namespaces", "clusterUid"))
+
+    @property
+    def installs(self) -> dict[str, InstallComponent]:
+        """The components of its installs, by name. If they are declared late, reading this waits for them."""
+        graph = _sync_await(self._graph.future())
+        return graph.installs if graph else {}
 
     def _output(self, key: str) -> pulumi.Output[Any]:
         return self._graph.apply(
@@ -180,7 +186,6 @@ class GpuPlatform(pulumi.ComponentResource):
         options = Options(bool(self._protect), bool(self._opts.retain_on_delete), provider_urn)
         place = Placement(self, self._names(planned.prepared.found_marker), options, needs, earlier)
         graph = PlatformGraph(planned, place, self._siblings)
-        self.installs.update(graph.installs)
         self.register_outputs(graph.outputs)
         return graph
 
@@ -188,7 +193,7 @@ class GpuPlatform(pulumi.ComponentResource):
         """The marker on its objects shows how an earlier program named its resources."""
         if self._takes_plain_names:
             if found_marker != self._marker(is_plain=False):
-                return Names()
+                return Names(spare_prefix=f"{self._own_name}/")
             self._siblings.waive_plain_names()
         were_plain = found_marker == self._marker(is_plain=True) and not self._siblings.has_plain_names
         return Names(f"{self._own_name}/", were_plain)

@@ -51,6 +51,7 @@ def preflight_inputs(planned: Planned, options: Options) -> dict[str, Any]:
         **({"secretDigests": pulumi.Output.secret(pack(secret_digests))} if secret_digests else {}),
         **_binding(planned),
         **({"provider": options.provider_urn} if options.provider_urn else {}),
+        **({"retains": True} if options.retain_on_delete else {}),
         "stateId": "",
         "kinds": [],
         "revivals": {},
@@ -61,7 +62,7 @@ def preflight_inputs(planned: Planned, options: Options) -> dict[str, Any]:
             "isPreview": pulumi.runtime.is_dry_run(),
             "deferral": bool(planned.unknown),
             "foundMarker": prepared.found_marker,
-            "retains": options.retain_on_delete,
+            "component": planned.arguments.name,
             "comingNamespaces": [name_of(namespace) for each in earlier for namespace in each.namespaces],
             "overridden": {name: list(flattened(each.given)) for name, each in plan.renders.items()},
             "adopting": {i.name: [[each.namespace, each.name] for each in i.releases] for i in plan.installs},
@@ -84,6 +85,7 @@ def preflight_inputs(planned: Planned, options: Options) -> dict[str, Any]:
             ),
             "withSecrets": _sealed(with_secrets),
             "outgrown": {ref.key: uid for ref, uid in prepared.outgrown.items() if ref.key not in reapers},
+            "recreated": [ref.key for ref in prepared.outgrown],
             "external": plan.external,
             "protected": [install.name for install in plan.installs if is_unchangeable or install.settings.protect],
             "waivers": [[waiver.id, waiver.addon] for waiver in waivers],
@@ -97,14 +99,14 @@ def _binding(planned: Planned) -> dict[str, Any]:
     target, endpoint, sources = planned.prepared.target, planned.prepared.endpoint, planned.arguments.sources
     inputs = {"marker": planned.arguments.marker, "firstCluster": "", "formerClusters": []}
     if target is None or endpoint is None:
-        return inputs | dict.fromkeys(("site", "endpoint", "clusterUid", "origin"), pulumi.UNKNOWN)
+        return inputs | dict.fromkeys(("site", "endpoint", "clusterUid", "origins"), pulumi.UNKNOWN)
     site = target.model_copy(update={"delete_unreachable": any(each.delete_unreachable for each in sources)}).to_state()
     is_secret = target.connection.text or any(each.is_secret for each in sources)
     return inputs | {
         "site": pulumi.Output.secret(site) if is_secret else site,
         "endpoint": pulumi.Output.secret(endpoint.to_state()) if "@" in endpoint.proxy else endpoint.to_state(),
         "clusterUid": target.cluster_uid,
-        "origin": "".join(each.origin for each in sources),
+        "origins": {makers: made for each in sources for makers, made in each.origin.items()},
     }
 
 

@@ -4,6 +4,8 @@ import asyncio
 import contextvars
 import json
 from contextlib import chdir
+from dataclasses import replace
+from unittest.mock import Mock
 
 import pulumi
 import pulumi_kubernetes as k8s
@@ -13,9 +15,15 @@ from pulumi.runtime import mocks, settings
 from pulumi.runtime.rpc import is_rpc_secret, unwrap_rpc_secret
 from pulumi.runtime.stack import wait_for_rpcs
 
-from gpu_components import CsiDriver, GpuPlatform, Kueue, Operator
+from gpu_components import CsiDriver, GpuPlatform, Kueue, Operator, StackSettings
+from gpu_lifecycle.automation.rebinding import vanished
 from gpu_lifecycle.cluster.client import Cluster
-from gpu_lifecycle.model.errors import LifecycleError
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.errors import ClusterError, LifecycleError, Unreachable
+from gpu_lifecycle.model.objects import Ref
+from gpu_lifecycle.model.target import REBOUND_TO
+from gpu_lifecycle.ordering.graph import GUARDS
+from tests.decisions.scenes import kueue_with, no_writes
 from tests.fake import addons
 from tests.fake.api import FakeTransport
 from tests.fake.clock import SerialPool
@@ -172,6 +180,16 @@ def test_a_provider_must_lead_to_the_cluster_in_the_settings(declare, fake, seco
     assert "text" not in site_of(declare(program("east")))["connection"]
 
 
+@pytest.mark.parametrize("options", [Opts, lambda: Opts(provider=provider())])
+def test_the_installs_can_be_read_at_once(declare, fake, options):
+    cluster, found = {"context": CONTEXT, "kubeconfig": str(fake.kubeconfig)}, []
+    given = StackSettings(cluster=cluster, addons={"csi-nfs": {"manifests": "nfs.yaml"}})
+
+    declare(lambda: found.extend(GpuPlatform("gpu", given, opts=options()).installs))
+
+    assert found == ["csi-nfs"]
+
+
 def test_one_add_on_twice_is_refused_on_one_cluster_and_fine_on_two(declare, second_cluster):
     def program(context):
         return lambda: [nfs("a", kubeconfig=kubeconfig_text("east")), nfs("b", kubeconfig=kubeconfig_text(context))]
@@ -214,3 +232,49 @@ def test_the_variable_never_replaces_a_kubeconfig_that_the_program_names(declare
     assert "GPU_LIFECYCLE_KUBECONFIG names another file" in error_of(declare, program)
     monkeypatch.setenv("GPU_LIFECYCLE_KUBECONFIG", str(fake.kubeconfig))
     assert site_of(declare(program))["connection"]["kubeconfig"] == str(fake.kubeconfig)
+
+
+def test_retaining_skips_the_removal_checks_only_once_state_has_the_option(fake, fake_stack):
+    def listing(*names):
+        notes = [kinds.CONFIG_MAP.new(name, "kueue-system") for name in names]
+        return fake_stack.configure({"kueue": {"manifests": addons.kueue(), "objects": notes}})
+
+    listing("kept", "taken").up().ok()
+    taken = kinds.CONFIG_MAP.new("taken", "kueue-system")
+    fake.delete(Ref.of(taken))
+    fake.create(taken)
+    fake_stack.options = {"retain_on_delete": True}
+
+    with no_writes(fake):
+        listing("kept").up().refused("ownership-lost")
+
+
+def test_a_destroy_is_refused_until_a_move_to_another_cluster_has_ended(fake, fake_stack, second_cluster):
+    def rebound(text):
+        return json.dumps(json.loads(text) | {REBOUND_TO: second_cluster.cluster.uid()})
+
+    before = second_cluster.inventory()
+    fake_stack.configure(kueue_with("main")).up().ok()
+    for urn, each in fake_stack.state.items():
+        if each.type.rpartition(":")[2] in GUARDS:
+            fake_stack.state[urn] = replace(each, inputs=rebound(each.inputs), outputs=rebound(each.outputs))
+    fake_stack.config["cluster"]["context"], fake_stack.fake = "west", second_cluster
+
+    with no_writes(fake):
+        fake_stack.destroy().fails("Finish the move")
+        interrupted = fake_stack.start_up()
+        while not second_cluster.all(kinds.CRD):
+            assert interrupted.step()
+        fake_stack.destroy().fails("Finish the move")
+        fake_stack.up().ok()
+        fake_stack.destroy().ok()
+    assert second_cluster.inventory() == before
+
+
+def test_forget_takes_no_failed_login_for_a_cluster_that_is_gone():
+    dead, locked = (Mock(target=Mock(cluster_uid=uid)) for uid in ("dead", "locked"))
+    failures = {locked: ClusterError("The token has expired")}
+
+    assert vanished({**failures, dead: Unreachable("No route")}) == {"dead"}
+    with pytest.raises(LifecycleError, match=r"expired.*--cluster-uid locked"):
+        vanished(failures)

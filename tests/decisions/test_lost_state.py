@@ -50,6 +50,18 @@ def test_a_takeover_never_deletes_what_its_settings_lack(fake, fake_stack, monke
         FakeStack(fake).configure(kueue_with("main")).up().refused("foreign-owner", "ClusterQueue spare")
 
 
+def test_a_takeover_never_recreates_what_it_cannot_change_in_place(fake, fake_stack, monkeypatch):
+    fake_stack.configure({"kueue": addons.kueue()}).up().ok()
+    monkeypatch.setenv(LOST_STACK_VARIABLE, MARKER)
+    reselecting = addons.kueue()
+    for spec in (obj["spec"] for obj in kinds.DEPLOYMENT.among(reselecting)):
+        labels = {**spec["selector"]["matchLabels"], "generation": "2"}
+        spec["selector"]["matchLabels"] = spec["template"]["metadata"]["labels"] = labels
+
+    with no_writes(fake):
+        FakeStack(fake).configure({"kueue": reselecting}).up().refused("foreign-owner", "recreate", KUEUE.name)
+
+
 def test_only_the_named_stack_is_taken_over(fake, fake_stack, monkeypatch):
     fake_stack.configure(kueue_with()).up().ok()
     monkeypatch.setenv(LOST_STACK_VARIABLE, "gpu-lifecycle.other")
@@ -93,6 +105,14 @@ def test_reset_makes_a_destroys_refusals_and_backups(fake, fake_stack):
     fake.cli("reset", "--lost-stack", MARKER, "--yes", "--allow", "user-objects-at-risk").ok()
 
     assert tenants in backed_up(fake)
+
+
+def test_reset_neither_deletes_nor_announces_the_crds_that_the_stack_kept(fake, fake_stack):
+    fake_stack.configure({"kueue": {"manifests": addons.kueue(), "keepCrds": True}}).up().ok()
+    crds = list(map(Ref.of, fake.all(kinds.CRD)))
+
+    assert "CRDs:" not in fake.cli("reset", "--lost-stack", MARKER, "--yes").ok().text
+    assert list(map(Ref.of, fake.all(kinds.CRD))) == crds
 
 
 def test_reset_leaves_another_stack_alone(fake, fake_stack):

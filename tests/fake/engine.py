@@ -54,6 +54,7 @@ class FakeStack:
         self.root.mkdir(exist_ok=True)
         (self.root / "Pulumi.yaml").write_text(f"name: {PROJECT}\nruntime: python\n")
         self.state, self.draws = {}, 0
+        self.options = {}  # The platform's resource options.
         self.configure({})
 
     def configure(self, addons, **settings):
@@ -208,7 +209,7 @@ class Run:
         self._globals = process.leave(self._globals)
 
     def _prepare(self):
-        program = Program(self.stack.name, self.stack.root, self.stack.config)
+        program = Program(self.stack.name, self.stack.root, self.stack.config, self.stack.options)
         return [*(("register", each) for each in program.head()), ("declare", program), ("schedule_deletes",)]
 
     def _declare(self, program):

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from unittest.mock import patch
 
 from google.protobuf import json_format
+from pulumi import ResourceOptions
 from pulumi.runtime import mocks, rpc, settings
 from pulumi.runtime.proto import resource_pb2
 from pulumi.runtime.stack import wait_for_rpcs
@@ -99,8 +100,9 @@ class _Recorder(mocks.MockMonitor):
 class Program:
     """Making one runs `prepare`, and raises what that raises."""
 
-    def __init__(self, stack, root, config):
+    def __init__(self, stack, root, config, options):
         self._stack, self._root, self._settings = stack, root, StackSettings.model_validate(config)
+        self._options = options
         real = planning.prepare
 
         def prepare(*arguments, **options):
@@ -112,12 +114,12 @@ class Program:
             self._build(prepare)
 
         contextvars.Context().run(start)
-        described = repr((stack, config, self._prepared)).replace(str(root), "")
+        described = repr((stack, config, options, self._prepared)).replace(str(root), "")
         self._digest = hashlib.sha256(described.encode()).digest()
 
     def _build(self, prepare):
         with chdir(self._root), patch.object(planning, "prepare", prepare), suppress(_EnoughError):
-            GpuPlatform("gpu", self._settings)
+            GpuPlatform("gpu", self._settings, opts=ResourceOptions(**self._options))
 
     def head(self):
         """Preflight, after its parents."""

@@ -153,6 +153,7 @@ def test_a_rebuilt_cluster_is_rebound_and_a_vanished_one_is_dropped_on_request(n
     stack.up().refused("wrong-cluster", "gpu-lifecycle rebind", "gpu-lifecycle forget")
     stack.destroy(PULUMI_K8S_DELETE_UNREACHABLE="true").refused("wrong-cluster")
     stack.cli("rebind", "--stack", stack.name, "--yes").ok()
+    stack.cli("destroy", "--stack", stack.name, "--yes").fails("Finish the move", code=2)
     assert (old.writes(), new.writes()) == writes
     stack.up().ok()
     assert new.cluster.get(NFS)
@@ -164,3 +165,31 @@ def test_a_rebuilt_cluster_is_rebound_and_a_vanished_one_is_dropped_on_request(n
     stack.destroy().fails("Cannot reach the cluster", "gpu-lifecycle forget")
     stack.destroy(PULUMI_K8S_DELETE_UNREACHABLE="true").ok()
     assert stack.urns() == []
+
+
+def test_a_platform_that_stays_in_the_program_loses_nothing_to_a_change_around_it(new_box, tmp_path):
+    east, west = new_box(), new_box()
+    program = """
+        cluster, addons = {"context": "sandbox", "kubeconfig": KUBECONFIG}, {"csi-nfs": {"chart": CHART}}
+        if FORM == "second":
+            GpuPlatform("first", StackSettings(cluster=cluster, addons={}))
+        if FORM in ("second", "alone"):
+            GpuPlatform("storage", StackSettings(cluster=cluster, addons=addons))
+        else:
+            GpuPlatform("storage", cluster=cluster, addons={} if FORM == "split" else addons)
+        if FORM == "split":
+            CsiDriver("nfs", driver="nfs", cluster=cluster, chart=CHART)
+    """
+    stack = Stack(tmp_path, east.kubeconfig)
+    stack.variables.pop("GPU_LIFECYCLE_KUBECONFIG", None)
+
+    def declared(form, box):
+        return stack.program(program, FORM=form, KUBECONFIG=box.kubeconfig, CHART=NFS_CHART)
+
+    declared("second", east).up().ok()
+    writes = east.writes(), west.writes()
+    declared("alone", east).up().ok()
+    declared("alone", west).up().fails("Pass its settings as `addons=`")
+    declared("keywords", west).up().refused("wrong-cluster")
+    declared("split", east).up(GPU_LIFECYCLE_LOST_STACK="gpu-lifecycle.test.storage").fails("both have the marker")
+    assert (east.writes(), west.writes()) == writes

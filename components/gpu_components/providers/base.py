@@ -9,10 +9,11 @@ from pulumi import dynamic
 from pulumi.output import Unknown
 
 from gpu_components.providers.run import RUN, PlatformRun
+from gpu_lifecycle.cluster.binding import require_finished_move
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model.errors import ClusterError, ConfigError, LifecycleError
 from gpu_lifecycle.model.progress import configure_logging, record_error, say
-from gpu_lifecycle.model.target import ClusterTarget
+from gpu_lifecycle.model.target import REBOUND_TO, ClusterTarget
 from gpu_lifecycle.model.text import printable
 from gpu_lifecycle.model.values import whole_numbers
 
@@ -96,7 +97,7 @@ class Provider(dynamic.ResourceProvider):
         return dynamic.UpdateResult(self._outputs(news, olds))
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
-        is_unfinished = olds.get("partial") and not RUN.is_partial
+        is_unfinished = REBOUND_TO in olds or (olds.get("partial") and not RUN.is_partial)
         if is_unfinished or any(olds.get(key) != value for key, value in news.items() if key not in self.input_only):
             return dynamic.DiffResult(changes=True)
         with _reporting():
@@ -107,6 +108,9 @@ class Provider(dynamic.ResourceProvider):
         if self.refuses and run.update and run.update.heir not in ("", props.get("stateId")):
             with _reporting():
                 raise ConfigError(_NOT_LOST.format(props["site"]["stack"]))
+        if self.refuses and not (run.update or run.has_moved):
+            with _reporting():
+                require_finished_move(props)
         if key in run.declared and (run.declared[key] or not self.recreates):
             run.replaced[key] = props
             return

@@ -3,9 +3,10 @@
 The program cannot read Pulumi's state, so it only proposes both. What state holds has the last word.
 """
 
-from gpu_components.providers.base import Props, is_unknown
+from gpu_components.providers.base import Props, is_unknown, run_of
 from gpu_components.providers.run import RUN
 from gpu_lifecycle.cluster.binding import require_same_cluster
+from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.objects import dig
 from gpu_lifecycle.model.ownership import lost_stacks
 from gpu_lifecycle.model.progress import record, say
@@ -19,6 +20,22 @@ def choose_marker(olds: Props, by_name: str, found: str) -> str:
     return str(dig(olds, "site", "stack") or by_name)
 
 
+def require_own_identity(olds: Props, news: Props, component: str) -> None:
+    """Refuse two cases in which Pulumi would delete a component's resources although the program still has it."""
+    if olds.get("hasPrefix") and not news.get("hasPrefix"):
+        raise ConfigError(
+            f"{component} is now the program's first GpuPlatform with a StackSettings, which gives its resources other "
+            "names than they have in state. Pass its settings as `addons=`, `cluster=` and so on, which keeps them."
+        )
+    components = run_of(news).components
+    components.add(component)
+    if len(components) > 1:
+        raise ConfigError(
+            f"{' and '.join(sorted(components))} would both have the marker {news['marker']}. A component cannot take "
+            "over from one that is still in the program, or have the name that another had before a rename."
+        )
+
+
 def bind(olds: Props, news: Props) -> bool:
     """Refuse a cluster other than the bound one, unless that was replaced or rebound. Returns whether it was.
 
@@ -29,8 +46,8 @@ def bind(olds: Props, news: Props) -> bool:
     has_moved = bool(bound) and not is_unknown(uid) and uid != bound
     if not is_unknown(uid):
         connection = Connection.model_validate(news["site"]["connection"])
-        record(cluster={"name": connection.name, "uid": uid, "bound": bound or uid})
-        is_replaced = all((olds.get("origin"), news["origin"])) and olds["origin"] != news["origin"]
+        record(cluster={"name": connection.name, "uid": uid, "bound": bound or uid, "marker": marker})
+        is_replaced = any(olds.get("origins", {}).get(makers, made) != made for makers, made in news["origins"].items())
         if has_moved and not is_replaced and olds.get(REBOUND_TO) != uid:
             require_same_cluster(connection, uid, bound)
     if has_moved:

@@ -8,12 +8,12 @@ from pulumi import dynamic
 from pulumi.runtime.rpc import UNKNOWN
 
 from gpu_components.providers.base import Props, Provider, is_unknown, run_of, session_of
-from gpu_components.providers.binding import bind, choose_marker
+from gpu_components.providers.binding import bind, choose_marker, require_own_identity
 from gpu_components.providers.guards import close_stack
 from gpu_components.providers.run import Update
 from gpu_lifecycle.cluster.session import Session, report
 from gpu_lifecycle.install import lease
-from gpu_lifecycle.install.preflight import Intent, install_findings, namesake_objects, unlisted_in_takeover
+from gpu_lifecycle.install.preflight import Intent, install_findings, namesake_objects, takeover_findings
 from gpu_lifecycle.install.unfinished import count_rotations
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import LifecycleError, Refused
@@ -58,6 +58,7 @@ class PreflightProvider(Provider):
             coming_namespaces=plan["comingNamespaces"],
         )
         try:
+            require_own_identity(olds, news, plan["component"])
             has_moved = bind(olds, news)
             if plan["deferral"]:
                 report(map(Finding.from_json, plan["findings"]), [*environment_waivers(), *_waivers(plan)])
@@ -88,10 +89,11 @@ def _check(olds: Props, news: Props, plan: Props, intent: Intent, *, has_moved: 
         return  # This state has no objects and wants none, so the other's are not its concern.
     dropped = [key for key in olds.get("inventory", []) if key not in wanted]
     scope = Scope(news["kinds"], lambda obj: Ref.of(obj).key not in wanted, lambda name: name not in installs, dropped)
-    # What Pulumi retains is not removed, so its removal needs no check.
-    removal = assess(session, Scope(news["kinds"], lambda obj: False) if plan["retains"] and not is_takeover else scope)
+    # What Pulumi retains is not removed, so its removal needs no check. It goes by the option as state has it.
+    is_retained = olds.get("retains") and not is_takeover
+    removal = assess(session, Scope(news["kinds"], lambda obj: False) if is_retained else scope)
     if is_takeover:
-        session.judge(unlisted_in_takeover(session.stack, removal.going))
+        session.judge(takeover_findings(session.stack, removal.going, list(map(Ref.from_key, plan["recreated"]))))
     # Marked objects with no Lease are those of a state from before there were ids.
     elif removal.inventory.objects and not had_objects and (wanted or not olds) and not lease.holder(session):
         raise Refused([namesake_objects(session.stack, removal.inventory.objects)])

@@ -73,6 +73,7 @@ class PlatformRun:
     """What a run has learned of one platform, and has done to it so far."""
 
     update: Update | None = None
+    components: set[str] = field(default_factory=set)  # Those that claim its marker. More than one is refused.
     # By provider and subject: what the program still declares, and whether the copy that stays is in place yet.
     declared: dict[tuple[str, str], bool] = field(default_factory=dict)
     replaced: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)  # The outputs of the old copies.

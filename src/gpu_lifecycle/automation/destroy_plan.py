@@ -11,6 +11,7 @@ from gpu_lifecycle.automation.engine import Engine, Request
 from gpu_lifecycle.automation.report import Report
 from gpu_lifecycle.automation.steps import Step, start_order
 from gpu_lifecycle.automation.stored import StoredPlatform, StoredStack
+from gpu_lifecycle.cluster.binding import require_finished_move
 from gpu_lifecycle.cluster.claims import ClusterWithout
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.install import lease
@@ -156,6 +157,7 @@ def clear_teardown(request: Request, stored: StoredStack, report: Report) -> Non
 def _gate_findings(graph: Graph, platform: StoredPlatform, waivers: Sequence[Waiver]) -> list[Finding]:
     """Make the gate's checks as it will find the cluster: without what the same destroy deletes before it."""
     target, gate, preflight = platform.target, platform.guard(GATE), platform.guard(PREFLIGHT)
+    require_finished_move(gate)
     try:
         cluster = ClusterWithout(platform.connect(), _deleted_before(graph, platform))
     except (ClusterError, ConfigError):

@@ -9,7 +9,8 @@ from gpu_lifecycle.cluster.credentials import KUBECONFIG_VARIABLE, current_conte
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import ClusterError, ConfigError, Refused, Unreachable
 from gpu_lifecycle.model.findings import Finding
-from gpu_lifecycle.model.target import Connection
+from gpu_lifecycle.model.objects import Obj
+from gpu_lifecycle.model.target import REBOUND_TO, Connection
 
 WRONG_CLUSTER = "wrong-cluster"
 _WAYS_ON = (
@@ -28,6 +29,17 @@ def require_same_cluster(connection: Connection, found: str, bound: str) -> None
             objects=(kinds.NAMESPACE.named("kube-system"),),
         )
         raise Refused([finding])
+
+
+def require_finished_move(guard: Obj) -> None:
+    """Refuse a destroy between `rebind` and the end of the next `up`. `guard` is what state holds of one."""
+    if REBOUND_TO in guard:
+        marker = guard["site"]["stack"]
+        raise ConfigError(
+            f"{marker} was rebound to the cluster {guard[REBOUND_TO]}, but its state still names the old one, where a "
+            "destroy would delete. Finish the move with `up` first. Or drop the state with `gpu-lifecycle forget "
+            f"--cluster-uid`, and clear the new cluster with `gpu-lifecycle reset --lost-stack {marker}`."
+        )
 
 
 @contextmanager
@@ -62,5 +74,5 @@ def connect_bound(connection: Connection, bound: str) -> Cluster:
             raise
         if not os.environ.get(KUBECONFIG_VARIABLE):
             advice = f"If the kubeconfig in state is out of date, name a current file with {KUBECONFIG_VARIABLE}."
-            raise ClusterError(f"{error} {advice}") from error
-    return connect_bound(Connection(context=current_context("")), bound)
+            raise (Unreachable if isinstance(error, Unreachable) else ClusterError)(f"{error} {advice}") from error
+    return connect_bound(Connection(context=current_context("", preferred=connection.context)), bound)

@@ -127,8 +127,11 @@ def _only_context(kubeconfig: Kubeconfig) -> str:
     return kubeconfig.contexts[0]
 
 
-def current_context(kubeconfig: str) -> str:
+def current_context(kubeconfig: str, preferred: str = "") -> str:
+    """Return the file's current context, or the preferred one if the file has that."""
     merged = Kubeconfig.read(_kubeconfig_paths(Connection(kubeconfig=kubeconfig)))
+    if preferred in merged.contexts:
+        return preferred
     if not merged.current_context:
         raise ConfigError(f"{merged.paths} has no current context. Name one with --context.")
     return merged.current_context

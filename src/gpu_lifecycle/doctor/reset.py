@@ -13,7 +13,7 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, apply_waivers
 from gpu_lifecycle.model.footprint import Footprint
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, name_of
-from gpu_lifecycle.model.ownership import install_of
+from gpu_lifecycle.model.ownership import install_of, is_kept
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.model.workloads import backends
 from gpu_lifecycle.teardown.assessment import Scope, assess
@@ -64,7 +64,7 @@ def outline(unmanaged: UnmanagedInstall) -> list[str]:
         after = ", and what it made in the cluster and on the nodes" if unmanaged.is_total else ""
         stop = f"stop {some(workloads)}; " if workloads else ""
         steps.append(f"{install}: drain its custom resources; {stop}remove its registrations{after}")
-    if crds := kinds.CRD.among(unmanaged.objects):
+    if crds := [crd for crd in kinds.CRD.among(unmanaged.objects) if not is_kept(crd)]:
         steps.append(f"delete {count(len(crds), 'CRD')}: {some(map(name_of, crds))}")
     namespaces = kinds.NAMESPACE.among(unmanaged.objects)
     records = count(len(unmanaged.records), "Helm record" if unmanaged.namespace else "Lease")

@@ -99,15 +99,16 @@ def namesake_objects(stack: str, objects: Sequence[Obj]) -> Finding:
     )
 
 
-def unlisted_in_takeover(stack: str, objects: Sequence[Obj]) -> list[Finding]:
-    """With the marker, a takeover would also get what the settings lack, and delete that as dropped."""
+def takeover_findings(stack: str, unlisted: Sequence[Obj], recreated: Sequence[Ref]) -> list[Finding]:
+    """With the marker, a takeover would delete what the settings lack, and what they cannot change in place."""
+    objects = (*refs(unlisted), *recreated)
     return Finding(
         "foreign-owner",
-        f"The lost stack {stack} has {count(len(objects), 'object')} that these settings do not have",
+        f"The lost stack {stack} has {count(len(objects), 'object')} that these settings would drop or recreate",
         cause="A takeover deletes nothing, so it takes the add-ons, versions and `objects` that are installed.",
         fix="List them, and make your changes in the next run. To leave one out of the stack, remove its label "
         "gpu-lifecycle/stack.",
-        objects=refs(objects),
+        objects=objects,
     ).if_any_objects()
 
 

@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_camel
 
 from gpu_lifecycle.model.objects import Obj
 
-# `rebind` adds this to Preflight's inputs in state: the UID of the cluster that the next `up` may move to.
+# `rebind` adds this to every guard in state: the UID of the cluster that the next `up` may move to.
 REBOUND_TO = "reboundTo"
 
 
