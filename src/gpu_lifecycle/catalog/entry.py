@@ -108,7 +108,7 @@ class Overwrites:
     """This lists what a controller overwrites without keeping what was there, and so has to be put back after it."""
 
     manager: str = ""  # The field manager under which it writes.
-    objects: Mapping[Kind, str] = field(default_factory=dict)  # Cluster-wide ones that it takes over, by a glob.
+    objects: tuple[Kind, ...] = ()  # The cluster-wide kinds of which it takes some over.
     deleted: tuple[str, ...] = ()  # The names among them that it can also delete. No other is made again.
     namespace_labels: tuple[str, ...] = ()  # Of its own namespace.
 

@@ -1,13 +1,15 @@
 """This module finds the pods that use GPUs, which every GPU add-on must outlive."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 from gpu_lifecycle.catalog.gpustack_neighbours import is_device_manager
 from gpu_lifecycle.catalog.symptoms import Devices
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding
-from gpu_lifecycle.model.objects import Kind, Obj, annotations_of, dig, name_of, owners_of, refs, uid_of
+from gpu_lifecycle.model.objects import Kind, Obj, annotations_of, dig, name_of, owner_ref, owners_of, refs, uid_of
 from gpu_lifecycle.model.ownership import marking_stack
 from gpu_lifecycle.model.text import count
 from gpu_lifecycle.model.view import Reader
@@ -16,7 +18,12 @@ from gpu_lifecycle.model.workloads import containers, has_ended
 RESOURCE_CLAIM = Kind("resource.k8s.io", "ResourceClaim", "")
 _BY_CLASS = "deviceclass.resource.kubernetes.io/"
 # The operators' operands, and their validation and test pods, belong to these.
-_OPERATORS_KINDS = ("ClusterPolicy", "NVIDIADriver", "GPUCluster", "DeviceConfig")
+_OPERATORS_KINDS = (
+    "ClusterPolicy.nvidia.com",
+    "NVIDIADriver.nvidia.com",
+    "GPUCluster.nvidia.com",
+    "DeviceConfig.amd.com",
+)
 _NO_DEVICES = ("", "void", "none")
 
 
@@ -47,9 +54,10 @@ class GpuPods:
 
     def _helps_itself(self, pod: Obj) -> bool:
         name = pod["spec"].get("runtimeClassName", "")
-        if not self.devices.is_reached_by(pod, name and self._handlers.get(name, name)):
+        has_runtime = name and any(fnmatchcase(self._handlers.get(name, name), glob) for glob in self._vendors_handlers)
+        if not self.devices.is_reached_by(pod, bool(has_runtime)):
             return False
-        daemons = [owner["uid"] for owner in owners_of(pod) if owner["kind"] == kinds.DAEMON_SET.name]
+        daemons = [owner["uid"] for owner in owners_of(pod) if owner_ref(pod, owner).kind == kinds.DAEMON_SET]
         return pod["spec"]["nodeName"] not in self._other_nodes and self._users_daemons.issuperset(daemons)
 
     @cached_property
@@ -66,6 +74,10 @@ class GpuPods:
     @cached_property
     def _handlers(self) -> dict[str, str]:
         return {name_of(each): each["handler"] for each in self.reader.each(kinds.RUNTIME_CLASS)}
+
+    @cached_property
+    def _vendors_handlers(self) -> Sequence[str]:
+        return self.devices.handlers(self.reader)
 
     @cached_property
     def _other_nodes(self) -> set[str]:
@@ -87,7 +99,7 @@ class GpuPods:
 
 
 def _is_operand(obj: Obj) -> bool:
-    return any(owner["kind"] in _OPERATORS_KINDS for owner in owners_of(obj))
+    return any(owner_ref(obj, owner).kind.key in _OPERATORS_KINDS for owner in owners_of(obj))
 
 
 def reaches_devices(pod: Obj, variable: str, domain: str, device_file: str, *, by_default: bool = False) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from gpu_lifecycle.model.objects import Obj
+from gpu_lifecycle.model.view import Reader
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,10 @@ class Devices:
 
     resources: str  # A pattern for the extended resources. Vendors offer NICs under the same domain.
     dra_drivers: str  # A pattern for the DRA drivers, and for the DeviceClasses that come with them.
-    # Whether a pod reaches them with no request, given the handler of its RuntimeClass.
-    is_reached_by: Callable[[Obj, str], bool] = lambda pod, handler: False
+    # Whether a pod reaches them with no request, given whether its RuntimeClass has one of the `handlers`.
+    is_reached_by: Callable[[Obj, bool], bool] = lambda pod, has_runtime: False
     on_node: Callable[[Obj], bool] = lambda node: True
+    handlers: Callable[[Reader], Sequence[str]] = lambda reader: ()  # Globs for those of the vendor's runtime.
 
     def is_resource(self, name: str) -> bool:
         return bool(re.fullmatch(self.resources, name))

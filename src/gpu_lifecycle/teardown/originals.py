@@ -4,7 +4,6 @@ Such an object gains the controller's resource as its owner, so Kubernetes would
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from fnmatch import fnmatchcase
 
 from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.cluster.client import Cluster
@@ -27,9 +26,9 @@ _MANAGER = "gpu-lifecycle-teardown"
 def note_originals(reader: Reader, entry: Entry, namespace: str, noted: Originals) -> Originals:
     """Add all that the controller has not written to yet. For the rest, the earlier note holds."""
     overwrites, found = entry.overwrites, dict(noted)
-    for kind, glob in overwrites.objects.items():
+    for kind in overwrites.objects:
         for obj in reader.each(kind):
-            if fnmatchcase(name_of(obj), glob) and not marking_stack(obj) and not _is_overwritten(entry, obj):
+            if not marking_stack(obj) and not _is_overwritten(entry, obj):
                 found[Ref.of(obj).key] = _content(obj)
     ref = kinds.NAMESPACE.named(namespace)
     if overwrites.namespace_labels and (home := reader.get(ref, metadata_only=True)):
@@ -87,12 +86,14 @@ def _restore(cluster: Cluster, entry: Entry, original: Obj) -> bool:
                 raise
             return False
         return True
+    if not _is_overwritten(entry, live):
+        return True
     if is_terminating(live):
         return False
     is_still_used = entry.owns(live) and not all(is_owner_gone(cluster, live, owner) for owner in owners_of(live))
     frozen = kinds.IMMUTABLE_FIELDS.get(Ref.of(live).kind, ())
     is_another = any(live.get(field) != original.get(field) for field in frozen)
-    if is_still_used or is_another or not _is_overwritten(entry, live) or _content(live) == original:
+    if is_still_used or is_another or _content(live) == original:
         return True
     if restored := bool(cluster.patch(live, _difference(_content(live), original), unchanged=True, manager=_MANAGER)):
         announce("restore", live, why)

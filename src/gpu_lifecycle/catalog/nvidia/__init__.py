@@ -152,7 +152,7 @@ ENTRY = Entry(
     node_marks=node_marks,
     overwrites=Overwrites(
         OPERATOR_MANAGER,
-        objects={kinds.RUNTIME_CLASS: "nvidia*"},
+        objects=(kinds.RUNTIME_CLASS,),  # `operator.runtimeClass` can name any, at any later edit.
         deleted=("nvidia", "nvidia-cdi", "nvidia-legacy"),
         namespace_labels=(
             *(f"pod-security.kubernetes.io/{mode}" for mode in ("enforce", "warn", "audit")),

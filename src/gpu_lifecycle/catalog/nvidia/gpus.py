@@ -25,6 +25,11 @@ def plugin_resources(policy: Obj) -> set[str]:
     return {names.GPU} if dig(policy, "spec", "devicePlugin", "enabled", default=True) else set()
 
 
+def runtime_class(policy: Obj) -> str:
+    """The operator gives its RuntimeClass a handler of the same name."""
+    return str(dig(policy, "spec", "operator", "runtimeClass") or "nvidia")
+
+
 def paused_labels(node: Obj, reason: str) -> list[str]:
     return [key for key, value in labels_of(node).items() if key.startswith(DEPLOY_PREFIX) and reason in value]
 
@@ -63,13 +68,17 @@ def _shortage(node: Obj) -> Shortage | None:
     return None
 
 
-def _is_reached_by(pod: Obj, handler: str) -> bool:
-    return reaches_devices(pod, "NVIDIA_VISIBLE_DEVICES", GROUP, "/dev/nvidia", by_default=handler.startswith("nvidia"))
+def _is_reached_by(pod: Obj, has_runtime: bool) -> bool:
+    return reaches_devices(pod, "NVIDIA_VISIBLE_DEVICES", GROUP, "/dev/nvidia", by_default=has_runtime)
 
 
-# For virtual machines, a GPU is offered under its model's name, in capitals.
+# A GPU can be offered under any name, such as its model's or its PCI id. So all count but the Network Operator's NICs.
 DEVICES = Devices(
-    r"nvidia\.com/(.*gpu.*|mig-.+|[A-Z].*)", r"(.+\.)?(gpu|mig|compute-domain)\.nvidia\.com", _is_reached_by, has_gpu
+    r"nvidia\.com/(.*gpu.*|(?!host_?dev|mlnx|mellanox|rdma|roce|sriov|infiniband).+)",
+    r"(.+\.)?(gpu|mig|compute-domain)\.nvidia\.com",
+    _is_reached_by,
+    has_gpu,
+    handlers=lambda reader: ["nvidia*", *map(runtime_class, reader.each(names.CLUSTER_POLICY))],
 )
 GPUS = Gpus(
     names.GPU,

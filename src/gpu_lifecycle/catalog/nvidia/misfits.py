@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gpu_lifecycle.catalog.nvidia import names
 from gpu_lifecycle.catalog.nvidia.drivers import is_fallback, selects
+from gpu_lifecycle.catalog.nvidia.gpus import runtime_class
 from gpu_lifecycle.catalog.selectors import overlaps
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
@@ -38,7 +39,7 @@ def misfits(reader: Reader, resources: Sequence[Obj]) -> Iterator[Finding]:
 
 
 def _other_handlers(reader: Reader, policy: Obj) -> Iterator[Finding]:
-    wanted = {dig(policy, "spec", "operator", "runtimeClass") or "nvidia"}
+    wanted = {runtime_class(policy)}
     wanted |= {"nvidia-cdi", "nvidia-legacy"} if dig(policy, "spec", "cdi", "enabled") else set()
     for found in reader.each(kinds.RUNTIME_CLASS):
         if name_of(found) in wanted and found["handler"] != name_of(found):
