@@ -28,7 +28,7 @@ class Rollout:
     is_caused_by: Callable[[Obj, Obj], bool]  # A planned object, and its live form.
     # The nodes and pods that feel it: by the install's objects, and by its causes as they are and as they will be.
     exposed: Callable[[Reader, Sequence[Obj], Sequence[Obj]], tuple[Sequence[Obj], Sequence[Obj]]]
-    started_by: tuple[Kind, ...] = ()  # A new object of these kinds is a cause too.
+    is_started_by: Callable[[Obj], bool] = lambda obj: False  # Such an object is a cause when it is new.
     # What would stop it midway, by the install's objects and those nodes and pods.
     hindrances: Callable[[Reader, Sequence[Obj], Sequence[Obj], Sequence[Obj]], Iterable[Finding]] = lambda *_: ()
 

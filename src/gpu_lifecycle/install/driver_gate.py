@@ -92,7 +92,7 @@ def _started_upgrade(
 def _new_causes(transition: Transition) -> list[Obj]:
     rollout, existing = transition.install.entry.upgrades.rollout, {Ref.of(pair.planned) for pair in transition.pairs}
     objects = transition.install.objects if rollout and existing else ()
-    return [obj for obj in objects if rollout and Kind.of(obj) in rollout.started_by and Ref.of(obj) not in existing]
+    return [obj for obj in objects if rollout and rollout.is_started_by(obj) and Ref.of(obj) not in existing]
 
 
 def rollout_findings(reader: Reader, transition: Transition) -> Iterator[Finding]:

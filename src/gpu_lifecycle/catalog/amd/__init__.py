@@ -200,7 +200,7 @@ ENTRY = Entry(
             Series("1.4", "1.29", "1.34"),
             Series("1.5", "1.29", "1.36"),
         ),
-        rollout=Rollout("AMD's driver", _changes_driver, _exposed),
+        rollout=Rollout("AMD's driver", _changes_driver, _exposed, is_started_by=manages_driver),
         progress=progress,
         policies={DEVICE_CONFIG: ("spec", "driver", "upgradePolicy")},
         spec_values={DEVICE_CONFIG: "deviceConfig.spec"},

@@ -102,4 +102,10 @@ def _why_it_stays(pod: Obj, policy: Obj, budgets: Sequence[Obj], *, is_granted: 
 
 
 # A new version of the operator nearly always brings a new driver too.
-ROLLOUT = Rollout("NVIDIA's driver", _changes_driver, _exposed, started_by=(names.DRIVER,), hindrances=_unevictable)
+ROLLOUT = Rollout(
+    "NVIDIA's driver",
+    _changes_driver,
+    _exposed,
+    is_started_by=lambda obj: Kind.of(obj) == names.DRIVER,
+    hindrances=_unevictable,
+)
