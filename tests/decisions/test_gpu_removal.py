@@ -3,12 +3,14 @@
 import pytest
 
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import Kind, Ref, labels_of
-from tests.decisions.nvidia_scenes import NODE, nvidia_with
+from gpu_lifecycle.model.objects import Kind, Ref, labels_of, uid_of
+from tests.decisions.nvidia_scenes import HOME, NODE, POLICY, nvidia_with
 from tests.decisions.scenes import no_writes
 from tests.fake import addons
 from tests.fake.acts import owner_reference
 from tests.support.objects import pod
+
+OPERATOR = kinds.DEPLOYMENT.named("gpu-operator", HOME)
 
 
 def assert_stops_a_destroy(fake, fake_stack, trainer):
@@ -47,3 +49,44 @@ def test_the_runtime_class_that_the_policy_names_counts_and_is_put_back(fake, fa
 
     left = fake.get(Ref.of(theirs))
     assert (labels_of(left), left["scheduling"]) == ({"team": "x"}, scheduling)
+
+
+@pytest.fixture
+def original(fake, fake_stack):
+    """The stack has taken this class over, and its next `up` drops the ClusterPolicy alone."""
+    live = fake.create(kinds.RUNTIME_CLASS.new("nvidia", handler="nvidia", metadata={"labels": {"team": "x"}}))
+    fake.clock.elapsed += 60
+    addons = nvidia_with(timeout=100)
+    fake_stack.configure(addons).up().ok()
+    addons["nvidia"]["manifests"].pop()
+    fake_stack.configure(addons)
+    return live
+
+
+def assert_only_the_policy_went(fake, original):
+    assert uid_of(fake.get(Ref.of(original))) == uid_of(original)
+    assert fake.get(POLICY) is None and fake.get(OPERATOR)["status"]["readyReplicas"] == 1
+
+
+def test_the_operator_is_paused_while_its_policy_is_dropped(fake, fake_stack, original):
+    result = fake_stack.up().ok()
+
+    actions = [line.split()[0] for line in result.text.splitlines() if ": " in line]
+    steps = ["stop", "keep", "delete", "resume"]
+    assert [each for each in actions if each in steps] == steps
+    assert_only_the_policy_went(fake, original)
+    fake_stack.destroy().ok()
+    assert labels_of(fake.get(Ref.of(original))) == {"team": "x"}
+
+
+def test_the_operator_runs_again_after_a_kill_at_any_write_of_that_drop(fake, fake_stack, original):
+    start, before = (fake.snapshot(), fake_stack.snapshot()), len(fake.writes())
+    fake_stack.up().ok()
+    for write in range(1, len(fake.writes()) - before + 1):
+        fake.restore(start[0])
+        fake_stack.restore(start[1])
+        fake.kill(write, lands=True)
+        assert fake_stack.up().code
+        fake.heal()
+        fake_stack.up().ok()
+        assert_only_the_policy_went(fake, original)

@@ -1,6 +1,7 @@
 """Stopping a controller for a teardown, and starting it again if the teardown is called off."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model import kinds
@@ -8,7 +9,7 @@ from gpu_lifecycle.model.footprint import Footprint
 from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, name_of, owners_of
 from gpu_lifecycle.model.ownership import STOPPED_REPLICAS, owned_by
 from gpu_lifecycle.model.progress import announce
-from gpu_lifecycle.model.workloads import as_selector, replicas
+from gpu_lifecycle.model.workloads import as_selector, replicas, selector_of
 from gpu_lifecycle.teardown.delete import reap
 from gpu_lifecycle.teardown.garbage import await_collected
 from gpu_lifecycle.teardown.liveness import Liveness
@@ -50,6 +51,19 @@ def resume(session: Session, controller: Obj) -> None:
         metadata = {"annotations": {STOPPED_REPLICAS: None}, "managedFields": managers}
         session.cluster.patch(scaled, {"metadata": metadata}, manager=_MANAGER)
         announce("resume", controller, "a teardown had stopped it")
+
+
+@contextmanager
+def paused(session: Session, controllers: Sequence[Obj], why: str, timeout: float) -> Iterator[None]:
+    """Keep controllers that stay from running meanwhile. After a kill, the next `up` resumes them."""
+    try:
+        for controller in controllers:
+            scale_to_zero(session, controller, why)
+        await_pods_gone(session, {Ref.of(obj).key: selector_of(obj) for obj in controllers}, timeout)
+        yield
+    finally:
+        for controller in stopped_controllers(session, (Ref.of(obj).key for obj in controllers if replicas(obj))):
+            resume(session, controller)
 
 
 def await_pods_gone(session: Session, selectors: Mapping[str, dict[str, str]], timeout: float) -> None:

@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 
 from gpu_lifecycle.catalog import CATALOG, serving
@@ -17,7 +18,7 @@ from gpu_lifecycle.model.progress import wait_until
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.workloads import selector_of
 from gpu_lifecycle.teardown.assessment import Assessment, Scope
-from gpu_lifecycle.teardown.controllers import await_pods_gone, reap_registrations, scale_to_zero
+from gpu_lifecycle.teardown.controllers import await_pods_gone, paused, reap_registrations, scale_to_zero
 from gpu_lifecycle.teardown.delete import await_gone, delete, reap, remaining
 from gpu_lifecycle.teardown.finalizers import strip
 from gpu_lifecycle.teardown.gate import authorize, pass_gate, stop_converting
@@ -58,16 +59,30 @@ class Drain:
             self._stop(why)
 
     def delete(self, permit: Permit, targets: Sequence[Obj]) -> None:
-        cluster = self._session.cluster
-        if taken := taken_over(cluster, self._entry, targets):
-            self._stop(f"it would take {some(map(Ref.of, taken))} over again")
-            detach(cluster, self._entry, targets, self._timeout)
         for batch in batches(targets):
-            self._delete_batch(permit, batch)
+            with self._keeping_originals(batch):
+                self._begin(permit, batch)
+            self._await_finalized(batch)
 
-    def _delete_batch(self, permit: Permit, objects: Sequence[Obj]) -> None:
+    @contextmanager
+    def _keeping_originals(self, owners: Sequence[Obj]) -> Iterator[None]:
+        """What the controller took over is let go, and it must not run again before the owners are deleted."""
+        session = self._session
+        with ExitStack() as pause:
+            if taken := taken_over(session.cluster, self._entry, owners):
+                why = f"it would take {some(map(Ref.of, taken))} over again"
+                self._stop(why)
+                if not self._stopped:
+                    pause.enter_context(paused(session, self._own(), why, self._timeout))
+                detach(session.cluster, self._entry, owners, self._timeout)
+            yield
+
+    def _begin(self, permit: Permit, objects: Sequence[Obj]) -> None:
+        why = f"drained from {self._entry.name}"
+        concurrently(lambda obj: delete(self._session.cluster, permit, obj, why), objects)
+
+    def _await_finalized(self, objects: Sequence[Obj]) -> None:
         cluster, uids = self._session.cluster, set(map(uid_of, objects))
-        concurrently(lambda obj: delete(cluster, permit, obj, f"drained from {self._entry.name}"), objects)
 
         def held() -> str:
             left = remaining(cluster, objects)

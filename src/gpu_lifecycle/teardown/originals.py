@@ -50,14 +50,18 @@ def taken_over(reader: Reader, entry: Entry, owners: Sequence[Obj]) -> list[Obj]
 
 
 def detach(cluster: Cluster, entry: Entry, owners: Sequence[Obj], timeout: float) -> None:
+    kept: dict[Ref, Obj] = {}
+
     def attached() -> str:
         for obj in (taken := taken_over(cluster, entry, owners)):
             others = [each for each in owners_of(obj) if each["uid"] not in {o["metadata"]["uid"] for o in owners}]
             if cluster.patch(obj, {"metadata": {"ownerReferences": others or None}}, unchanged=True, manager=_MANAGER):
-                announce("keep", obj, f"it was here before {entry.name} took it over")
+                kept[Ref.of(obj)] = obj
         return some(refs(taken))
 
     wait_until("objects that were taken over to be let go", attached, timeout, f"Stop {entry.name}, then run again.")
+    for obj in kept.values():
+        announce("keep", obj, f"it was here before {entry.name} took it over")
 
 
 def put_back(cluster: Cluster, entry: Entry, originals: Originals, namespaces: Collection[str], timeout: float) -> None:
