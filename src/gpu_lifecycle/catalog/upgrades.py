@@ -1,6 +1,6 @@
 """These records let a catalog entry say how its add-on is upgraded."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -31,6 +31,8 @@ class Rollout:
     is_started_by: Callable[[Obj], bool] = lambda obj: False  # Such an object is a cause when it is new.
     # What would stop it midway, by the install's objects and those nodes and pods.
     hindrances: Callable[[Reader, Sequence[Obj], Sequence[Obj], Sequence[Obj]], Iterable[Finding]] = lambda *_: ()
+    # The names of the nodes that the vendor leaves as they are, by the install's objects.
+    skipped: Callable[[Reader, Sequence[Obj]], Collection[str]] = lambda reader, objects: ()
 
 
 class Phase(Enum):

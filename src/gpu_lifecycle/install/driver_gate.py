@@ -108,11 +108,16 @@ def _rollout(
 ) -> Iterator[Finding]:
     rollout, install = transition.install.entry.upgrades.rollout, transition.install
     if rollout and nodes:
+        skipped = set(map(name_of, nodes)).intersection(rollout.skipped(reader, install.objects))
+        nodes = [node for node in nodes if name_of(node) not in skipped]
+        pods = [pod for pod in pods if pod["spec"]["nodeName"] not in skipped]
         yield Finding(
             "driver-rollout",
             f"The change restarts {rollout.subject} on {count(len(nodes), 'node')}, "
             + (f"under {count(len(pods), 'running pod')}" if pods else "and no pod uses it"),
-            cause=f"It changes {some(refs(causes))}." + (" Those pods would be evicted or cut off." if pods else ""),
+            cause=f"It changes {some(refs(causes))}."
+            + (" Those pods would be evicted or cut off." if pods else "")
+            + (f" The operator skips {some(sorted(skipped))}." if skipped else ""),
             fix="Pin the values that change, or wait for a window." if pods else "Nothing.",
             objects=(*refs(nodes), *refs(pods)),
             addon=install.name,

@@ -27,6 +27,10 @@ class Driver:
     def is_automatic(self) -> bool:
         return bool(self.policy.get("autoUpgrade"))
 
+    @property
+    def is_precompiled(self) -> bool:
+        return bool(dig(self.resource, "spec", "driver", default=self.resource.get("spec", {})).get("usePrecompiled"))
+
     def daemon_sets(self, operands: Sequence[Obj]) -> list[Obj]:
         """There is one for each operating system or kernel."""
         own = [each for each in operands if is_owned_by(each, self.resource)]

@@ -1,10 +1,10 @@
 """This module says which changes restart NVIDIA's driver, on which nodes, and which pods would stop the upgrade."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from gpu_lifecycle.catalog.gpu_pods import GpuPods
 from gpu_lifecycle.catalog.nvidia import names
-from gpu_lifecycle.catalog.nvidia.drivers import drivers_of, is_fallback, selects
+from gpu_lifecycle.catalog.nvidia.drivers import UPGRADE_POLICIES, Driver, drivers_of, is_fallback, selects
 from gpu_lifecycle.catalog.nvidia.gpus import DEVICES, has_gpu
 from gpu_lifecycle.catalog.upgrades import Rollout
 from gpu_lifecycle.model import kinds
@@ -51,6 +51,18 @@ def _exposed(reader: Reader, objects: Sequence[Obj], causes: Sequence[Obj]) -> t
     spared = {name_of(node) for node in nodes if not any(is_reached(node, cause) for cause in causes)}
     pods = [pod for pod in GpuPods(reader, DEVICES).running() if pod["spec"]["nodeName"] not in spared]
     return [node for node in nodes if name_of(node) not in spared], pods
+
+
+def _skipped(reader: Reader, objects: Sequence[Obj]) -> set[str]:
+    """The label holds back only an automatic upgrade. A node whose DaemonSet goes loses its driver all the same."""
+
+    def places(drivers: Iterable[Driver]) -> set[tuple[str, Ref, bool]]:
+        return {(name_of(node), Ref.of(d.resource), d.is_precompiled) for d in drivers for node in d.nodes}
+
+    nodes = list(reader.each(kinds.NODE, labels=f"{names.UPGRADE_SKIP}=true", metadata_only=True))
+    live = [each for kind in UPGRADE_POLICIES for each in reader.each(kind)] if nodes else []
+    automatic = (driver for driver in drivers_of(objects, nodes) if driver.is_automatic)
+    return {name for name, *_ in places(automatic) & places(drivers_of(live, nodes))}
 
 
 def _unevictable(
@@ -108,4 +120,5 @@ ROLLOUT = Rollout(
     _exposed,
     is_started_by=lambda obj: Kind.of(obj) == names.DRIVER,
     hindrances=_unevictable,
+    skipped=_skipped,
 )
