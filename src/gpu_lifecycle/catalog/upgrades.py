@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from gpu_lifecycle.model.findings import Finding
-from gpu_lifecycle.model.objects import Kind, Obj
+from gpu_lifecycle.model.objects import Kind, Obj, Ref
 from gpu_lifecycle.model.results import Result
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.view import Reader
@@ -55,6 +55,8 @@ class NodeUpgrade:
     phase: Phase
     state: str
     step: str = ""
+    unready_since: str = ""  # While its driver does not run, when anything last moved.
+    lacks_pod_of: tuple[Ref, ...] = ()  # The driver's DaemonSets, while none has a pod there.
 
     def __str__(self) -> str:
         return f"{self.node} ({self.state})"
@@ -78,6 +80,7 @@ class Upgrades:
     rollout: Rollout | None = None
     # The nodes that do not run the driver that these resources of the vendor's ask for.
     progress: Callable[[Reader, Sequence[Obj]], Iterable[NodeUpgrade]] = lambda reader, resources: ()
+    is_loader: Callable[[Obj], bool] | None = None  # A second controller, which loads the driver for the add-on's own.
     policies: Mapping[Kind, tuple[str, ...]] = field(default_factory=dict)  # The field that paces the upgrade.
     # The chart value under which the `spec` of each of these kinds is set.
     spec_values: Mapping[Kind, str] = field(default_factory=dict)

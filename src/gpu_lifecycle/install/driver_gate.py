@@ -1,13 +1,13 @@
 """The checks of a change to a vendor's resources: whether they can work, and what they do to the nodes' drivers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 
 from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.catalog.upgrades import NodeUpgrade, Phase
 from gpu_lifecycle.install.transitions import Pair, Transition
-from gpu_lifecycle.install.troubles import live_resources, upgrade_troubles
+from gpu_lifecycle.install.troubles import live_resources, node_upgrades, upgrade_troubles
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.managed import put, value_at, would_change
@@ -17,8 +17,13 @@ from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.teardown.liveness import Liveness, State
 
+# By namespace, the findings on the workloads whose pods the cluster refuses.
+Refusals = Callable[[str], Sequence[Finding]]
 
-def vendor_findings(reader: Reader, stack: str, main: Transition, parts: Sequence[Transition]) -> Iterator[Finding]:
+
+def vendor_findings(
+    reader: Reader, stack: str, main: Transition, parts: Sequence[Transition], refusals: Refusals = lambda namespace: ()
+) -> Iterator[Finding]:
     """`parts` are all the installs of one add-on, and `main` is that of its own controller."""
     entry, changing = main.install.entry, [pair for part in parts for pair in part.changing]
     planned = [obj for obj in main.install.objects if Kind.of(obj) in entry.status_kinds]
@@ -32,13 +37,26 @@ def vendor_findings(reader: Reader, stack: str, main: Transition, parts: Sequenc
         severity = Severity.WARNING if touched.isdisjoint(finding.objects) else finding.severity
         yield replace(finding, addon=entry.name, severity=severity)
     if main.pairs:
-        upgrades = list(entry.upgrades.progress(reader, live))
+        upgrades = _stall_refused(node_upgrades(Liveness(reader), entry, live, main.install.timeout), refusals)
         # This very change may be the cure.
         yield from (replace(each, severity=Severity.WARNING) for each in upgrade_troubles(entry, upgrades))
         if _new_causes(main) or not all(_only_paces(entry, pair) for pair in changing):
             yield from _active_upgrade(reader, entry, upgrades)
         elif changing:
             yield from _started_upgrade(reader, main, live, upgrades)
+
+
+def _stall_refused(upgrades: Sequence[NodeUpgrade], refusals: Refusals) -> list[NodeUpgrade]:
+    homes = sorted({ref.namespace for each in upgrades for ref in each.lacks_pod_of})
+    refused = {ref: found for home in homes for found in refusals(home) if found.blocks for ref in found.objects}
+
+    def judged(each: NodeUpgrade) -> NodeUpgrade:
+        if found := next((refused[ref] for ref in each.lacks_pod_of if ref in refused), None):
+            state = f"{each.state}, and its driver's pod is refused: {found.cause}"
+            return NodeUpgrade(each.node, Phase.STALLED, state, found.fix)
+        return each
+
+    return [judged(each) if each.phase in (Phase.ACTIVE, Phase.QUEUED) else each for each in upgrades]
 
 
 def _only_paces(entry: Entry, pair: Pair) -> bool:
@@ -57,13 +75,16 @@ def _active_upgrade(reader: Reader, entry: Entry, upgrades: Sequence[NodeUpgrade
     ]
     if moving:
         # With its controller down, the wait would never end, and the change may be what brings that back.
-        health = Liveness(reader).of_others(entry)
+        liveness, is_loader = Liveness(reader), entry.upgrades.is_loader
+        health = liveness.of_others(entry)
+        if is_loader and (loaders := list(filter(is_loader, liveness.workloads()))):
+            health = min(health, liveness.of_healthiest(loaders), key=lambda each: each.state)
         is_stopped = health.state <= State.STOPPED
         yield Finding(
             "driver-upgrade-active",
             f"{entry.name} is upgrading the driver on {count(len(moving), 'node')}",
             cause=f"A change now could leave them drained or without a driver: {some(moving)}.",
-            fix=f"It goes on only once the operator runs: {health.reason}."
+            fix=f"It goes on only once its controllers run: {health.reason}."
             if is_stopped
             else "Wait until it has ended.",
             objects=tuple(kinds.NODE.named(each.node) for each in moving),

@@ -86,7 +86,8 @@ class ReadinessWait:
 
     def _troubles(self) -> list[Finding]:
         liveness = Liveness(self.session.cluster, stuck_after=STUCK_AFTER)
-        return list(troubles(liveness, CATALOG[self.install]))
+        # This run may have just freed an old upgrade, so only its own timeout says that a driver is late.
+        return list(troubles(liveness, CATALOG[self.install], patience=float("inf")))
 
     def _refusals(self) -> list[Finding]:
         homes = sorted({ref.namespace for ref in self.inventory if ref.kind in kinds.LONG_RUNNING})

@@ -40,6 +40,7 @@ _UPGRADES = {
         Severity.INFO,
     ),
 }
+_LOOK = "Read the events of the driver's pod, or of what should make it. Correct the stack file, and run `up`."
 TROUBLE_IDS = frozenset(
     {"conflicting-resources", "runtime-class-conflict", "node-without-gpus", *(row[0] for row in _UPGRADES.values())}
 )
@@ -49,10 +50,21 @@ def live_resources(liveness: Liveness, entry: Entry) -> list[Obj]:
     return [obj for kind in entry.status_kinds for obj in liveness.reader.each(kind) if not liveness.is_leaving(obj)]
 
 
-def troubles(liveness: Liveness, entry: Entry) -> Iterator[Finding]:
+def node_upgrades(liveness: Liveness, entry: Entry, resources: Sequence[Obj], patience: float = 0) -> list[NodeUpgrade]:
+    """A node is stalled once it has had no driver for the catalog's timeout, or for `patience` if that is longer."""
+
+    def judged(each: NodeUpgrade) -> NodeUpgrade:
+        if not each.unready_since or liveness.age(each.unready_since) < max(entry.timeout, patience):
+            return each
+        return NodeUpgrade(each.node, Phase.STALLED, f"{each.state}, with no driver since {each.unready_since}", _LOOK)
+
+    return list(map(judged, entry.upgrades.progress(liveness.reader, resources)))
+
+
+def troubles(liveness: Liveness, entry: Entry, patience: float = 0) -> Iterator[Finding]:
     if entry.gpus and (resources := live_resources(liveness, entry)):
         yield from (replace(each, addon=entry.name) for each in entry.misfits(liveness.reader, resources))
-        upgrades = list(entry.upgrades.progress(liveness.reader, resources))
+        upgrades = node_upgrades(liveness, entry, resources, patience)
         yield from upgrade_troubles(entry, upgrades)
         busy = {each.node for each in upgrades if each.phase in (Phase.ACTIVE, Phase.STALLED, Phase.FAILED)}
         yield from (

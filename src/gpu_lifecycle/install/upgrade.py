@@ -1,10 +1,12 @@
 """The checks of a run that changes what is installed. They are all made before its first write."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
 
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.cluster.client import Cluster
+from gpu_lifecycle.install.admission import refused_workloads
 from gpu_lifecycle.install.crd_safety import borrowed_crd_findings, crd_findings
 from gpu_lifecycle.install.driver_gate import rollout_findings, vendor_findings
 from gpu_lifecycle.install.edits import edit_findings
@@ -59,7 +61,7 @@ def upgrade_findings(
         parts = list(group)
         main = next((part for part in parts if part.install.name == addon), parts[0])
         yield from route_findings(CATALOG[addon], _running_version(cluster, main), main.install.version, kubernetes)
-        yield from vendor_findings(cluster, stack, main, parts)
+        yield from vendor_findings(cluster, stack, main, parts, partial(refused_workloads, cluster))
     pods = PlannedPods(cluster, [*plan.namespaces, *(obj for each in transitions for obj in each.pending)])
     for transition in transitions:
         yield from rollout_findings(cluster, transition)

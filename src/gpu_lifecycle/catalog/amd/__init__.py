@@ -202,6 +202,7 @@ ENTRY = Entry(
         ),
         rollout=Rollout("AMD's driver", _changes_driver, _exposed, is_started_by=manages_driver),
         progress=progress,
+        is_loader=lambda workload: runs_image(workload, kmm.CONTROLLER_IMAGE),
         policies={DEVICE_CONFIG: ("spec", "driver", "upgradePolicy")},
         spec_values={DEVICE_CONFIG: "deviceConfig.spec"},
     ),

@@ -11,6 +11,7 @@ from gpu_lifecycle.catalog import kmm
 from gpu_lifecycle.catalog.amd.names import GROUP, UPGRADE_TAINT, manages_driver, section_of, selects
 from gpu_lifecycle.catalog.upgrades import NodeUpgrade, Phase
 from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.managed import writes_of
 from gpu_lifecycle.model.objects import Obj, Ref, dig, labels_of, name_of, namespace_of
 from gpu_lifecycle.model.scheduling import is_cordoned, is_up, taints_of, untolerated
 from gpu_lifecycle.model.view import Reader
@@ -66,7 +67,7 @@ class _Driver:
             doing = state or (f"tainted {UPGRADE_TAINT}" if is_tainted else "waiting for KMM to load the driver")
             if failure := self._failures.get(name) or self._failures.get(""):
                 return NodeUpgrade(name, Phase.STALLED, f"{doing}, and {failure}", _MEND)
-            return NodeUpgrade(name, Phase.ACTIVE, doing)
+            return NodeUpgrade(name, Phase.ACTIVE, doing, unready_since=self._last_move(node) if is_loading else "")
         if is_automatic:
             return NodeUpgrade(name, Phase.QUEUED, f"at {labels[label]}, while {Ref.of(self.config)} wants {wanted}")
         step = (
@@ -89,12 +90,29 @@ class _Driver:
         is_begun = labels.get(f"beta.{kmm.PREFIX}version-worker-pod.{self._module}", version) == version
         return not is_begun or f"{kmm.PREFIX}{self._module}.ready" not in labels or images("spec") != images("status")
 
+    def _last_move(self, node: Obj) -> str:
+        labels = (label for label in labels_of(node) if kmm.PREFIX in label)
+        written = (time for label in labels for time in writes_of(node, "metadata", "labels", label).values())
+        started = (
+            dig(pod, "metadata", "creationTimestamp") for pod in self._pods if _node_of(pod) in ("", name_of(node))
+        )
+        return max(filter(None, (*written, *started)), default="")
+
+    @cached_property
+    def _pods(self) -> list[Obj]:
+        selector = f"{kmm.PREFIX}module.name={name_of(self.config)}"
+        return list(self.reader.each(kinds.POD, namespace_of(self.config), labels=selector))
+
     @cached_property
     def _failures(self) -> dict[str, str]:
-        """KMM's failing pods by node. A build is for every node, and is filed under ""."""
-        selector, found = f"{kmm.PREFIX}module.name={name_of(self.config)}", {}
-        for pod in self.reader.each(kinds.POD, namespace_of(self.config), labels=selector):
+        """KMM's failing pods by node."""
+        found = {}
+        for pod in self._pods:
             if reasons := hopeless_reasons([pod]) or ["Failed"] * (dig(pod, "status", "phase") == "Failed"):
-                node = pod["spec"].get("nodeName", "") if name_of(pod).startswith("kmm-worker-") else ""
-                found[node] = f"{Ref.of(pod)} is {reasons[0]}"
+                found[_node_of(pod)] = f"{Ref.of(pod)} is {reasons[0]}"
         return found
+
+
+def _node_of(pod: Obj) -> str:
+    """A build is for every node, and is filed under ""."""
+    return str(pod["spec"].get("nodeName", "")) if name_of(pod).startswith("kmm-worker-") else ""

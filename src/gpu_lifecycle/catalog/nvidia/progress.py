@@ -5,6 +5,7 @@ No status means "done": the state labels trail the DaemonSet, and the ClusterPol
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from gpu_lifecycle.catalog.nvidia import names
 from gpu_lifecycle.catalog.nvidia.drivers import Driver, drivers_of
@@ -12,7 +13,8 @@ from gpu_lifecycle.catalog.nvidia.gpus import paused_labels
 from gpu_lifecycle.catalog.operands import operands_of, outdated_nodes, pods_by_node
 from gpu_lifecycle.catalog.upgrades import NodeUpgrade, Phase
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import Obj, holds, is_owned_by, labels_of, name_of, namespace_of
+from gpu_lifecycle.model.managed import writes_of
+from gpu_lifecycle.model.objects import Obj, condition, dig, holds, is_owned_by, labels_of, name_of, namespace_of, refs
 from gpu_lifecycle.model.scheduling import is_cordoned, is_up, taints_against
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.view import Reader
@@ -44,7 +46,7 @@ def progress_of(reader: Reader, driver: Driver, operands: Sequence[Obj]) -> list
     ]
     pods = pods_by_node(reader, daemon_sets) if unsettled else {}
     found = [
-        upgrade
+        upgrade if upgrade.node in pods else replace(upgrade, lacks_pod_of=refs(daemon_sets))
         for node in unsettled
         if (upgrade := _upgrade(driver, node, pods.get(name_of(node)), is_outdated=name_of(node) in outdated))
     ]
@@ -90,7 +92,7 @@ def _upgrade(driver: Driver, node: Obj, pod: Obj | None, *, is_outdated: bool) -
         state = state or names.PAUSED_FOR_DRIVER
         if reasons := hopeless_reasons([pod] if pod else []):
             return NodeUpgrade(name, Phase.STALLED, f"{state}, with its driver's pod in {reasons[0]}", _MEND)
-        return NodeUpgrade(name, Phase.ACTIVE, state)
+        return NodeUpgrade(name, Phase.ACTIVE, state, unready_since="" if runs else _last_move(node, pod))
     if driver.is_automatic and labels_of(node).get(names.UPGRADE_SKIP) == "true":
         return NodeUpgrade(name, Phase.SKIPPED, f"labelled {names.UPGRADE_SKIP}", _UNSKIP)
     if driver.is_automatic or pod is None:
@@ -100,6 +102,13 @@ def _upgrade(driver: Driver, node: Obj, pod: Obj | None, *, is_outdated: bool) -
         "Or set `driver.upgradePolicy.autoUpgrade: true`."
     )
     return NodeUpgrade(name, Phase.MANUAL, f"still runs {name_of(pod)}", step)
+
+
+def _last_move(node: Obj, pod: Obj | None) -> str:
+    labels = (names.UPGRADE_STATE, *paused_labels(node, names.PAUSED_FOR_DRIVER))
+    written = (time for label in labels for time in writes_of(node, "metadata", "labels", label).values())
+    of_pod = dig(pod, "metadata", "creationTimestamp"), condition(pod or {}, "Ready").get("lastTransitionTime")
+    return max(filter(None, (*written, *of_pod)), default="")
 
 
 def _held_by(driver: Driver, upgrades: Sequence[NodeUpgrade]) -> list[str]:
