@@ -3,9 +3,9 @@
 import pytest
 
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import Kind, Ref, labels_of, uid_of
-from tests.decisions.nvidia_scenes import HOME, NODE, POLICY, nvidia_with
-from tests.decisions.scenes import no_writes
+from gpu_lifecycle.model.objects import Kind, Ref, dig, labels_of, uid_of
+from tests.decisions.nvidia_scenes import HOME, NODE, POLICY, label, nvidia_with
+from tests.decisions.scenes import gpu_pod, no_writes
 from tests.fake import addons
 from tests.fake.acts import owner_reference
 from tests.support.objects import pod
@@ -90,3 +90,36 @@ def test_the_operator_runs_again_after_a_kill_at_any_write_of_that_drop(fake, fa
         fake.heal()
         fake_stack.up().ok()
         assert_only_the_policy_went(fake, original)
+
+
+def test_the_operators_cordon_is_lifted_though_its_upgrade_was_paused_and_resumed(fake, fake_stack):
+    def up(version, *, automatic):
+        driver = {"enabled": True, "version": version, "upgradePolicy": {"autoUpgrade": automatic}}
+        return fake_stack.configure(nvidia_with(driver=driver)).up(allow="driver-rollout")
+
+    up("1.0", automatic=True).ok()
+    trainer = gpu_pod(fake)
+    for automatic in (True, False, True):
+        up("2.0", automatic=automatic)
+    fake.delete(trainer)
+    assert dig(fake.get(NODE), "spec", "unschedulable")
+
+    fake_stack.destroy().ok()
+
+    assert not dig(fake.get(NODE), "spec", "unschedulable")
+
+
+@pytest.mark.parametrize("writers", [(), ("gpu-operator", "maintenance"), ("kubectl-patch",)], ids=str)
+def test_a_cordon_that_may_be_an_administrators_stays_with_a_warning(fake, fake_stack, writers):
+    fake_stack.configure(nvidia_with()).up().ok()
+    fake.patch(OPERATOR, {"spec": {"replicas": 0}})
+    label(fake, NODE, {"nvidia.com/gpu-driver-upgrade-state": "drain-required"}, "kubectl-patch")
+    fake.patch(NODE, {"spec": {"unschedulable": True}}, "unknown")
+    entries = fake.get(NODE)["metadata"]["managedFields"]
+    (cordon,) = (each for each in entries if each["manager"] == "unknown")
+    entries.remove(cordon)
+    entries += [{**cordon, "manager": writer, "operation": "Apply"} for writer in writers]
+
+    result = fake_stack.destroy().ok()
+
+    assert dig(fake.get(NODE), "spec", "unschedulable") and "The cordon stays on 1 node" in result.text

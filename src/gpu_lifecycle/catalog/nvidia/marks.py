@@ -36,22 +36,49 @@ def _is_operators_label(node: Obj, label: str, value: str) -> bool:
 
 
 def _is_operators_cordon(node: Obj) -> bool:
-    """A build of the operator can write under another name, which is then that of whoever set the state label."""
-    if not is_cordoned(node) or names.WAS_CORDONED in annotations_of(node):
+    """The field's only writer decides. After a pause, the operator takes its own cordon for one that was there before.
+
+    A build of the operator can write under another name, which is then that of whoever set the state label.
+    """
+    writers = _cordoners(node)
+    if not is_cordoned(node) or len(writers) != 1 or any(each.startswith("kubectl") for each in writers):
         return False
-    writers = set(writes_of(node, "spec", "unschedulable"))
     is_taken_out = labels_of(node).get(UPGRADE_STATE, names.DONE) not in ("", names.QUEUED, names.DONE)
-    return OPERATOR_MANAGER in writers or (is_taken_out and writers <= label_writers(node, UPGRADE_STATE))
+    is_its_doing = is_taken_out and names.WAS_CORDONED not in annotations_of(node)
+    return writers == {OPERATOR_MANAGER} or (is_its_doing and writers <= label_writers(node, UPGRADE_STATE))
+
+
+def _cordoners(node: Obj) -> set[str]:
+    return set(writes_of(node, "spec", "unschedulable"))
+
+
+def _is_doubtful_cordon(node: Obj) -> bool:
+    upgraders = {OPERATOR_MANAGER, *label_writers(node, UPGRADE_STATE)}
+    may_be_its = _cordoners(node) & upgraders or (not _cordoners(node) and UPGRADE_STATE in labels_of(node))
+    return is_cordoned(node) and bool(may_be_its) and not _is_operators_cordon(node)
 
 
 def host_state(reader: Reader) -> list[Finding]:
-    nodes = refs(reader.each(kinds.NODE, labels=f"{DEPLOY_PREFIX}driver=true", metadata_only=True))
-    return Finding(
-        "reboot-may-be-needed",
-        f"NVIDIA's kernel modules may still be loaded on {count(len(nodes), 'node')}",
-        cause="Removing the driver pods does not always unload them.",
-        fix="Reboot these nodes before another driver is installed.",
-        objects=nodes,
+    cordoned = refs(filter(_is_doubtful_cordon, reader.each(kinds.NODE)))
+    doubts = Finding(
+        "left-to-others",
+        f"The cordon stays on {count(len(cordoned), 'node')}",
+        cause="It may be that of a driver upgrade, but nothing proves that it is no administrator's.",
+        fix="If nobody wants it, run `kubectl uncordon NODE`.",
+        objects=cordoned,
         addon="nvidia",
         severity=Severity.WARNING,
     ).if_any_objects()
+    nodes = refs(reader.each(kinds.NODE, labels=f"{DEPLOY_PREFIX}driver=true", metadata_only=True))
+    return (
+        doubts
+        + Finding(
+            "reboot-may-be-needed",
+            f"NVIDIA's kernel modules may still be loaded on {count(len(nodes), 'node')}",
+            cause="Removing the driver pods does not always unload them.",
+            fix="Reboot these nodes before another driver is installed.",
+            objects=nodes,
+            addon="nvidia",
+            severity=Severity.WARNING,
+        ).if_any_objects()
+    )
