@@ -172,3 +172,32 @@ def test_a_taint_that_keeps_the_plugin_off_the_only_gpu_node_ends_the_wait_early
     fake_stack.configure(nvidia_with()).up().refused("node-without-gpus", "does not tolerate dedicated:NoSchedule")
 
     assert fake.clock.elapsed < 180 and findings(fake)["node-without-gpus"]["severity"] == "blocker"
+
+
+@pytest.mark.parametrize("value", ["paused-for-vgpu-change", "paused-for-cc-mode-change"])
+def test_operands_that_are_paused_for_any_reason(fake, installed, value):
+    label(fake, NODE, {PLUGIN: value}, "manager")
+
+    finding = findings(fake)["node-without-gpus"]
+
+    assert named(finding) == [NODE.name] and value in finding["cause"]
+
+
+@pytest.mark.parametrize(("key", "is_named"), [("sku", True), ("node-role.kubernetes.io/master", False)])
+def test_a_taint_that_keeps_nfd_off_the_only_gpu_node(fake, fake_stack, key, is_named):
+    fake.patch(NODE, {"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}})
+
+    results = fake_stack.configure(nvidia_with()).up().ok(), fake.cli("doctor"), fake.cli("verify")
+
+    assert [f"{key}:NoSchedule on {NODE.name}" in " ".join(each.text.split()) for each in results] == [is_named] * 3
+
+
+def test_an_unpullable_driver_ends_a_first_install_early_and_can_be_corrected(fake, fake_stack):
+    def up(version):
+        driver = {"enabled": True, "version": version, "upgradePolicy": {"autoUpgrade": True}}
+        return fake_stack.configure(nvidia_with(driver=driver)).up()
+
+    up("unpullable").refused("unhealthy-pod", "nvidia-driver-daemonset", "ImagePullBackOff")
+
+    assert fake.clock.elapsed < 400
+    up("1.0").ok()

@@ -113,7 +113,8 @@ def _nodes(diagnosis: Diagnosis) -> Iterator[Result]:
         found = list(vendor_troubles(diagnosis, entry))
         shortages = {ref.name: each for each in found if each.id == "node-without-gpus" for ref in each.objects}
         yield from (_node(entry, gpus, node, offered, shortages.get(name_of(node))) for node, offered in nodes)
-        yield from (_trouble(entry, each) for each in found if each.id != "node-without-gpus")
+        shown = [shortages.get(name_of(node)) for node, _ in nodes]
+        yield from (_trouble(entry, each) for each in found if each not in shown)
         usable += sum(bool(takes_work(node) and offered) for node, offered in nodes)
         versions = Counter(filter(None, (gpus.driver_version(node) for node, _ in nodes)))
         if len(versions) > 1:

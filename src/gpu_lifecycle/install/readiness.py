@@ -3,10 +3,12 @@
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Verdict
 from gpu_lifecycle.catalog.offers import NOTHING_OFFERED
+from gpu_lifecycle.catalog.operands import is_complete, operands_of, outdated_nodes, pods_by_node
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.install.admission import refused_workloads
@@ -14,18 +16,19 @@ from gpu_lifecycle.install.troubles import TROUBLE_IDS, troubles
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import DeadlineError
 from gpu_lifecycle.model.findings import Finding, Severity, apply_waivers
-from gpu_lifecycle.model.objects import Obj, Ref, dig
+from gpu_lifecycle.model.objects import Obj, Ref, dig, name_of
 from gpu_lifecycle.model.progress import wait_until
-from gpu_lifecycle.model.scheduling import UNSEEN, daemon_lag, is_unseen
-from gpu_lifecycle.model.text import count
+from gpu_lifecycle.model.scheduling import UNSEEN, daemon_lag, is_unseen, is_up
+from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.model.view import Reader
+from gpu_lifecycle.model.workloads import hopeless_reasons
 from gpu_lifecycle.teardown.liveness import STUCK_AFTER, Liveness
 
 # A vendor's status has no generation, so for a moment after an edit it describes the old spec.
 _SETTLE_SECONDS = 3
 _LOOK_EVERY = 5
 # How long a blocker must last to end the wait. A registry or a new node's taints can take minutes to come right.
-_PATIENCE = {"driver-upgrade-stalled": 300, "node-without-gpus": 120}
+_PATIENCE = {"driver-upgrade-stalled": 300, "unhealthy-pod": 300, "node-without-gpus": 120}
 _USUAL_PATIENCE = 10
 
 
@@ -87,7 +90,28 @@ class ReadinessWait:
     def _troubles(self) -> list[Finding]:
         liveness = Liveness(self.session.cluster, stuck_after=STUCK_AFTER)
         # This run may have just freed an old upgrade, so only its own timeout says that a driver is late.
-        return list(troubles(liveness, CATALOG[self.install], patience=float("inf")))
+        return list(troubles(liveness, CATALOG[self.install], patience=float("inf"))) + self._unpullable()
+
+    def _unpullable(self) -> list[Finding]:
+        """An outdated pod is about to be replaced, and one on a node that is down is not awaited."""
+        cluster, status_kinds = self.session.cluster, CATALOG[self.install].status_kinds
+        own = filter(None, (cluster.get(ref) for ref in self.inventory if ref.kind in status_kinds))
+        stuck: dict[Ref, str] = {}
+        for daemons in filterfalse(is_complete, operands_of(cluster, list(own))):
+            pods = pods_by_node(cluster, [daemons])
+            if failing := {node: why for node in pods for why in hopeless_reasons([pods[node]]) if "Image" in why}:
+                awaited = set(map(name_of, filter(is_up, cluster.each(kinds.NODE)))) - outdated_nodes(
+                    cluster, [daemons]
+                )
+                stuck |= {Ref.of(pods[node]): why for node, why in failing.items() if node in awaited}
+        return Finding(
+            "unhealthy-pod",
+            f"The image of {count(len(stuck), 'pod')} cannot be pulled",
+            cause=some(f"{ref.name} is in {reason}" for ref, reason in stuck.items()) + ".",
+            fix="Check the image's name and tag, the mirror and the pull secrets. Then run `up` again.",
+            objects=tuple(sorted(stuck)),
+            addon=self.install,
+        ).if_any_objects()
 
     def _refusals(self) -> list[Finding]:
         homes = sorted({ref.namespace for ref in self.inventory if ref.kind in kinds.LONG_RUNNING})
@@ -106,7 +130,7 @@ class ReadinessWait:
         if finding.id.startswith("driver-upgrade-"):
             return any(f" {node.name} (" in waiting for node in finding.objects)
         is_ours = finding.id in TROUBLE_IDS and any(ref in self.inventory for ref in finding.objects)
-        return is_ours or finding.id == "pods-refused"
+        return is_ours or finding.id in ("pods-refused", "unhealthy-pod")
 
     def _is_leaving_rival(self, ref: Ref) -> bool:
         return ref in self.dropped and ref.kind in CATALOG[self.install].status_kinds

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from gpu_lifecycle.catalog.nfd import FEATURE_PREFIX
+from gpu_lifecycle.catalog.nfd import FEATURE_PREFIX, runs
 from gpu_lifecycle.catalog.offers import amounts, offers
 from gpu_lifecycle.catalog.operands import operands_of, pods_by_node
 from gpu_lifecycle.catalog.symptoms import Gpus, Shortage
@@ -12,13 +12,18 @@ from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Obj, Ref, condition, holds, labels_of, name_of, refs
 from gpu_lifecycle.model.scheduling import is_up, selects_node, taints_against, taints_of
 from gpu_lifecycle.model.text import count, some
+from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.teardown.liveness import Liveness
+
+_CONTROL_PLANE = ("node-role.kubernetes.io/control-plane:", "node-role.kubernetes.io/master:")
 
 
 def shortage_findings(
     liveness: Liveness, gpus: Gpus, resources: Sequence[Obj], busy: Collection[str]
 ) -> Iterator[Finding]:
     reader = liveness.reader
+    if not any(map(gpus.on_node, reader.each(kinds.NODE, metadata_only=True))):
+        yield from _out_of_reach(reader, gpus)
     nodes = [node for node in reader.each(kinds.NODE) if is_up(node) and name_of(node) not in busy]
     suspects = [node for node in nodes if gpus.on_node(node) or _is_unlabelled(node, gpus)]
     offered = offers(reader, gpus, suspects)
@@ -38,10 +43,33 @@ def shortage_findings(
         yield Finding("node-without-gpus", f"No GPU is on offer on {subject}", cause, fix, refs(own), severity=severity)
 
 
+def _out_of_reach(reader: Reader, gpus: Gpus) -> list[Finding]:
+    """Where no GPU is found, it may be on a node that NFD never sees. A control plane's taint is no such hint."""
+    workers = [daemons for daemons in reader.each(kinds.DAEMON_SET) if runs(daemons, "nfd-worker")]
+    barred = {
+        Ref.of(node): taints[0]
+        for node in reader.each(kinds.NODE)
+        if is_up(node) and not _has_features(node) and not _is_unlabelled(node, gpus)
+        if (taints := [taints_against(each, node) for each in workers if selects_node(each, node)]) and all(taints)
+        if not all(taint.startswith(_CONTROL_PLANE) for taint in taints[0])
+    }
+    return Finding(
+        "node-without-gpus",
+        f"No node is known to have {gpus.resource}, and NFD's worker cannot reach {count(len(barred), 'node')}",
+        cause="It does not tolerate " + some(f"{some(taints)} on {ref.name}" for ref, taints in barred.items()) + ".",
+        fix="If those have GPUs, add the tolerations to NFD's `worker.tolerations` and to the operands.",
+        objects=tuple(sorted(barred)),
+        severity=Severity.WARNING,
+    ).if_any_objects()
+
+
+def _has_features(node: Obj) -> bool:
+    return any(key.startswith(FEATURE_PREFIX) for key in labels_of(node))
+
+
 def _is_unlabelled(node: Obj, gpus: Gpus) -> bool:
     """Without NFD's labels nothing shows a GPU, but a node pool's taint hints at one."""
-    is_hinted = any(taint["key"] == gpus.resource for taint in taints_of(node))
-    return is_hinted and not any(key.startswith(FEATURE_PREFIX) for key in labels_of(node))
+    return any(taint["key"] == gpus.resource for taint in taints_of(node)) and not _has_features(node)
 
 
 def _plain_shortage(node: Obj, gpus: Gpus, plugins: Sequence[Obj], pod: Obj | None) -> Shortage | None:

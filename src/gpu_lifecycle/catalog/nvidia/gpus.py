@@ -65,6 +65,12 @@ def _shortage(node: Obj) -> Shortage | None:
             "Read the log of k8s-driver-manager in that pod. If the driver runs, set those labels to `true`.",
             since(for_driver[0]),
         )
+    if others := paused_labels(node, names.PAUSED):
+        return Shortage(
+            f"The operands are {labels_of(node)[others[0]]}, and what paused them has not set them back.",
+            "Read the log of the node's manager for that change, such as the vGPU device manager or the CC manager.",
+            since(others[0]),
+        )
     return None
 
 

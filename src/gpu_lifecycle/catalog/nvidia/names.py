@@ -23,4 +23,5 @@ UPGRADE_SKIP = f"{UPGRADE_PREFIX}.skip"
 WAS_CORDONED = f"{UPGRADE_PREFIX}.node-initial-state.unschedulable"
 QUEUED, DONE, FAILED = "upgrade-required", "upgrade-done", "upgrade-failed"
 # The values that the driver's and MIG's managers give the operands' labels while they work on a node.
-PAUSED_FOR_DRIVER, PAUSED_FOR_MIG = "paused-for-driver-upgrade", "paused-for-mig-change"
+PAUSED = "paused-for-"  # Those of vGPUs and confidential computing have such values too.
+PAUSED_FOR_DRIVER, PAUSED_FOR_MIG = f"{PAUSED}driver-upgrade", f"{PAUSED}mig-change"
