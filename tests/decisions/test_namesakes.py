@@ -67,3 +67,15 @@ def test_a_lost_lease_is_taken_again_and_a_stolen_one_stops_a_destroy(fake, fake
 
     with no_writes(fake):
         fake_stack.destroy().refused("foreign-owner", str(lease))
+
+
+@pytest.mark.parametrize("last", ["ResidueCheck", "Crd", "WebhookReaper"])
+def test_a_half_written_state_leaves_alone_the_namesake_that_came_after_a_reset(fake, fake_stack, last):
+    run = fake_stack.configure(kueue_with("main")).start_up()
+    while not any(f"{last}::" in urn for urn in fake_stack.state):
+        run.step()
+    fake.cli("reset", "--lost-stack", fake_stack.outputs("Preflight::preflight")["marker"], "--yes").ok()
+    FakeStack(fake).configure(kueue_with("main")).up().ok()
+
+    with no_writes(fake):
+        fake_stack.destroy().refused("foreign-owner", "Another stack named")

@@ -11,6 +11,7 @@ from pulumi.output import Unknown
 from gpu_components.providers.run import RUN, PlatformRun
 from gpu_lifecycle.cluster.binding import require_finished_move
 from gpu_lifecycle.cluster.session import Session
+from gpu_lifecycle.install.lease import namesake_findings
 from gpu_lifecycle.model.errors import ClusterError, ConfigError, LifecycleError
 from gpu_lifecycle.model.progress import configure_logging, record_error, say
 from gpu_lifecycle.model.target import REBOUND_TO, ClusterTarget
@@ -57,12 +58,20 @@ def run_of(props: Props) -> PlatformRun:
     return PlatformRun() if is_unknown(site) else RUN.platform(site["stack"], site["clusterUid"])
 
 
+def _require_no_namesake(session: Session, run: PlatformRun, state_id: str) -> None:
+    """After a failed run, the gate and the drain that would have checked this can be missing from state."""
+    if state_id not in run.lease_holders:
+        session.judge(namesake_findings(session, state_id))
+        run.lease_holders.add(state_id)
+
+
 class Provider(dynamic.ResourceProvider):
     """The base of our dynamic providers. Deleting the old copy of a replaced or renamed resource removes nothing."""
 
     input_only: tuple[str, ...] = ()
     recreates = False  # Whether a replacement that deletes first does delete the object, to make it anew.
     refuses = False  # Whether its deletion guards that of others. It then never trusts an earlier failure to connect.
+    goes_by_markers = False  # Whether it deletes what bears the stack's markers, which a namesake's objects do too.
 
     def subject(self, props: Props) -> str:
         """What the resource stands for, whatever its name in Pulumi is."""
@@ -100,6 +109,9 @@ class Provider(dynamic.ResourceProvider):
         is_unfinished = REBOUND_TO in olds or (olds.get("partial") and not RUN.is_partial)
         if is_unfinished or any(olds.get(key) != value for key, value in news.items() if key not in self.input_only):
             return dynamic.DiffResult(changes=True)
+        update = run_of(olds).update
+        if self.goes_by_markers and update and update.heir and olds.get("stateId") != update.heir:
+            return dynamic.DiffResult(changes=True)  # A takeover gave the state another id.
         with _reporting():
             return dynamic.DiffResult(changes=self.has_drifted(session_of(olds), whole_numbers(news), olds))
 
@@ -116,6 +128,8 @@ class Provider(dynamic.ResourceProvider):
             return
         with _reporting():
             if not run.has_moved and (session := self._session_unless_gone(run, props)):
+                if self.goes_by_markers:
+                    _require_no_namesake(session, run, props.get("stateId", ""))
                 self.remove(session, whole_numbers(props))
 
     def _session_unless_gone(self, run: PlatformRun, props: Props) -> Session | None:
@@ -143,4 +157,7 @@ class Provider(dynamic.ResourceProvider):
             if olds and not is_same_cluster(olds, props) and not self.holds_on_new_cluster(session, props):
                 olds = {}
             extra = self.apply(session, whole_numbers(props), olds) or {}
+        if self.goes_by_markers:
+            update = RUN.of(session).update
+            extra["stateId"] = update.state_id if update else olds.get("stateId", "")
         return {key: value for key, value in props.items() if key not in self.input_only} | extra | {"format": FORMAT}

@@ -87,6 +87,8 @@ class StackLeaseProvider(Provider):
 class ResidueCheckProvider(Provider):
     """Created first of its install, so it adopts. Deleted last, it removes what came back or never reached state."""
 
+    goes_by_markers = True
+
     def apply(self, session: Session, props: Props, olds: Props) -> Props:
         if adopting := props.get("adopting"):
             adopt(session, props["install"], _releases(adopting), adopting["objects"])
@@ -119,6 +121,8 @@ def _releases(adopting: Props) -> list[Release]:
 
 class WebhookReaperProvider(Provider):
     """Created before the controller starts and deleted after it, to remove what it made at run time."""
+
+    goes_by_markers = True
 
     def subject(self, props: Props) -> str:
         return str(props["footprint"]["install"])

@@ -22,6 +22,8 @@ from gpu_lifecycle.teardown.resources import remove_crd, remove_own, remove_reso
 class ManifestProvider(Provider):
     """Holds one object under `manifest`, and notices when it is missing or another version."""
 
+    goes_by_markers = True
+
     def subject(self, props: Props) -> str:
         return Ref.of(props["manifest"]).key
 
@@ -97,6 +99,7 @@ class CrdProvider(Provider):
     """A CRD. Its body is compressed and stays out of the outputs, so diffs and policies read its `summary`."""
 
     input_only = ("body",)
+    goes_by_markers = True
 
     def subject(self, props: Props) -> str:
         return str(props["name"])

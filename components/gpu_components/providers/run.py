@@ -39,6 +39,7 @@ class Update:
     waivers: Sequence[Waiver]
     installs: frozenset[str]
     wanted: frozenset[str]
+    state_id: str = ""
     is_takeover: bool = False  # Of the objects of a state that is lost.
     heir: str = ""  # This state's id, if it got its objects by a takeover, now or in an earlier run.
     unwanted: frozenset[Ref] = frozenset()  # Live objects of the installs that stay and are not protected.
@@ -78,6 +79,7 @@ class PlatformRun:
     declared: dict[tuple[str, str], bool] = field(default_factory=dict)
     replaced: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)  # The outputs of the old copies.
     drained: set[str] = field(default_factory=set)  # The installs whose drain has run.
+    lease_holders: set[str] = field(default_factory=set)  # The state ids that were seen to have no namesake.
     edited: dict[Ref, float] = field(default_factory=dict)  # Custom resources that it has updated, and when.
     has_moved: bool = False  # The platform is on another cluster now, and this one gets no further request.
     is_unreachable: bool = False  # As of the last attempt, where the user lets such a cluster's resources be dropped.
