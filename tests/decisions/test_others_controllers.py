@@ -3,7 +3,7 @@
 import pytest
 
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import Ref, finalizers_of
+from gpu_lifecycle.model.objects import Kind, Ref, finalizers_of
 from tests.decisions.scenes import AN_HOUR, KUEUE, kueue_with, no_writes
 from tests.fake import addons
 from tests.support.objects import FLAVOR, cluster_queue, flavor
@@ -76,7 +76,31 @@ def test_a_controller_that_released_its_lease_on_being_scaled_to_zero_may_come_b
     fake.clock.sleep(AN_HOUR)
 
     with no_writes(fake):
-        fake_stack.destroy().fails(f"{Ref.of(lease)} was released, and {THEIRS} beside it")
+        fake_stack.destroy().fails(f"{Ref.of(lease)} was released, and {THEIRS} is scaled to zero")
 
     fake.delete(THEIRS)
     assert fake_stack.destroy().ok().logged("strip") == ["ResourceFlavor ours"]
+
+
+@pytest.mark.parametrize("reason", ["ImagePullBackOff", "ContainerCreating"])
+def test_a_renamed_controller_that_released_its_lease_and_has_no_ready_pod_may_come_back(fake, fake_stack, reason):
+    beside_their_kueue(fake, fake_stack, IMAGES[1], converts=False)
+    fake.break_pods(THEIRS, reason)
+    (lease,) = fake.all(kinds.LEASE, "batch")
+    fake.patch(Ref.of(lease), {"spec": {"holderIdentity": ""}})
+
+    assert fake_stack.destroy().fails().logged("strip") == []
+
+
+def test_a_renamed_cert_manager_is_traced_from_its_lease_in_kube_system(fake):
+    kind = Kind("acme.cert-manager.io", "Challenge")
+    renamed = addons.workload(kinds.DEPLOYMENT, "certs", "certs", {"name": "certs", "image": "mirror.example/cm"})
+    holder = {"holderIdentity": "certs-5d8f7c-abcde-external-cert-manager-controller"}
+    fake.kubectl_apply([addons.crd(kind, "Namespaced"), renamed])
+    fake.create(kinds.LEASE.new("cert-manager-controller", "kube-system", spec=holder))
+    fake.patch(Ref.of(renamed), {"spec": {"replicas": 0}})
+    fake.delete(Ref.of(fake.create(kind.new("c", "default", metadata={"finalizers": [f"{kind.group}/finalizer"]}))))
+    fake.clock.sleep(AN_HOUR)
+
+    with no_writes(fake):
+        fake.cli("repair", "--yes").fails("--abandon certs", code=3)

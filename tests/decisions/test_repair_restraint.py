@@ -97,7 +97,14 @@ def of_a_living_release(fake):
     fake.clock.sleep(AN_HOUR)
 
 
-@pytest.mark.parametrize("state", [behind_a_replica_set, behind_a_service_alone, seconds_old, of_a_living_release])
+def beside_a_workload(fake):
+    fake.kubectl_apply([objects.workload(kinds.DEPLOYMENT, "engine", "policy"), POLICY])
+    fake.clock.sleep(AN_HOUR)
+
+
+@pytest.mark.parametrize(
+    "state", [behind_a_replica_set, behind_a_service_alone, seconds_old, of_a_living_release, beside_a_workload]
+)
 def test_a_third_partys_webhook_that_may_come_back_stays(fake, state):
     state(fake)
 
@@ -167,3 +174,12 @@ def test_a_crashing_daemon_set_is_to_be_deleted_as_it_cannot_be_abandoned(fake):
     fake.break_pods(Ref.of(daemons))
 
     assert "--abandon" not in fake.cli("doctor").fails("delete DaemonSet default/agent").text
+
+
+def test_a_known_subchart_does_not_make_a_lost_release_known(fake):
+    charts = ("acme-1.0.0", "node-feature-discovery-0.17.0")
+    roles = [kinds.CLUSTER_ROLE.new(chart, metadata={"labels": {"helm.sh/chart": chart}}) for chart in charts]
+    fake.helm_install(roles, "acme", "team", status=None)
+
+    with no_writes(fake):
+        fake.cli("repair", "--yes").fails("--target release/team/acme", code=3)

@@ -4,6 +4,7 @@ import pytest
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Ref, labels_of
+from gpu_lifecycle.model.workloads import pod_spec
 from tests.decisions.scenes import gpu_pod, no_writes
 from tests.fake import addons
 from tests.fake.acts import owner_reference
@@ -125,3 +126,33 @@ def test_a_strangers_webhook_whose_service_is_still_to_come_stays_and_is_listed(
     result = reset(fake, "kube-system", "--release", "csi-driver-nfs").ok()
 
     assert "[objects-kept]" in result.text and fake.get(Ref.of(policy))
+
+
+@pytest.mark.parametrize("args", [["--drivername", "nfs.example"], ["-driver-name=$(DRIVER)"]])
+def test_a_csi_drivers_name_is_read_in_each_form_of_its_flag(fake, args):
+    driver = addons.csi_nfs()
+    for workload in (obj for obj in driver if Kind.of(obj) in kinds.LONG_RUNNING):
+        pod_spec(workload)["containers"][1].update(args=args, env=[{"name": "DRIVER", "value": "nfs.example"}])
+    fake.kubectl_apply([*driver, objects.volume("data", "nfs.example")])
+
+    with no_writes(fake):
+        reset(fake, "kube-system").refused("volumes-in-use", "nfs.example")
+
+
+def test_a_workload_that_shares_only_a_sidecar_with_the_controller_stays(fake):
+    kueue, proxy = addons.kueue(), {"name": "proxy", "image": "example.com/kube-rbac-proxy:v0.18"}
+    pod_spec(kinds.DEPLOYMENT.among(kueue)[0])["containers"].append(proxy)
+    theirs = addons.workload(kinds.DEPLOYMENT, "team-proxy", "kueue-system", proxy)
+    fake.kubectl_apply([*kueue, theirs])
+
+    reset(fake, "kueue-system").ok()
+
+    assert list(map(Ref.of, fake.all(kinds.DEPLOYMENT))) == [Ref.of(theirs)]
+
+
+def test_nfd_stays_under_an_operator_that_is_scaled_to_zero(fake):
+    install_nvidia(fake)
+    fake.patch(kinds.DEPLOYMENT.named("gpu-operator", "gpu-operator"), {"spec": {"replicas": 0}})
+
+    with no_writes(fake):
+        reset(fake, "node-feature-discovery").refused("workloads-running", "nvidia would stay")

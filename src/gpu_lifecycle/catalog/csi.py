@@ -49,10 +49,19 @@ def _restarts_plugin(planned: Obj, live: Obj) -> bool:
 
 def drivers_of(entry: Entry, workloads: Iterable[Obj]) -> set[str]:
     """Return the names under which an add-on's workloads register with Kubernetes, if it is a CSI driver."""
-    own = [workload for workload in workloads if entry.csi_driver and entry.is_controller(workload)]
-    flags = (str(word).partition("=") for each in own for c in containers(each) for word in c.get("args") or [])
-    named = {name for flag, _, name in flags if flag.replace("-", "") == "drivername"}
+    return driver_names(entry, [each for each in workloads if entry.csi_driver and entry.is_controller(each)])
+
+
+def driver_names(entry: Entry, own: Sequence[Obj]) -> set[str]:
+    """The same, for workloads that are known to be the driver's. A name that cannot be read counts as the usual one."""
+    named = {name or entry.csi_driver for each in own for c in containers(each) for name in _name_flags(c)}
     return named or ({entry.csi_driver} if own else set())
+
+
+def _name_flags(container: Obj) -> list[str]:
+    line = " ".join(map(str, [*(container.get("command") or []), *(container.get("args") or [])]))
+    variables = {f"$({each['name']})": each.get("value", "") for each in container.get("env") or []}
+    return [variables.get(name, "") if "$" in name else name for name in re.findall(r"-driver-?name[= ](\S+)", line)]
 
 
 def volumes_in_use(reader: Reader, drivers: Collection[str], addon: str = "") -> list[Finding]:

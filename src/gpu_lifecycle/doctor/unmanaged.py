@@ -165,11 +165,13 @@ def _plain_install(diagnosis: Diagnosis, workloads: Sequence[Obj]) -> list[Obj]:
         return []
     namespace, images = namespace_of(workloads[0]), {c["image"] for obj in workloads for c in containers(obj)}
     entries = _entries(workloads, [])
+    telling = {c["image"] for obj in workloads for c in containers(obj) if _entries([_running_only(obj, c)], [])}
     agents = (obj for obj in diagnosis.workloads(namespace) if obj not in workloads and not describe_owner(obj))
 
     def is_agent(obj: Obj) -> bool:
-        """A node agent runs the controller's images, or the add-on's own beside sidecars."""
-        return {c["image"] for c in containers(obj)} <= images or any(entry.is_controller(obj) for entry in entries)
+        """A node agent runs the add-on's own image. Sidecars prove nothing, as any workload can run them."""
+        own = {c["image"] for c in containers(obj)}
+        return bool(own <= images and own & telling) or any(entry.is_controller(obj) for entry in entries)
 
     workloads = [*workloads, *filter(is_agent, agents)]
     served = {name for entry in entries for name in csi.drivers_of(entry, workloads)}
@@ -196,6 +198,10 @@ def _plain_install(diagnosis: Diagnosis, workloads: Sequence[Obj]) -> list[Obj]:
         *workloads,
         *(obj for obj in (*drivers, *services, *accounts, *filter(is_for_them, bindings)) if not describe_owner(obj)),
     ]
+
+
+def _running_only(workload: Obj, container: Obj) -> Obj:
+    return {**workload, "spec": {"template": {"spec": {"containers": [container]}}}}
 
 
 def _roles_of(diagnosis: Diagnosis, objects: Sequence[Obj]) -> list[Obj]:

@@ -18,7 +18,6 @@ from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, finalizers_of, owners_of, refs, uid_of
 from gpu_lifecycle.model.ownership import Claimed, claimed, install_of, is_aggregation_ghost, is_kept, owned_by
 from gpu_lifecycle.model.text import count, some
-from gpu_lifecycle.model.workloads import replicas
 from gpu_lifecycle.plan.installs import is_deleted_by_name
 from gpu_lifecycle.teardown.inventory import Inventory, Origins, dead_apiservices, runtime_crds, take_inventory
 from gpu_lifecycle.teardown.liveness import Health, Liveness, State
@@ -81,7 +80,9 @@ def assess(session: Session, scope: Scope) -> Assessment:
     for install in filter(scope.whole, sorted(inventory.installs)):
         listed += runtime_crds(cluster, stack, inventory, install)
     crds = list(filter(None, concurrently(lambda crd: _with_contents(cluster, crd), listed)))
-    origins = Origins(cluster, stack, inventory, (obj for each in crds for obj in each.contents))
+    later = (obj for install in inventory.installs if session.is_leaving(install) for obj in inventory.of(install))
+    owners = [obj for obj in (*going, *later) if not is_kept(obj) and Kind.of(obj) != kinds.NAMESPACE]
+    origins = Origins(cluster, stack, inventory, (*owners, *(obj for each in crds for obj in each.contents)))
     crds = [c for c in crds if not (_is_shared(c.crd) and (c.unconverted or any(map(origins.is_users, c.contents))))]
     contents = [obj for each in crds for obj in each.contents]
     deleted = {uid_of(obj): obj for obj in (*going, *contents) if not is_kept(obj)}
@@ -139,8 +140,11 @@ def _removals(deleted: dict[str, Obj], inventory: Inventory, scope: Scope) -> It
 
 def _in_use(session: Session, liveness: Liveness, inventory: Inventory, removal: Removal) -> Iterator[Finding]:
     cluster, entry, drivers = session.cluster, CATALOG.get(removal.install), removal.takes(kinds.CSI_DRIVER)
-    if entry and removal.whole and not drivers:  # A driver needs no CSIDriver object.
-        drivers = csi.drivers_of(entry, liveness.own_controllers(entry, session.stack))
+    plugins = set(map(uid_of, kinds.DAEMON_SET.among(inventory.of(removal.install))))
+    # A driver needs no CSIDriver object, and mounts nothing without its node plugin.
+    if entry and entry.csi_driver and not drivers and (removal.whole or (plugins and plugins <= removal.going_uids)):
+        workloads = refs(obj for obj in inventory.of(entry.name) if Kind.of(obj) in kinds.LONG_RUNNING)
+        drivers = csi.driver_names(entry, list(filter(None, map(cluster.get, workloads))))
     yield from csi.volumes_in_use(cluster, drivers, removal.install)
     if entry is None:
         return
@@ -186,7 +190,9 @@ def _label_users(session: Session, removal: Removal, dropped: set[str], *, is_la
 def _dependents(session: Session, liveness: Liveness, install: str) -> Iterator[Finding]:
     """The stack's own add-ons go in order, and its plan has checked what they need."""
     for entry in (entry for entry in CATALOG.values() if install in entry.requires):
-        if running := [c for c in liveness.controllers(entry) if replicas(c) and not owned_by(c, session.stack)]:
+        # One that is scaled to zero can come back, and its operands run on.
+        others = (each for each in liveness.controllers(entry) if not owned_by(each, session.stack))
+        if running := [each for each in others if liveness.of_workload(each).state]:
             yield Finding(
                 "workloads-running",
                 f"{entry.name} would stay, and needs {install}",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gpu_lifecycle.backup.files import backup_obstacles, run_folder, write_backup
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model.crds import stored_kind
-from gpu_lifecycle.model.errors import Unreadable
+from gpu_lifecycle.model.errors import Refused, Unreadable
 from gpu_lifecycle.model.findings import Finding, apply_waivers
 from gpu_lifecycle.model.objects import Obj
 from gpu_lifecycle.model.ownership import CONTENT_DIGEST, install_of
@@ -29,10 +29,15 @@ def pass_gate(session: Session, scope: Scope) -> Assessment:
     assessment = assess(session, scope)
     session.judge(gate_findings(session, assessment))
     if unconverted := [each.crd for each in assessment.crds if each.unconverted]:
-        for crd in unconverted:
-            stop_converting(session, crd)
-        assessment = assess(session, scope)
-        session.judge(gate_findings(session, assessment))
+        try:
+            for crd in unconverted:
+                stop_converting(session, crd)
+            assessment = assess(session, scope)
+            session.judge(gate_findings(session, assessment))
+        except Refused:
+            for crd in unconverted:  # They stay, so their objects must not be written without conversion.
+                session.cluster.patch(crd, {"spec": {"conversion": crd["spec"]["conversion"]}})
+            raise
     return assessment
 
 

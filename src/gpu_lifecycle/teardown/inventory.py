@@ -125,10 +125,10 @@ def is_owner_gone(cluster: Cluster, obj: Obj, owner: Obj) -> bool:
 class Origins:
     """Tells who made an object in a CRD that is about to be deleted: the stack, a controller or a user."""
 
-    def __init__(self, cluster: Cluster, stack: str, inventory: Inventory, contents: Iterable[Obj]) -> None:
+    def __init__(self, cluster: Cluster, stack: str, inventory: Inventory, deleted: Iterable[Obj]) -> None:
         self._cluster, self._stack = cluster, stack
-        # What these own stands or falls with them, and they are judged themselves.
-        self._judged = {*map(uid_of, inventory.objects), *map(uid_of, contents)}
+        # What only these own falls with them, and they are judged themselves.
+        self._deleted = {uid_of(obj): obj for obj in deleted}
         self._gone: dict[str, bool] = {}
         footprints = map(inventory.footprint, inventory.installs)
         self._rules = [
@@ -146,15 +146,24 @@ class Origins:
 
     def _is_derived(self, obj: Obj) -> bool:
         owners = owners_of(obj)
-        is_judged = any(owner["uid"] in self._judged for owner in owners)
-        return is_judged or (bool(owners) and all(self._is_gone(obj, owner) for owner in owners))
+        has_no_future = (owner["uid"] in self._deleted or self._is_gone(obj, owner) for owner in owners)
+        return bool(owners) and all(has_no_future) and not self._owns_itself(obj)
+
+    def _owns_itself(self, obj: Obj) -> bool:
+        """In a cycle of owners, each would otherwise pass as made by the next."""
+        seen: set[str] = set()
+        waiting = [obj]
+        while waiting:
+            above = {owner["uid"] for owner in owners_of(waiting.pop()) if owner["uid"] in self._deleted} - seen
+            seen |= above
+            waiting += [self._deleted[uid] for uid in above]
+        return uid_of(obj) in seen
 
     def _is_gone(self, obj: Obj, owner: Obj) -> bool:
         if owner["uid"] not in self._gone:
             try:
                 self._gone[owner["uid"]] = is_owner_gone(self._cluster, obj, owner)
             except Unreadable:
-                self._gone[owner["uid"]] = (
-                    False  # The object then counts as a user's, which takes a waiver and a backup.
-                )
+                # The object then counts as a user's, which takes a waiver and a backup.
+                self._gone[owner["uid"]] = False
         return self._gone[owner["uid"]]

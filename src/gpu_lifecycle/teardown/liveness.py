@@ -41,6 +41,7 @@ from gpu_lifecycle.model.workloads import (
 
 STUCK_AFTER = 600  # The default for what only time tells from work in progress.
 _LOST_POD_SECONDS = 60
+_SYSTEM = "kube-system"  # Some controllers, such as cert-manager, keep their Lease there wherever they run.
 _STOPPABLE = (*kinds.CONTROLLERS, kinds.REPLICA_SET)
 
 
@@ -187,7 +188,10 @@ class Liveness:
             obj
             for obj in self._scalable
             if any(selects(service, obj) for service in converters)
-            or any(namespace_of(each) == namespace_of(obj) and _was_held_by(each, name_of(obj)) for each in leases)
+            or any(
+                namespace_of(each) in (namespace_of(obj), _SYSTEM) and _was_held_by(each, name_of(obj))
+                for each in leases
+            )
         ]
         others = {Ref.of(obj): obj for obj in (*recognised.workloads, *traced) if not is_ours(obj)}
         health = self.of_healthiest(list(others.values()))
@@ -199,18 +203,18 @@ class Liveness:
         for lease in (lease for lease in leases if namespace_of(lease) not in explained):
             if self.is_held(lease) and not any(_was_held_by(lease, name) for name in names):
                 return Health(State.SERVING, f"{Ref.of(lease)} is held")
-            if not _holder(lease) and (idle := self._scaled_to_zero_beside(lease, is_ours)):
-                reason = f"{Ref.of(lease)} was released, and {some(refs(idle))} beside it is scaled to zero"
-                return Health(State.STOPPED, reason, idle)
+            if not _holder(lease) and (idle := self._idle_beside(lease, is_ours)):
+                best = self.of_healthiest(idle)
+                return Health(best.state, f"{Ref.of(lease)} was released, and {best.reason}", idle)
         for ref in (Ref.of(service) for service in converters if namespace_of(service) not in explained):
             if (backend := self.of_service(ref)).state:
                 return Health(backend.state, f"{ref} converts its objects", backend.workloads)
         return health
 
-    def _scaled_to_zero_beside(self, lease: Obj, is_ours: Callable[[Obj], bool]) -> tuple[Obj, ...]:
+    def _idle_beside(self, lease: Obj, is_ours: Callable[[Obj], bool]) -> tuple[Obj, ...]:
         """A controller that ends gracefully takes its name off its Lease, so any of these can be it."""
         near = (obj for obj in self._scalable if namespace_of(obj) == namespace_of(lease) and not is_ours(obj))
-        return tuple(obj for obj in near if not replicas(obj) and self.of_workload(obj).state)
+        return tuple(obj for obj in near if self.of_workload(obj).state in (State.STOPPED, State.RESTARTING))
 
     def running_others(self, entry: Entry, stack: str) -> list[Obj]:
         """Other people's workloads that run the add-on's controller, or are meant to."""

@@ -80,7 +80,9 @@ def _orphans(diagnosis: Diagnosis, release: Release, objects: list[Obj]) -> Iter
         steps = (Remedy(Action.DELETE, obj, f"{release} is gone", here) for obj in going)
         problem = Problem(finding, chain, tuple(steps), namespaces=here)
         charts = {labels_of(obj).get("helm.sh/chart", "").rpartition("-")[0] for obj in objects} - {""}
-        is_known = any(releasing(release.name, chart) for chart in charts or [None])
+        known = [bool(releasing(release.name, chart)) for chart in charts or [None]]
+        # Another product can have an add-on as its subchart.
+        is_known = all(known) or (any(known) and bool(releasing(release.name)))
         yield problem if is_known else problem.if_named(f"release/{release.namespace}/{release.name}", UNKNOWN_SOFTWARE)
     # Its registrations are judged by their backends.
     if staying := [obj for obj in objects if obj not in going and Kind.of(obj) not in kinds.REGISTRATIONS]:

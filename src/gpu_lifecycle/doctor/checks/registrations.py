@@ -17,6 +17,7 @@ from gpu_lifecycle.model.objects import Kind, Obj, Ref, condition, dig, finalize
 from gpu_lifecycle.model.ownership import deployer_of, describe_owner
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.model.workloads import replicas
+from gpu_lifecycle.plan.namespaces import SYSTEM_NAMESPACES
 from gpu_lifecycle.teardown.inventory import dead_apiservices
 from gpu_lifecycle.teardown.liveness import Health, State
 from gpu_lifecycle.teardown.safety import is_known_finalizer
@@ -139,6 +140,8 @@ def _may_come_back(diagnosis: Diagnosis, service: Ref, configurations: Sequence[
         return "Its Service still exists"
     if _is_new(diagnosis, configurations):
         return _STILL_TO_COME
+    if service.namespace not in SYSTEM_NAMESPACES and (near := refs(diagnosis.workloads(service.namespace))):
+        return f"{some(near, 2)} may be its backend, under a Service that is still to come"
     has_home = diagnosis.snapshot.get(kinds.NAMESPACE.named(service.namespace))
     owners = [describe_owner(obj) for obj in configurations if deployer_of(obj) or (has_home and describe_owner(obj))]
     return f"{owners[0]} may bring its Service back" if owners else ""
