@@ -1,5 +1,6 @@
 """Which changes the driver's gates stop, and which they must let through."""
 
+from gpu_lifecycle.install.priorities import BARRED
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Ref
 from gpu_lifecycle.model.workloads import containers
@@ -108,3 +109,17 @@ def test_an_upgrade_that_waits_for_a_dead_kmm_does_not_block_its_mending(fake, f
         entry["time"] = fake.clock.stamp()
     fake.clock.elapsed += AN_HOUR
     assert "no driver since" in findings(fake)["driver-upgrade-stalled"]["cause"]
+
+
+def test_amds_operands_need_a_quota_beside_each_device_config(fake, fake_stack, monkeypatch):
+    def admit(store, operation, served, subresource, obj):
+        if operation == "CREATE" and served.kind == kinds.POD and obj["spec"].get("priorityClassName"):
+            raise StatusError(500, "", f"{BARRED}: [{{PriorityClass In [system-node-critical]}}]")
+
+    monkeypatch.setattr(api, "admit", admit)
+    elsewhere = DEVICE_CONFIG.new("other", "default", spec={"selector": {"pool": "b"}})
+
+    for objects, namespace in (((), "kube-amd-gpu"), ((elsewhere,), "default")):
+        with no_writes(fake):
+            result = fake_stack.configure(amd_with(addons.amd(), *objects)).up(allow=NO_KMM)
+        result.refused("pods-refused", f"system-node-critical in {namespace}")

@@ -41,12 +41,12 @@ class PlannedPods:
     coming: Sequence[Obj] = ()
 
     def findings(self, objects: Sequence[Obj], home: str) -> list[Finding]:
-        """`objects` are those of one install that are new or change. Its operands run in the namespace `home`."""
+        """`objects` are those of one install that are new or change. Cluster-wide ones have operands in `home`."""
         workloads = [obj for obj in objects if Kind.of(obj) in kinds.LONG_RUNNING and replicas(obj)]
         wanted: dict[tuple[str, str], list[Obj]] = defaultdict(list)
         for obj in objects:
             for name in _operand_priority_classes(obj):
-                wanted[home, name].append(obj)
+                wanted[namespace_of(obj) or home, name].append(obj)
         for workload in workloads:
             if own := pod_spec(workload).get("priorityClassName"):
                 wanted[namespace_of(workload), own].append(workload)

@@ -187,6 +187,7 @@ ENTRY = Entry(
     node_selectors=((DEVICE_CONFIG, "selector"),),
     operand_images=images.operand_images,
     use_pull_secrets=images.use_pull_secrets,
+    operand_priority_classes=lambda resource: ["system-node-critical"] if Kind.of(resource) == DEVICE_CONFIG else [],
     crd_groups=(GROUP,),
     other_kinds=(_REMEDIATIONS.name,),
     shared_crd_groups=("argoproj.io",),
