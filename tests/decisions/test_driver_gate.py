@@ -111,6 +111,22 @@ def test_an_upgrade_that_waits_for_a_dead_kmm_does_not_block_its_mending(fake, f
     assert "no driver since" in findings(fake)["driver-upgrade-stalled"]["cause"]
 
 
+def test_a_reboot_under_a_device_config_in_another_namespace_blocks_a_change(fake, fake_stack):
+    """AMD's own hook would miss it."""
+    node = fake.add_node("amd-0", "amd")
+    fake_stack.configure(amd_with(addons.amd()[:-1])).up(allow=NO_KMM).ok()
+    fake.patch(node, {"metadata": {"annotations": {HOLD_ANNOTATION: "boot"}}})
+    managed = {"enable": True, "version": "6.3", "image": "r/x", "upgradePolicy": {"enable": True}}
+    other = Ref.of(fake.create(DEVICE_CONFIG.new("other", "default", spec={"driver": managed})))
+    fake.patch(other, {"spec": {"driver": {"version": "6.4"}}})
+    fake.clock.sleep(60)
+    changed = addons.amd()[:-1]
+    containers(changed[-1])[0]["args"] = ["--changed"]
+
+    with no_writes(fake):
+        fake_stack.configure(amd_with(changed)).up(allow=NO_KMM).refused("driver-upgrade-active", "Reboot-In-Progress")
+
+
 def test_amds_operands_need_a_quota_beside_each_device_config(fake, fake_stack, monkeypatch):
     def admit(store, operation, served, subresource, obj):
         if operation == "CREATE" and served.kind == kinds.POD and obj["spec"].get("priorityClassName"):

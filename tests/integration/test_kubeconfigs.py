@@ -178,7 +178,7 @@ def test_a_kubeconfig_from_the_program_can_run_a_plugin_or_be_outlived_by_its_to
         CsiDriver("nfs", driver="nfs", **ADDON, opts=Opts(provider=provider))
     """
     stack.program(program, TEXT=text, ADDON=samples("csi-nfs")["csi-nfs"]).up().ok()
-    assert '"deleteUnreachable": "true"' in stack.state().rpartition('::nfs/cluster",')[2]
+    assert '"deleteUnreachable":"true"' in stack.state().rpartition('::nfs/cluster",')[2]
 
     stack.program(program.replace(", delete_unreachable=True", ""), TEXT=text, ADDON=samples("csi-nfs")["csi-nfs"])
     stack.up().ok()

@@ -47,17 +47,9 @@ def test_each_upgrade_equals_a_fresh_install_and_keeps_every_resource(box, stack
     ]
     uids = [uid_of(box.cluster.get(ref)) for ref in resources]
 
-    # AMD's own hook would miss this one: it is in another namespace, and rebooting.
-    spec = {"selector": {"pool": "other"}, "driver": {"enable": True}}
-    other = box.create(Kind(amd.GROUP, "DeviceConfig", "v1alpha1").new("a-first", "default", spec=spec))
-    box.cluster.patch(
-        other, {"status": {"nodeModuleStatus": {"amd-0": {"status": "Reboot-In-Progress"}}}}, subresource="status"
-    )
     writes = box.writes()
-    refusal = stack.configure(last).up().refused("unsupported-upgrade", "v25.3.4 -> v25.10.x -> v26.3.3")
-    refusal.refused("driver-upgrade-active", "Reboot-In-Progress in DeviceConfig default/a-first")
+    stack.configure(last).up().refused("unsupported-upgrade", "v25.3.4 -> v25.10.x -> v26.3.3")
     assert box.writes() == writes
-    box.remove(Ref.of(other))
 
     step = stack.configure({**last, "nvidia": upstream("nvidia", "nvidia-gpu-operator/v25.10.1")}).up().ok()
     assert "info [driver-rollout]" in step.text
