@@ -75,7 +75,11 @@ def test_two_clusters_from_one_stack_each_go_their_own_way(new_box, tmp_path):
     assert west.cluster.get(NFS)
     stack.cli("forget", "--stack", stack.name, "--yes").fails("still answers", code=2)
 
+    kept = west.kubeconfig.read_text()
     west.stop()
+    stack.cli("forget", "--stack", stack.name, "--yes").fails("There is no kubeconfig", "--cluster-uid", code=2)
+    west.kubeconfig.parent.mkdir(exist_ok=True)
+    west.kubeconfig.write_text(kept)
     writes = east.writes()
     stack.cli("plan", "--stack", stack.name, "--destroy").fails("gpu-lifecycle forget", "gpu-lifecycle rebind")
     stack.cli("forget", "--stack", stack.name).fails("--yes")
