@@ -50,5 +50,6 @@ def test_the_kubernetes_provider_keeps_its_plugin_and_settings_under_a_newer_sdk
 
     assert made.call_args.args[0]._version == PROVIDER.version
     assert inputs.pop("upsertExistingObjects") == "true"
-    assert inputs.keys() == stored.keys() - {"__internal", "version"}
+    # With deleteUnreachable unset, the plugin heeds PULUMI_K8S_DELETE_UNREACHABLE.
+    assert inputs.keys() == stored.keys() - {"__internal", "version", "deleteUnreachable"}
     assert {key for key in inputs if inputs[key] != stored[key]} == {"kubeconfig", "clusterIdentifier"}

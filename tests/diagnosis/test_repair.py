@@ -58,8 +58,10 @@ def test_a_namespace_behind_a_dead_apiservice_is_freed_by_the_printed_commands(g
         "Service monitoring/adapter is gone",
     ]
     assert steps(result) == []  # Another team's APIService is not this namespace's business.
-    guest.cli("doctor").fails("blocker [dead-apiservice]", "-> Service monitoring/adapter is gone", "kubectl", code=3)
-    for step in guest.doctor("--target", "service/monitoring/adapter").json["steps"]:
+    named = ("--target", "service/monitoring/adapter")
+    guest.cli("doctor").fails("blocker [dead-apiservice]", " ".join(named), code=3)
+    guest.cli("doctor", *named).fails("-> Service monitoring/adapter is gone", "kubectl", code=3)
+    for step in guest.doctor(*named).json["steps"]:
         guest.type_in(step["command"]).ok()
 
     guest.await_gone(team)
