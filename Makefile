@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
 IN_MEMORY := tests/unit tests/fake tests/decisions tests/properties tests/recordings
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test-fast test test-long sweep bench lint format lock
+.PHONY: setup demo test-fast test test-long test-exhaustive sweep bench lint format lock
 
 setup: .venv/installed
 	$(BIN)/gpu-lifecycle tools install --all
@@ -21,7 +21,10 @@ test: test-fast
 	$(PYTEST) -m 'not long' $(IN_MEMORY:%=--ignore=%) $(ARGS)
 
 test-long: setup
-	$(PYTEST) -m long $(ARGS)
+	$(PYTEST) -m 'long and not exhaustive' $(ARGS)
+
+test-exhaustive: setup
+	$(PYTEST) -m exhaustive $(ARGS)
 
 sweep: setup
 	GPU_LIFECYCLE_SWEEP=$(CASES) GPU_LIFECYCLE_SWEEP_FAULTS=$(FAULTS) \

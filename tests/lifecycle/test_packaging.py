@@ -39,7 +39,7 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("package", [wheel, git_url])
+@pytest.mark.parametrize("package", [wheel, pytest.param(git_url, marks=pytest.mark.exhaustive)])
 @pytest.mark.long
 def test_an_installed_package_runs_demo_init_and_pulumi(package, new_box, tmp_path):
     source, programs, empty = repository(tmp_path / "source"), tmp_path / "venv/bin", tmp_path / "empty folder"

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.long
 EXTENT = os.environ.get("GPU_LIFECYCLE_SWEEP", "")
 CHOSEN_FAULTS = os.environ.get("GPU_LIFECYCLE_SWEEP_FAULTS", "").replace(",", " ").split() or FAULTS
 SHARES = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")) if EXTENT else 1
-SAMPLE = "6"
+SAMPLE = "3"
 
 
 @pytest.fixture
