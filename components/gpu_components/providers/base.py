@@ -58,6 +58,11 @@ def run_of(props: Props) -> PlatformRun:
     return PlatformRun() if is_unknown(site) else RUN.platform(site["stack"], site["clusterUid"])
 
 
+def _predates_takeover(run: PlatformRun, props: Props) -> bool:
+    """Whether a takeover has given the state another id than this resource holds."""
+    return bool(run.update and run.update.is_heir and props.get("stateId") != run.update.state_id)
+
+
 def _require_no_namesake(session: Session, run: PlatformRun, state_id: str) -> None:
     """After a failed run, the gate and the drain that would have checked this can be missing from state."""
     if state_id not in run.lease_holders:
@@ -109,15 +114,14 @@ class Provider(dynamic.ResourceProvider):
         is_unfinished = REBOUND_TO in olds or (olds.get("partial") and not RUN.is_partial)
         if is_unfinished or any(olds.get(key) != value for key, value in news.items() if key not in self.input_only):
             return dynamic.DiffResult(changes=True)
-        update = run_of(olds).update
-        if self.goes_by_markers and update and update.heir and olds.get("stateId") != update.heir:
-            return dynamic.DiffResult(changes=True)  # A takeover gave the state another id.
+        if self.goes_by_markers and _predates_takeover(run_of(olds), olds):
+            return dynamic.DiffResult(changes=True)
         with _reporting():
             return dynamic.DiffResult(changes=self.has_drifted(session_of(olds), whole_numbers(news), olds))
 
     def delete(self, _id: str, props: Props) -> None:
         run, key = run_of(props), self._key(props)
-        if self.refuses and run.update and run.update.heir not in ("", props.get("stateId")):
+        if self.refuses and _predates_takeover(run, props):
             with _reporting():
                 raise ConfigError(_NOT_LOST.format(props["site"]["stack"]))
         if self.refuses and not (run.update or run.has_moved):

@@ -100,9 +100,8 @@ def _check(olds: Props, news: Props, plan: Props, intent: Intent, *, has_moved: 
     crds = (crd for crd in kinds.CRD.among(removal.inventory.objects) if not is_terminating(crd))
     digests = {name_of(crd): annotations_of(crd).get(CONTENT_DIGEST, "") for crd in crds}
     news |= {"isHeir": True} if is_takeover or olds.get("isHeir") else {}
-    state_id = str(news["stateId"])
-    heir = state_id if "isHeir" in news else ""
-    update = replace(update, crd_digests=digests, state_id=state_id, is_takeover=is_takeover, heir=heir)
+    state_id, is_heir = str(news["stateId"]), "isHeir" in news
+    update = replace(update, crd_digests=digests, state_id=state_id, is_takeover=is_takeover, is_heir=is_heir)
     run.update = _with_unfinished(update, olds, news, plan, intent, removal)
     findings = [
         # If the program planned for another stack's objects, it judged in vain: the collision is refused below.

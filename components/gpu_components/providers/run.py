@@ -41,7 +41,7 @@ class Update:
     wanted: frozenset[str]
     state_id: str = ""
     is_takeover: bool = False  # Of the objects of a state that is lost.
-    heir: str = ""  # This state's id, if it got its objects by a takeover, now or in an earlier run.
+    is_heir: bool = False  # This state got its objects by a takeover, now or in an earlier run.
     unwanted: frozenset[Ref] = frozenset()  # Live objects of the installs that stay and are not protected.
     changing: Sequence[Obj] = ()  # As planned: the objects of pulumi-kubernetes that differ on the cluster.
     with_secrets: Sequence[Obj] = ()  # As planned.

@@ -22,9 +22,10 @@ def shortage_findings(
     liveness: Liveness, gpus: Gpus, resources: Sequence[Obj], busy: Collection[str]
 ) -> Iterator[Finding]:
     reader = liveness.reader
-    if not any(map(gpus.on_node, reader.each(kinds.NODE, metadata_only=True))):
-        yield from _out_of_reach(reader, gpus)
-    nodes = [node for node in reader.each(kinds.NODE) if is_up(node) and name_of(node) not in busy]
+    listed = list(reader.each(kinds.NODE))
+    if not any(map(gpus.on_node, listed)):
+        yield from _out_of_reach(reader, gpus, listed)
+    nodes = [node for node in listed if is_up(node) and name_of(node) not in busy]
     suspects = [node for node in nodes if gpus.on_node(node) or _is_unlabelled(node, gpus)]
     offered = offers(reader, gpus, suspects)
     short = [node for node in suspects if name_of(node) not in offered]
@@ -43,12 +44,12 @@ def shortage_findings(
         yield Finding("node-without-gpus", f"No GPU is on offer on {subject}", cause, fix, refs(own), severity=severity)
 
 
-def _out_of_reach(reader: Reader, gpus: Gpus) -> list[Finding]:
+def _out_of_reach(reader: Reader, gpus: Gpus, nodes: Sequence[Obj]) -> list[Finding]:
     """Where no GPU is found, it may be on a node that NFD never sees. A control plane's taint is no such hint."""
     workers = [daemons for daemons in reader.each(kinds.DAEMON_SET) if runs(daemons, "nfd-worker")]
     barred = {
         Ref.of(node): taints[0]
-        for node in reader.each(kinds.NODE)
+        for node in nodes
         if is_up(node) and not _has_features(node) and not _is_unlabelled(node, gpus)
         if (taints := [taints_against(each, node) for each in workers if selects_node(each, node)]) and all(taints)
         if not all(taint.startswith(_CONTROL_PLANE) for taint in taints[0])

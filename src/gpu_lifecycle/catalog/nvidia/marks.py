@@ -59,7 +59,9 @@ def _is_doubtful_cordon(node: Obj) -> bool:
 
 
 def host_state(reader: Reader) -> list[Finding]:
-    cordoned = refs(filter(_is_doubtful_cordon, reader.each(kinds.NODE)))
+    nodes = list(reader.each(kinds.NODE))
+    cordoned = refs(filter(_is_doubtful_cordon, nodes))
+    with_driver = refs(node for node in nodes if labels_of(node).get(f"{DEPLOY_PREFIX}driver") == "true")
     doubts = Finding(
         "left-to-others",
         f"The cordon stays on {count(len(cordoned), 'node')}",
@@ -68,17 +70,14 @@ def host_state(reader: Reader) -> list[Finding]:
         objects=cordoned,
         addon="nvidia",
         severity=Severity.WARNING,
-    ).if_any_objects()
-    nodes = refs(reader.each(kinds.NODE, labels=f"{DEPLOY_PREFIX}driver=true", metadata_only=True))
-    return (
-        doubts
-        + Finding(
-            "reboot-may-be-needed",
-            f"NVIDIA's kernel modules may still be loaded on {count(len(nodes), 'node')}",
-            cause="Removing the driver pods does not always unload them.",
-            fix="Reboot these nodes before another driver is installed.",
-            objects=nodes,
-            addon="nvidia",
-            severity=Severity.WARNING,
-        ).if_any_objects()
     )
+    reboots = Finding(
+        "reboot-may-be-needed",
+        f"NVIDIA's kernel modules may still be loaded on {count(len(with_driver), 'node')}",
+        cause="Removing the driver pods does not always unload them.",
+        fix="Reboot these nodes before another driver is installed.",
+        objects=with_driver,
+        addon="nvidia",
+        severity=Severity.WARNING,
+    )
+    return doubts.if_any_objects() + reboots.if_any_objects()
