@@ -46,6 +46,11 @@ def label_writers(live: Obj, label: str) -> set[str]:
     return set(writes_of(live, "metadata", "labels", label))
 
 
+def last_label_write(live: Obj, *labels: str) -> str:
+    """Return the time of the latest write by a manager of any of these labels, or ""."""
+    return max((time for label in labels for time in writes_of(live, "metadata", "labels", label).values()), default="")
+
+
 def _leaves(fields: Obj, path: FieldPath) -> Iterator[FieldPath]:
     children = {key: below for key, below in fields.items() if key.startswith(("f:", "k:"))}
     if not children and fields.keys() != {"."}:

@@ -11,7 +11,7 @@ from gpu_lifecycle.catalog import kmm
 from gpu_lifecycle.catalog.amd.names import GROUP, UPGRADE_TAINT, manages_driver, section_of, selects
 from gpu_lifecycle.catalog.upgrades import NodeUpgrade, Phase
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.managed import writes_of
+from gpu_lifecycle.model.managed import last_label_write
 from gpu_lifecycle.model.objects import Obj, Ref, dig, labels_of, name_of, namespace_of
 from gpu_lifecycle.model.scheduling import is_cordoned, is_up, taints_of, untolerated
 from gpu_lifecycle.model.view import Reader
@@ -91,12 +91,11 @@ class _Driver:
         return not is_begun or f"{kmm.PREFIX}{self._module}.ready" not in labels or images("spec") != images("status")
 
     def _last_move(self, node: Obj) -> str:
-        labels = (label for label in labels_of(node) if kmm.PREFIX in label)
-        written = (time for label in labels for time in writes_of(node, "metadata", "labels", label).values())
+        written = last_label_write(node, *(label for label in labels_of(node) if kmm.PREFIX in label))
         started = (
             dig(pod, "metadata", "creationTimestamp") for pod in self._pods if _node_of(pod) in ("", name_of(node))
         )
-        return max(filter(None, (*written, *started)), default="")
+        return max(filter(None, (written, *started)), default="")
 
     @cached_property
     def _pods(self) -> list[Obj]:

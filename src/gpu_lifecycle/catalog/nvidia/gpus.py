@@ -6,7 +6,7 @@ from gpu_lifecycle.catalog.gpu_pods import reaches_devices
 from gpu_lifecycle.catalog.nvidia import names
 from gpu_lifecycle.catalog.nvidia.names import DEPLOY_PREFIX, GROUP
 from gpu_lifecycle.catalog.symptoms import Devices, Gpus, Shortage
-from gpu_lifecycle.model.managed import writes_of
+from gpu_lifecycle.model.managed import last_label_write
 from gpu_lifecycle.model.objects import Obj, dig, labels_of, name_of
 from gpu_lifecycle.model.scheduling import is_up
 
@@ -45,7 +45,7 @@ def _should_offer(resources: Sequence[Obj], node: Obj) -> bool:
 
 def _shortage(node: Obj) -> Shortage | None:
     def since(label: str) -> str | None:
-        return max(filter(None, writes_of(node, "metadata", "labels", label).values()), default=None)
+        return last_label_write(node, label) or None
 
     state = labels_of(node).get(names.MIG_STATE, "")
     for_mig, for_driver = (paused_labels(node, why) for why in (names.PAUSED_FOR_MIG, names.PAUSED_FOR_DRIVER))

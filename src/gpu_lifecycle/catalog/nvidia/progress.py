@@ -13,7 +13,7 @@ from gpu_lifecycle.catalog.nvidia.gpus import paused_labels
 from gpu_lifecycle.catalog.operands import operands_of, outdated_nodes, pods_by_node
 from gpu_lifecycle.catalog.upgrades import NodeUpgrade, Phase
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.managed import writes_of
+from gpu_lifecycle.model.managed import last_label_write
 from gpu_lifecycle.model.objects import Obj, condition, dig, holds, is_owned_by, labels_of, name_of, namespace_of, refs
 from gpu_lifecycle.model.scheduling import is_cordoned, is_up, taints_against
 from gpu_lifecycle.model.text import some
@@ -105,10 +105,9 @@ def _upgrade(driver: Driver, node: Obj, pod: Obj | None, *, is_outdated: bool) -
 
 
 def _last_move(node: Obj, pod: Obj | None) -> str:
-    labels = (names.UPGRADE_STATE, *paused_labels(node, names.PAUSED_FOR_DRIVER))
-    written = (time for label in labels for time in writes_of(node, "metadata", "labels", label).values())
+    written = last_label_write(node, names.UPGRADE_STATE, *paused_labels(node, names.PAUSED_FOR_DRIVER))
     of_pod = dig(pod, "metadata", "creationTimestamp"), condition(pod or {}, "Ready").get("lastTransitionTime")
-    return max(filter(None, (*written, *of_pod)), default="")
+    return max(filter(None, (written, *of_pod)), default="")
 
 
 def _held_by(driver: Driver, upgrades: Sequence[NodeUpgrade]) -> list[str]:
