@@ -86,7 +86,8 @@ class GpuPlatform(pulumi.ComponentResource):
             )
             arguments = self._arguments(settings, given, secrets)
             opts = with_lasting_aliases(self, TYPE_PREFIX + self.type_name, name, self._opts)
-            if provider or is_pending([arguments.given, named]) or self._waits_for_others(settings):
+            waits = is_pending([arguments.given, named]) or self._waits_for_others(settings)
+            if provider or waits:
                 super().__init__(TYPE_PREFIX + self.type_name, name, None, opts)
                 self._graph = pulumi.Output.from_input(self._declare_later(arguments, secrets, named, provider))
                 ends = self._graph.apply(lambda graph: [graph.gate, graph.readiness])
@@ -96,6 +97,7 @@ class GpuPlatform(pulumi.ComponentResource):
                 planned = self._plan(replace(arguments, sources=sources))
                 super().__init__(TYPE_PREFIX + self.type_name, name, None, opts)
                 self._graph = pulumi.Output.from_input(self._declare(planned, provider))
+            self._siblings.enrol(self, None if waits else self._graph)
         self.addons, self.namespaces, self.cluster_uid = map(self._output, ("addons", "namespaces", "clusterUid"))
 
     @property

@@ -1,6 +1,8 @@
 """What the platforms of one program know of each other."""
 
 from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import pulumi
@@ -27,6 +29,8 @@ class Siblings:
     _claims: list[Claim] = field(default_factory=list)
     _preflights: list[pulumi.Resource] = field(default_factory=list)
     _refusal: LifecycleError | None = None
+    # In the order of the program. For those that wait for nothing but a provider, what resolves once they are declared.
+    _platforms: dict[pulumi.Resource, pulumi.Output[Any] | None] = field(default_factory=dict)
 
     @classmethod
     def of_program(cls) -> "Siblings":
@@ -44,6 +48,9 @@ class Siblings:
     @property
     def has_plain_names(self) -> bool:
         return bool(self._plainly_named)
+
+    def enrol(self, platform: pulumi.Resource, declared: pulumi.Output[Any] | None) -> None:
+        self._platforms[platform] = declared
 
     def claim(self, new: Claim) -> None:
         """Refuse an add-on, or a name, that another component has on the same cluster."""
@@ -72,13 +79,17 @@ class Siblings:
     ) -> pulumi.Input[list[pulumi.Resource]]:
         """Return a `depends_on` that adds no edge, and holds a platform's first write until the others' checks pass.
 
-        A platform that still waits for a resource is left out, as that resource may be waiting for this one.
+        A platform that still waits for a resource is left out, as that resource may be waiting for this one. The
+        provider of one that comes earlier in the program cannot be.
         """
 
         async def passed() -> list[pulumi.Resource]:
             await platform.urn.future()
             self._preflights.append(preflight)
             await preflight.urn.future()
+            earlier = list(takewhile(lambda other: other is not platform, self._platforms))
+            for declared in filter(None, map(self._platforms.get, earlier)):
+                await declared.future()
             for other in list(self._preflights):
                 await other.urn.future()
             if self._refusal:
