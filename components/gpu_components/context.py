@@ -21,6 +21,7 @@ INSTALL_TYPES = {
     Role.NFD: "Nfd",
     Role.CSI: "Csi",
     Role.OPERATOR: "Operator",
+    Role.ADDON: "Addon",
 }
 Edges = Sequence[pulumi.Resource]
 

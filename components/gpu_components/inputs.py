@@ -93,7 +93,7 @@ def assumed(value: Any, *, placeholders: bool, path: Path = ()) -> Any:
         children = {key: assumed(child, placeholders=placeholders, path=(*path, key)) for key, child in value.items()}
         is_published = len(path) == 2 and path[1] in CATALOG and children.keys().isdisjoint(("chart", "manifests"))
         if is_published and isinstance(children.get("version"), Unknown):
-            children["version"] = CATALOG[str(path[1])].newest
+            children["version"] = CATALOG[str(path[1])].chart.newest
         return {key: child for key, child in children.items() if not isinstance(child, Unknown)}
     if isinstance(value, list):
         items = (assumed(child, placeholders=placeholders, path=(*path, index)) for index, child in enumerate(value))

@@ -69,7 +69,7 @@ def preflight_inputs(planned: Planned, options: Options) -> dict[str, Any]:
             "objects": [{**Ref.of(obj).to_json(), "install": install} for obj, install in placed],
             "definedKinds": [
                 *(stored_kind(crd).key for each in (plan, *earlier) for crd in kinds.CRD.among(each.objects)),
-                *(kind.key for install in plan.installs for kind in install.entry.runtime_kinds),
+                *(kind.key for install in plan.installs for kind in install.entry.controller.runtime_kinds),
             ],
             "privilegedNamespaces": [
                 name_of(n) for n in plan.namespaces if labels_of(n).get(ENFORCE_LABEL) == "privileged"

@@ -17,7 +17,7 @@ def warnings(fake):
 
 @pytest.mark.parametrize(("addon", "kind"), [("amd", amd.DEVICE_CONFIG), ("kmm", kmm.MODULE)])
 def test_doctor_warns_and_repair_does_nothing(fake, addon, kind):
-    kind, (finalizer,) = Kind(kind.group, kind.name, "v1"), CATALOG[addon].finalizers
+    kind, (finalizer,) = Kind(kind.group, kind.name, "v1"), CATALOG[addon].teardown.finalizers
     fake.create(addons.crd(kind, "Namespaced"), kind.new("free", "default"))
     assert warnings(fake) == []
     held = Ref.of(fake.create(kind.new("held", "default", metadata={"finalizers": [finalizer]})))

@@ -66,7 +66,8 @@ def test_a_fetched_chart_needs_no_server_again(rendered, archive, server):
 @pytest.fixture
 def moved_chart(tmp_path, server, empty_cache):
     """A function that fetches a version of NFD's chart and says where from. Both of NFD's addresses are our server."""
-    entry = replace(CATALOG["nfd"], repo=f"oci://{server.host}/mirror", former_repo=f"{server.url}/charts")
+    chart = replace(CATALOG["nfd"].chart, repo=f"oci://{server.host}/mirror", former_repo=f"{server.url}/charts")
+    entry = replace(CATALOG["nfd"], chart=chart)
 
     def fetch(version, **settings):
         server.requests.clear()
@@ -85,7 +86,7 @@ def publish_nfd(server, folder, version):
 
 
 def test_nfd_comes_from_its_registry_in_the_versions_that_are_there(moved_chart, server, tmp_path):
-    assert CATALOG["nfd"].repo.startswith("oci://")
+    assert CATALOG["nfd"].chart.repo.startswith("oci://")
     for version, source in (("0.17.4", "charts"), ("0.18.0", "v2")):
         published = publish_nfd(server, tmp_path, version)
         assert moved_chart(version) == (published, {source})

@@ -54,7 +54,7 @@ def test_into_a_stack_and_out_again_with_no_restart(box, stack, tool):
     (stack.root.parent / "values.yaml").unlink()
     policy = nvidia.CLUSTER_POLICY.named("cluster-policy")
     eventually("the operands", lambda: len(list(box.cluster.each(nfd.NODE_FEATURE, "gpus"))) == 2)
-    eventually("the operator", lambda: not nvidia.ENTRY.readiness(box.cluster, [policy]).waiting)
+    eventually("the operator", lambda: not nvidia.ENTRY.checks.readiness(box.cluster, [policy]).waiting)
     tenant = box.create(objects.flavor("tenant"))
     running, writes = identities(box, "batch", "gpus"), box.writes()
 

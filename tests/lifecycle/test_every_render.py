@@ -27,7 +27,7 @@ def test_no_render_that_the_catalog_was_written_for_is_left_out():
         path
         for addon, render in covered
         for path in render_path(render).parent.glob("*.yaml")
-        if Version(path.stem.removesuffix("-no-nfd")) <= Version(CATALOG[addon].newest)
+        if Version(path.stem.removesuffix("-no-nfd")) <= Version(CATALOG[addon].chart.newest)
     }
     assert {render_path(render) for _, render in covered} == known
 

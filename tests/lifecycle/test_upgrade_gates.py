@@ -42,7 +42,8 @@ def test_every_gate_of_a_driver_upgrade_is_passed_before_the_first_write(box, st
     box.patch(FIRST, {"spec": {"unschedulable": True}})
     edit(box, POLICY, {"spec": {"devicePlugin": {"enabled": False}, "mig": {"strategy": "mixed"}}})
     eventually(
-        "the plugin to stop", lambda: not offers(box.cluster, nvidia.ENTRY.gpus, list(box.cluster.each(kinds.NODE)))
+        "the plugin to stop",
+        lambda: not offers(box.cluster, nvidia.ENTRY.checks.gpus, list(box.cluster.each(kinds.NODE))),
     )
     operator = next(box.cluster.each(kinds.POD, labels="app=gpu-operator"))
     box.patch(Ref.of(operator), {"metadata": {"annotations": {FAULT_ANNOTATION: "CrashLoopBackOff"}}})

@@ -16,7 +16,7 @@ GIVEN = {
 
 def test_an_unknown_value_is_stood_in_for_or_left_out_and_a_version_is_the_newest():
     def expected(driver):
-        nvidia = {"version": CATALOG["nvidia"].newest, "values": {"driver": {**driver, "enabled": True}}}
+        nvidia = {"version": CATALOG["nvidia"].chart.newest, "values": {"driver": {**driver, "enabled": True}}}
         return {"addons": {"nvidia": nvidia, "kueue": {"chart": "kueue.tgz", "objects": []}}}
 
     assert assumed(GIVEN, placeholders=True) == expected({"version": PLACEHOLDER})

@@ -6,6 +6,7 @@ import re
 import click
 from pydantic import BaseModel
 
+from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.cli.main import main
 from gpu_lifecycle.model import settings
 from gpu_lifecycle.model.findings import WAIVABLE
@@ -38,7 +39,7 @@ def test_every_command_setting_variable_policy_and_tool_is_listed():
     variables = {name for text in SOURCE for name in re.findall(r'"(GPU_LIFECYCLE_\w+)"', text)}
 
     assert dict(commands(main)).keys() - quoted("commands") == set()
-    assert {*keys, *variables, *settings.ADDON_NAMES} - quoted("settings") == set()
+    assert {*keys, *variables, *CATALOG.listable} - quoted("settings") == set()
     assert {rule.name for rule in RULES} - quoted("policies") == set()
     assert [name for name, tool in TOOLS.items() if f"| `{name}` | {tool.version}" not in page("tools")] == []
 

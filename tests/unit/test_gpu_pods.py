@@ -31,7 +31,7 @@ def claim(driver, **result):
 def vendors_of(*listed):
     nodes = node("gpu", dict.fromkeys((nvidia.PCI_LABELS[0], amd.GPU_LABELS[0]), "true")), node("cpu")
     cluster = Listed(*nodes, kinds.RUNTIME_CLASS.new("accelerated", handler="nvidia"), *listed)
-    found = {name: CATALOG[name].in_use(cluster, Removal(name, [], True)) for name in ("nvidia", "amd")}
+    found = {name: CATALOG[name].teardown.in_use(cluster, Removal(name, [], True)) for name in ("nvidia", "amd")}
     assert all(finding.objects == (Ref.of(listed[0]),) for each in found.values() for finding in each)
     return " ".join(name for name, findings in found.items() if findings)
 

@@ -33,7 +33,7 @@ def resources(vendor, cluster):
 
 
 def waiting(vendor, cluster):
-    return CATALOG[vendor].readiness(cluster, refs(resources(vendor, cluster))).waiting
+    return CATALOG[vendor].checks.readiness(cluster, refs(resources(vendor, cluster))).waiting
 
 
 def found(vendor, cluster):
@@ -248,7 +248,7 @@ def test_a_node_that_is_down_fails_no_run_but_is_named_if_it_holds_up_the_queue(
 
     moments = replay("nvidia", "driver-upgrade")
     done = take_down(moments[-1].cluster())
-    assert "node-2 is down" in CATALOG["nvidia"].readiness(done, refs(resources("nvidia", done))).unverified
+    assert "node-2 is down" in CATALOG["nvidia"].checks.readiness(done, refs(resources("nvidia", done))).unverified
 
     queued = next(m for m in moments if {n["labels"].get(STATE) for n in m.of("Node")} == {"upgrade-required"})
     stalled = found("nvidia", take_down(queued.cluster()))["driver-upgrade-stalled"]
@@ -349,7 +349,7 @@ def test_another_handler_is_the_cause_of_reconcile_failed():
 
 def test_only_the_node_being_upgraded_has_the_operators_cordon():
     cluster = replay("nvidia", "removal-mid-upgrade")[-1].cluster()
-    marks = CATALOG["nvidia"].node_marks
+    marks = CATALOG["nvidia"].teardown.node_marks
     (out,) = (node for node in cluster.each(kinds.NODE) if marks(node).cordon)
     assert labels_of(out)[STATE] == "pod-restart-required"
 

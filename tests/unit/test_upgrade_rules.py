@@ -105,7 +105,9 @@ def test_a_charts_daemon_set_is_awaited_only_where_its_controller_wants_it():
 def test_look_alikes_of_what_a_controller_makes_are_not_its_own():
     def is_made(name):
         footprint = Footprint(install="gpustack", namespace="ns")
-        return any(made.covers(kinds.SECRET.new(name, "ns"), footprint) for made in gpustack.ENTRY.runtime_objects)
+        return any(
+            made.covers(kinds.SECRET.new(name, "ns"), footprint) for made in gpustack.ENTRY.teardown.runtime_objects
+        )
 
     assert [is_made(f"gpustack-cert-{end}") for end in ("0123456789abcdef", "x7k2p", "prod", "stage")] == [
         True,
@@ -117,7 +119,7 @@ def test_look_alikes_of_what_a_controller_makes_are_not_its_own():
     pooled["metadata"]["managedFields"] = [
         {"manager": "kubelet", "fieldsV1": {"f:metadata": {"f:labels": {f"f:{nvidia.PRESENT}": {}}}}}
     ]
-    assert nvidia.ENTRY.node_marks(pooled).labels == {f"{nvidia.DEPLOY_PREFIX}driver"}
+    assert nvidia.ENTRY.teardown.node_marks(pooled).labels == {f"{nvidia.DEPLOY_PREFIX}driver"}
 
 
 def test_a_waiver_for_one_addon_does_not_let_other_owners_objects_be_deleted():

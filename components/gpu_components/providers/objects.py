@@ -80,7 +80,7 @@ class RegistrationProvider(ManifestProvider):
 
     def apply(self, session: Session, props: Props, olds: Props) -> None:
         manifest, ref = props["manifest"], Ref.of(props["manifest"])
-        probe = CATALOG[ownership.install_of(manifest)].webhook_probe
+        probe = CATALOG[ownership.install_of(manifest)].controller.webhook_probe
         apply_own(session, manifest, props["timeout"], force=True)
         advice = "Look at the controller's log, then run again."
         try:

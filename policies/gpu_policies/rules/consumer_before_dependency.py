@@ -21,7 +21,7 @@ from gpu_lifecycle.teardown.order import Stage
 
 def dependencies(graph: Graph, objects: Objects) -> Iterator[Need]:
     for entry in CATALOG.values():
-        for needed in entry.requires:
+        for needed in entry.neighbours.requires:
             consequence = f"{entry.name} cannot clean up without {needed}, and what it made would stay behind."
             for provider in references.running(objects, CATALOG[needed]):
                 yield from (Need(consumer, provider, consequence) for consumer in references.running(objects, entry))

@@ -22,7 +22,7 @@ def _is_exclusive(node: Node) -> bool:
     entry = serving(node.kind.group)
     return (
         node.kind in (*kinds.REGISTRATIONS, kinds.CSI_DRIVER)
-        or (entry is not None and entry.role is Role.OPERATOR and node.kind in entry.drain_order)
+        or (entry is not None and entry.role is Role.OPERATOR and node.kind in entry.teardown.drain_order)
         or (node.kind == kinds.DAEMON_SET and bool(dig(node.obj, "spec", "template", "spec", "hostNetwork")))
         or (node.kind in kinds.LONG_RUNNING and any(each.is_controller(node.obj) for each in CATALOG.values()))
     )

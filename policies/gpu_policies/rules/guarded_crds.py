@@ -27,7 +27,7 @@ def unguarded_crds(graph: Graph) -> Iterator[Hazard]:
                 operator = f" of {controllers[0]}" if controllers else ""
                 fix = "Set `protect=True` on it, or install the operator with `GpuPlatform`."
                 yield Hazard((node, *controllers[:1]), f"Nothing guards {node}{operator}", consequence, fix)
-    charts = {entry.chart for entry in CATALOG.values() if entry.crd_groups}
+    charts = {entry.chart.name for entry in CATALOG.values() if entry.controller.crd_groups}
     for node in graph.nodes.values():
         chart = str(node.inputs.get("chart", "")).rpartition("/")[2]
         if node.type == HELM_RELEASE and chart in charts and not (node.protect or node.retained):

@@ -19,12 +19,13 @@ from gpu_lifecycle.ordering.rules import Hazard, Rule
 
 def rolling_lease_holders(graph: Graph) -> Iterator[Hazard]:
     for objects in graph.clusters:
-        for entry in (entry for entry in CATALOG.values() if entry.install_lease):
+        for entry in (entry for entry in CATALOG.values() if entry.controller.install_lease):
             for node in references.running(objects, entry):
                 if node.kind == kinds.DEPLOYMENT and dig(node.obj, "spec", "strategy", "type") != "Recreate":
                     yield Hazard(
                         (node,),
-                        f"{node} holds the Lease {entry.install_lease}, and its strategy is not known to be Recreate",
+                        f"{node} holds the Lease {entry.controller.install_lease}, "
+                        "and its strategy is not known to be Recreate",
                         "In a rolling update the old pod keeps the Lease, so the new one never becomes ready.",
                         "Set `spec.strategy.type: Recreate`.",
                     )

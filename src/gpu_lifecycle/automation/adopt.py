@@ -22,7 +22,7 @@ from gpu_lifecycle.model.objects import Obj, dig
 from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.model.redaction import scrub
 from gpu_lifecycle.model.releases import Release
-from gpu_lifecycle.model.settings import ADDON_NAMES, MASKED
+from gpu_lifecycle.model.settings import MASKED
 from gpu_lifecycle.model.text import some, suggest
 from gpu_lifecycle.model.values import Path, leaves
 from gpu_lifecycle.plan.secrets import Secrets
@@ -115,10 +115,12 @@ def _no_such_release(cluster: Cluster, release: Release) -> Obj:
 
 def _catalog_entry(content: Obj, release: Release) -> Entry:
     for entry in CATALOG.values():
-        if release.name in entry.runtime_releases:
-            raise ConfigError(f"{entry.name} installed {release}. Adopt {entry.release}, which takes all of them over.")
+        if release.name in entry.controller.runtime_releases:
+            raise ConfigError(
+                f"{entry.name} installed {release}. Adopt {entry.chart.release}, which takes all of them over."
+            )
     chart = dig(content, "chart", "metadata", "name")
-    charts = {CATALOG[name].chart: CATALOG[name] for name in ADDON_NAMES}
+    charts = {CATALOG[name].chart.name: CATALOG[name] for name in CATALOG.listable}
     if chart not in charts:
         raise ConfigError(f"{release} is of the chart {chart}. Only these can be adopted: {', '.join(sorted(charts))}.")
     return charts[chart]

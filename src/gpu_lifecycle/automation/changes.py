@@ -124,6 +124,6 @@ def _restarts(step: Step, obj: Obj, fields: Sequence[FieldChange]) -> str:
             return "all its pods stop before new ones start"
         return "its pod restarts on every node" if kind == kinds.DAEMON_SET else "its pods restart"
     entry = serving(kind.group)
-    if entry and kinds.DAEMON_SET in entry.operand_kinds and any(f.path.startswith("spec") for f in fields):
+    if entry and kinds.DAEMON_SET in entry.operands.kinds and any(f.path.startswith("spec") for f in fields):
         return "the operator may restart its pods on the nodes, drivers included"
     return ""

@@ -97,7 +97,7 @@ def _show_refusal(cluster: Cluster, request: Request, tell: Tell) -> None:
 
 
 def _crash_kueue(cluster: Cluster, tell: Tell) -> None:
-    for pod in cluster.each(kinds.POD, kueue.ENTRY.namespace):
+    for pod in cluster.each(kinds.POD, kueue.ENTRY.chart.namespace):
         cluster.patch(pod, {"metadata": {"annotations": {FAULT_ANNOTATION: "CrashLoopBackOff"}}})
 
     def still_answering() -> str | None:

@@ -64,7 +64,7 @@ def hand_back(project: Project, stack: str, addon: str, confirm: Callable[[str],
     pairs = [pair for pair in existing if owned_by(pair.live, target.stack)]
     if pending := refs(pair.planned for pair in pairs if pair.changes):
         raise ConfigError(f"The stack file differs from the cluster in {some(pending)}. Run `up` first.")
-    release = Release(installs[0].namespace, listed[addon].release or CATALOG[addon].release)
+    release = Release(installs[0].namespace, listed[addon].release or CATALOG[addon].chart.release)
     result.release, result.namespace = release.name, release.namespace
     result.objects = [Ref.of(pair.live).to_json() for pair in pairs]
     say(f"On cluster {connection.name}, {count(len(pairs), 'object')} of {addon} pass to {release}.")
@@ -106,7 +106,7 @@ def _templated(rendered: Rendered, installs: Sequence[Install]) -> dict[Ref, Obj
 
 
 def _record(rendered: Rendered, templated: dict[Ref, Obj]) -> Obj:
-    metadata = {"apiVersion": "v2", "name": CATALOG[rendered.addon].chart, "version": rendered.version}
+    metadata = {"apiVersion": "v2", "name": CATALOG[rendered.addon].chart.name, "version": rendered.version}
     # Helm deletes what its record has and the next render lacks, so no CRD is in it. It adopts them by their marks.
     objects = [obj for ref, obj in templated.items() if ref.kind != kinds.CRD]
     return {

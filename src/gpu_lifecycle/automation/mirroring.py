@@ -58,7 +58,7 @@ def pull_charts(settings: StackSettings, root: Path, folder: Path) -> list[Pulle
             continue
         entry = CATALOG[name]
         archive = locate_chart(entry, addon, root, settings.repositories)
-        file = folder / f"{entry.chart}-{entry.version_prefix}{(addon.version or '').removeprefix('v')}.tgz"
+        file = folder / f"{entry.chart.name}-{entry.chart.version_prefix}{(addon.version or '').removeprefix('v')}.tgz"
         pulled.append((archive, PulledChart(name, str(file), f"sha256:{file_digest(archive)}")))
     folder = root / folder
     try:

@@ -35,7 +35,11 @@ def _rule(groups: Iterable[str], resources: Iterable[str], *verbs: str) -> Obj:
 
 
 def _rules(role: str) -> list[Obj]:
-    add_ons = {group for entry in CATALOG.values() for group in (*entry.crd_groups, *entry.shared_crd_groups)}
+    add_ons = {
+        group
+        for entry in CATALOG.values()
+        for group in (*entry.controller.crd_groups, *entry.controller.shared_crd_groups)
+    }
     # Whoever may approve a certificate request can become anyone.
     groups = {*kinds.BUILT_IN_GROUPS, *add_ons, *_CHART_OPTIONS} - {"", "certificates.k8s.io"}
     verbs = ["get"] if role == "read" else ["get", "watch", "create", "update", "patch", "delete"]

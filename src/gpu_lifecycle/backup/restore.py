@@ -48,7 +48,8 @@ def _why_not(obj: Obj) -> str:
         return f"stack {stack} creates it"
     for name, entry in CATALOG.items():
         if any(
-            rule.covers(obj, Footprint(install=name, namespace=namespace_of(obj))) for rule in entry.runtime_objects
+            rule.covers(obj, Footprint(install=name, namespace=namespace_of(obj)))
+            for rule in entry.teardown.runtime_objects
         ):
             return f"{name} makes it again by itself"
     return "it was being deleted" if is_terminating(obj) else ""

@@ -1,17 +1,78 @@
 """The catalog holds all that is particular to each add-on. Nothing outside this package knows a vendor."""
 
-from gpu_lifecycle.catalog import amd, cert_manager, csi, gpustack, kmm, kueue, nfd, nvidia
+from collections.abc import Iterator, Mapping
+from functools import cache, cached_property
+
+from gpu_lifecycle.catalog import amd, cert_manager, csi, generic, gpustack, kmm, kueue, nfd, nvidia
 from gpu_lifecycle.catalog.entry import Entry
+from gpu_lifecycle.catalog.packages import packaged_entries
+from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.objects import Kind
+from gpu_lifecycle.model.traits import Traits
 
 _SERVICES = (cert_manager.ENTRY, kueue.ENTRY, nfd.ENTRY, csi.NFS, csi.S3)
 _OPERATORS = (kmm.ENTRY, nvidia.ENTRY, amd.ENTRY, gpustack.ENTRY)
-CATALOG: dict[str, Entry] = {entry.name: entry for entry in (*_SERVICES, *_OPERATORS, *gpustack.CSI_ENTRIES)}
+BUILT_IN: dict[str, Entry] = {entry.name: entry for entry in (*_SERVICES, *_OPERATORS, *gpustack.CSI_ENTRIES)}
 
 
-def defining(kind: Kind) -> Entry | None:
-    """Return the add-on that this kind belongs to, if any."""
-    return next((entry for entry in CATALOG.values() if entry.defines(kind)), None)
+@cache
+def _stated() -> dict[str, Entry]:
+    """Packages are loaded on first use, since they import this one."""
+    return BUILT_IN | packaged_entries(BUILT_IN)
+
+
+class Catalog(Mapping[str, Entry]):
+    """The built-in and packaged entries, and those of one stack's other add-ons. Any other name gets a bare entry."""
+
+    def __init__(self, traits: Mapping[str, Traits] = {}) -> None:
+        self._traits = dict(traits)
+
+    @cached_property
+    def _entries(self) -> dict[str, Entry]:
+        entries = dict(_stated())
+        for name, traits in self._traits.items():
+            if traits.is_packaged and name not in entries:
+                raise ConfigError(f"The entry of {name} came from a Python package that is missing here. Install it.")
+            entries[name] = generic.with_traits(entries.get(name) or generic.named(Entry(name)), traits)
+        return entries
+
+    def __getitem__(self, name: str) -> Entry:
+        return self._entries.get(name) or generic.with_traits(generic.named(Entry(name)), Traits())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @property
+    def listable(self) -> list[str]:
+        """The names that a stack file can list with nothing but a version."""
+        return [name for name, entry in _stated().items() if not entry.chart.is_subchart]
+
+    @cached_property
+    def shared_groups(self) -> frozenset[str]:
+        """The API groups whose CRDs several systems use, whichever chart brought them."""
+        return frozenset(generic.COMMON_GROUPS).union(*(each.controller.shared_crd_groups for each in self.values()))
+
+    def defining(self, kind: Kind) -> Entry | None:
+        """Return the add-on that this kind belongs to, if any."""
+        return next((entry for entry in self.values() if entry.defines(kind)), None)
+
+    def serving(self, group: str) -> Entry | None:
+        """Return the add-on that states that its controller looks after an API group, if any."""
+        return next((entry for entry in _stated().values() if group in entry.controller.crd_groups), None)
+
+    def finalizing(self, kind: Kind) -> Entry | None:
+        """Return the add-on whose controller looks after a kind. Several charts can have kinds in one group."""
+        return self.defining(kind) or self.serving(kind.group)
+
+
+CATALOG = Catalog()
+defining, serving = CATALOG.defining, CATALOG.serving
 
 
 def releasing(release: str, chart: str | None = None) -> list[Entry]:
@@ -19,10 +80,6 @@ def releasing(release: str, chart: str | None = None) -> list[Entry]:
     return [
         entry
         for entry in CATALOG.values()
-        if release in entry.runtime_releases or (release == entry.release if chart is None else chart == entry.chart)
+        if release in entry.controller.runtime_releases
+        or (release == entry.chart.release if chart is None else chart == entry.chart.name)
     ]
-
-
-def serving(group: str) -> Entry | None:
-    """Return the add-on whose controller looks after an API group, if any."""
-    return next((entry for entry in CATALOG.values() if group in entry.crd_groups), None)

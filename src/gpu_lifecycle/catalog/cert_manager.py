@@ -3,7 +3,19 @@
 from collections.abc import Iterator
 
 from gpu_lifecycle.catalog.composition import Composition, Derived
-from gpu_lifecycle.catalog.entry import ByProduct, CleanupPolicy, Entry, Hook, Role, RuntimeObject, Tier
+from gpu_lifecycle.catalog.entry import (
+    ByProduct,
+    Chart,
+    CleanupPolicy,
+    Controller,
+    Entry,
+    Hook,
+    Neighbours,
+    Role,
+    RuntimeObject,
+    Teardown,
+    Tier,
+)
 from gpu_lifecycle.catalog.upgrades import Series, Upgrades
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.footprint import Footprint
@@ -60,32 +72,40 @@ ENTRY = Entry(
     name="cert-manager",
     role=Role.CERTIFICATES,
     tier=Tier.CERTIFICATES,
-    chart="cert-manager",
-    repo="oci://quay.io/jetstack/charts",
-    namespace="cert-manager",
-    release="cert-manager",
-    version_prefix="v",
-    newest="v1.21.1",
-    hooks=(Hook("*-startupapicheck*", "The webhooks count as created once a dry run has passed through them."),),
-    derive=_derive,
-    crd_groups=(GROUP, ACME_GROUP),
-    services=("cert-manager-webhook",),
-    is_controller=lambda each: runs_image(each, "cert-manager-controller") or runs_image(each, "cert-manager-webhook"),
-    webhook_probe=CLUSTER_ISSUER.new("gpu-lifecycle-probe", spec={"selfSigned": {}}),
+    chart=Chart(
+        name="cert-manager",
+        repo="oci://quay.io/jetstack/charts",
+        namespace="cert-manager",
+        release="cert-manager",
+        version_prefix="v",
+        newest="v1.21.1",
+        hooks=(Hook("*-startupapicheck*", "The webhooks count as created once a dry run has passed through them."),),
+    ),
+    neighbours=Neighbours(
+        derive=_derive,
+    ),
+    controller=Controller(
+        crd_groups=(GROUP, ACME_GROUP),
+        services=("cert-manager-webhook",),
+        runs_in=lambda each: runs_image(each, "cert-manager-controller") or runs_image(each, "cert-manager-webhook"),
+        webhook_probe=CLUSTER_ISSUER.new("gpu-lifecycle-probe", spec={"selfSigned": {}}),
+    ),
     upgrades=Upgrades(_SERIES, may_skip_series=False, series_are_advice=True),
-    # A Challenge is released once its solver has cleaned up, which takes its Issuer's credentials.
-    drain_order=(
-        CERTIFICATE,
-        REQUEST,
-        Kind(ACME_GROUP, "Order", ""),
-        Kind(ACME_GROUP, "Challenge", ""),
-        ISSUER,
-        CLUSTER_ISSUER,
+    teardown=Teardown(
+        # A Challenge is released once its solver has cleaned up, which takes its Issuer's credentials.
+        drain_order=(
+            CERTIFICATE,
+            REQUEST,
+            Kind(ACME_GROUP, "Order", ""),
+            Kind(ACME_GROUP, "Challenge", ""),
+            ISSUER,
+            CLUSTER_ISSUER,
+        ),
+        finalizers=frozenset({f"{ACME_GROUP}/finalizer", f"finalizer.{ACME_GROUP}"}),
+        runtime_objects=(
+            RuntimeObject(kinds.LEASE, _is_leader_lease, CleanupPolicy.ANYWHERE),
+            RuntimeObject(kinds.SECRET, _is_webhook_authority),
+        ),
+        by_product=ByProduct(_issued_secret, _certificate_of),
     ),
-    finalizers=frozenset({f"{ACME_GROUP}/finalizer", f"finalizer.{ACME_GROUP}"}),
-    runtime_objects=(
-        RuntimeObject(kinds.LEASE, _is_leader_lease, CleanupPolicy.ANYWHERE),
-        RuntimeObject(kinds.SECRET, _is_webhook_authority),
-    ),
-    by_product=ByProduct(_issued_secret, _certificate_of),
 )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 
-from gpu_lifecycle.catalog.entry import Entry, Role, RuntimeObject, Tier
+from gpu_lifecycle.catalog.entry import Chart, Controller, Entry, Neighbours, Role, RuntimeObject, Teardown, Tier
 from gpu_lifecycle.catalog.upgrades import Rollout, Upgrades
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding
@@ -49,13 +49,15 @@ def _restarts_plugin(planned: Obj, live: Obj) -> bool:
 
 def drivers_of(entry: Entry, workloads: Iterable[Obj]) -> set[str]:
     """Return the names under which an add-on's workloads register with Kubernetes, if it is a CSI driver."""
-    return driver_names(entry, [each for each in workloads if entry.csi_driver and entry.is_controller(each)])
+    return driver_names(
+        entry, [each for each in workloads if entry.controller.csi_driver and entry.is_controller(each)]
+    )
 
 
 def driver_names(entry: Entry, own: Sequence[Obj]) -> set[str]:
     """The same, for workloads that are known to be the driver's. A name that cannot be read counts as the usual one."""
-    named = {name or entry.csi_driver for each in own for c in containers(each) for name in _name_flags(c)}
-    return named or ({entry.csi_driver} if own else set())
+    named = {name or entry.controller.csi_driver for each in own for c in containers(each) for name in _name_flags(c)}
+    return named or ({entry.controller.csi_driver} if own else set())
 
 
 def _name_flags(container: Obj) -> list[str]:
@@ -99,31 +101,37 @@ _driver_entry = partial(
     Entry,
     role=Role.CSI,
     tier=Tier.NODE_SERVICES,
-    namespace="kube-system",
-    privileged=True,
+    neighbours=Neighbours(privileged=True),
     upgrades=Upgrades(rollout=Rollout("the CSI node plugin", _restarts_plugin, _exposed)),
-    runtime_objects=(RuntimeObject(kinds.LEASE, _is_sidecar_lease),),
+    teardown=Teardown(runtime_objects=(RuntimeObject(kinds.LEASE, _is_sidecar_lease),)),
 )
 NFS = _driver_entry(
     name="csi-nfs",
-    chart="csi-driver-nfs",
-    repo="https://raw.githubusercontent.com/kubernetes-csi/csi-driver-nfs/master/charts",
-    release="csi-driver-nfs",
-    newest="4.13.4",
-    versioned_image="nfsplugin",
-    # Its chart can bring the snapshot CRDs, which all drivers share.
-    shared_crd_groups=("snapshot.storage.k8s.io", "groupsnapshot.storage.k8s.io"),
-    is_controller=lambda workload: any(runs_image(workload, name) for name in _NFS_IMAGES),
-    csi_driver="nfs.csi.k8s.io",
+    chart=Chart(
+        name="csi-driver-nfs",
+        repo="https://raw.githubusercontent.com/kubernetes-csi/csi-driver-nfs/master/charts",
+        namespace="kube-system",
+        release="csi-driver-nfs",
+        newest="4.13.4",
+        versioned_image="nfsplugin",
+    ),
+    controller=Controller(
+        runs_in=lambda workload: any(runs_image(workload, name) for name in _NFS_IMAGES),
+        # Its chart can bring the snapshot CRDs, which all drivers share.
+        shared_crd_groups=("snapshot.storage.k8s.io", "groupsnapshot.storage.k8s.io"),
+        csi_driver="nfs.csi.k8s.io",
+    ),
 )
 # Deleting one of this driver's volumes deletes a whole bucket.
 S3 = _driver_entry(
     name="csi-s3",
-    chart="csi-s3",
-    repo="https://yandex-cloud.github.io/k8s-csi-s3/charts",
-    release="csi-s3",
-    newest="0.43.7",
-    versioned_image="csi-s3-driver",
-    is_controller=_is_s3_driver,
-    csi_driver=_S3_DRIVER,
+    chart=Chart(
+        name="csi-s3",
+        repo="https://yandex-cloud.github.io/k8s-csi-s3/charts",
+        namespace="kube-system",
+        release="csi-s3",
+        newest="0.43.7",
+        versioned_image="csi-s3-driver",
+    ),
+    controller=Controller(runs_in=_is_s3_driver, csi_driver=_S3_DRIVER),
 )

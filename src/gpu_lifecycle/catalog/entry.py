@@ -12,6 +12,7 @@ from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.footprint import Footprint
 from gpu_lifecycle.model.images import ImageField
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, labels_of, name_of, namespace_of, owner_ref, owners_of
+from gpu_lifecycle.model.traits import Traits
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.model.workloads import runs_image
 
@@ -24,6 +25,7 @@ class Role(StrEnum):
     NFD = "nfd"
     CSI = "csi"
     OPERATOR = "operator"
+    ADDON = "addon"
 
 
 class Tier(IntEnum):
@@ -35,6 +37,7 @@ class Tier(IntEnum):
     KERNEL_MODULES = 25
     VENDOR = 30
     PLATFORM = 40  # Its queues go while Kueue still lives.
+    ADDON = 50  # Unless an add-on of a lower tier needs it.
 
 
 @dataclass(frozen=True)
@@ -135,18 +138,13 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Entry:
-    """An entry describes one add-on: its chart, its controller, and how it is upgraded, removed and diagnosed."""
+class Chart:
+    """This says where an add-on's chart is published, and what is known of its contents."""
 
-    name: str
-    role: Role
-    tier: Tier
-
-    # The chart.
-    chart: str
-    repo: str
-    namespace: str
-    release: str
+    name: str = ""
+    repo: str = ""
+    namespace: str = ""
+    release: str = ""
     version_prefix: str = ""
     versioned_image: str = ""  # Its tag gives the version, where no label does.
     former_repo: str = ""  # It has the versions before `repo_since`, and is tried for later ones if `repo` fails.
@@ -154,11 +152,15 @@ class Entry:
     newest: str = ""  # The latest version that the catalog was written for.
     hooks: tuple[Hook, ...] = ()
     bundles: tuple[Bundled, ...] = ()
-    requires: tuple[str, ...] = ()
-    privileged: bool = False
-    timeout: int = 600
+    is_subchart: bool = False  # It only ever comes inside another add-on's chart.
 
-    # Living with other add-ons.
+
+@dataclass(frozen=True)
+class Neighbours:
+    """This says what an add-on needs of the cluster and of other add-ons, and what it must not share with them."""
+
+    requires: tuple[str, ...] = ()
+    privileged: bool = False  # Its controller starts pods that need the Pod Security level `privileged`.
     nfd_needs: NfdNeeds | None = None
     derive: Callable[[Composition], Iterable[Derived]] = lambda stack: ()
     review: Callable[[Planned], Iterable[Finding]] = lambda planned: ()
@@ -166,32 +168,42 @@ class Entry:
     device_plugin: DevicePlugin | None = None
     node_selectors: tuple[tuple[Kind, str], ...] = ()  # Its kinds that select nodes by label, and the field of `spec`.
 
-    # Images that its controller starts.
-    operand_images: Callable[[Obj], Iterable[ImageField]] = lambda resource: ()
+
+@dataclass(frozen=True)
+class Controller:
+    """This says how to recognise an add-on's controller, and which APIs it serves."""
+
+    runs_in: Callable[[Obj], bool] | None = None  # It is asked of workloads and of their pods.
+    crd_groups: tuple[str, ...] = ()
+    other_kinds: tuple[str, ...] = ()  # Of those groups, besides `drain_order` and `runtime_kinds`.
+    shared_crd_groups: tuple[str, ...] = ()  # Used as they are if anyone else installed them.
+    # The kinds whose CRDs the controller creates, not the chart; each with whether it is namespaced.
+    runtime_kinds: Mapping[Kind, bool] = field(default_factory=dict)
+    services: tuple[str, ...] = ()  # How the names of the Services end that its webhooks call.
+    webhook_probe: Obj | None = None  # Creating it as a dry run passes through the webhooks.
+    reregistered: tuple[str, ...] = ()  # APIServices that the controller makes again for as long as it runs.
+    csi_driver: str = ""  # The name under which it registers unless a flag says otherwise.
+    install_lease: str = ""  # The controller holds it while it installs releases of its own.
+    runtime_releases: tuple[str, ...] = ()  # Helm releases that the controller installs in its namespace.
+
+
+@dataclass(frozen=True)
+class Operands:
+    """Operands are the workloads and other objects that a controller makes for its custom resources."""
+
+    kinds: tuple[Kind, ...] = ()  # Owned, through ownerReferences, by its custom resources.
+    images: Callable[[Obj], Iterable[ImageField]] = lambda resource: ()
     use_pull_secrets: Callable[[Obj, Sequence[str]], None] = lambda resource, names: None
     registry_value: str = ""  # Chart values by which the controller learns of a mirror.
     pull_secrets_value: str = ""
+    priority_classes: Callable[[Obj], Iterable[str]] = lambda resource: ()
+    is_ended_first: Callable[[Obj], bool] | None = None  # The DaemonSets that a finalizer takes before the others.
 
-    # The priority classes of the pods that its controller starts for a resource.
-    operand_priority_classes: Callable[[Obj], Iterable[str]] = lambda resource: ()
 
-    # Its APIs and their controller.
-    crd_groups: tuple[str, ...] = ()
-    other_kinds: tuple[str, ...] = ()  # Of those groups, besides `drain_order` and `runtime_kinds`.
-    services: tuple[str, ...] = ()  # How the names of the Services end that its webhooks call.
-    csi_driver: str = ""  # The name under which it registers unless a flag says otherwise.
-    # The kinds whose CRDs the controller creates, not the chart; each with whether it is namespaced.
-    runtime_kinds: Mapping[Kind, bool] = field(default_factory=dict)
-    shared_crd_groups: tuple[str, ...] = ()  # Used as they are if anyone else installed them.
-    is_controller: Callable[[Obj], bool] = lambda deployment: False
-    webhook_probe: Obj | None = None  # Creating it as a dry run passes through the webhooks.
-    readiness: Callable[[Reader, Sequence[Ref]], Verdict] = lambda reader, inventory: Verdict()
-    # Why its resources, be they live or planned, cannot work on this cluster. Each finding names those at fault.
-    misfits: Callable[[Reader, Sequence[Obj]], Iterable[Finding]] = lambda reader, resources: ()
+@dataclass(frozen=True)
+class Teardown:
+    """This says what forbids an add-on's removal, in which order its resources go, and what it leaves behind."""
 
-    upgrades: Upgrades = field(default_factory=Upgrades)
-
-    # Removal.
     in_use: Callable[[Reader, Removal], list[Finding]] = lambda reader, removal: []
     drain_order: tuple[Kind, ...] = ()
     finalizers: frozenset[str] = frozenset()
@@ -200,8 +212,6 @@ class Entry:
     stop_first: Callable[[Reader, Sequence[Obj]], str] = lambda reader, targets: ""
     runtime_objects: tuple[RuntimeObject, ...] = ()
     by_product: ByProduct | None = None
-    operand_kinds: tuple[Kind, ...] = ()  # Owned, through ownerReferences, by its custom resources.
-    is_ended_first: Callable[[Obj], bool] | None = None  # The DaemonSets that a finalizer takes before the others.
     overwrites: Overwrites = field(default_factory=Overwrites)
     node_marks: Callable[[Obj], NodeMarks] | None = None
     # The node labels that go with some of its resources, while the add-on itself stays.
@@ -209,26 +219,60 @@ class Entry:
     namespace_labels: frozenset[str] = frozenset()
     aftermath: Callable[[Reader], list[Finding]] = lambda reader: []
 
-    # Diagnosis.
+
+@dataclass(frozen=True)
+class Checks:
+    """This says how `up`, `doctor`, `verify` and `bundle` tell whether an add-on works, and why it does not."""
+
+    readiness: Callable[[Reader, Sequence[Ref]], Verdict] = lambda reader, inventory: Verdict()
+    # Why its resources, be they live or planned, cannot work on this cluster. Each finding names those at fault.
+    misfits: Callable[[Reader, Sequence[Obj]], Iterable[Finding]] = lambda reader, resources: ()
     hints: tuple[Hint, ...] = ()
     gpus: Gpus | None = None
     status_kinds: tuple[Kind, ...] = ()  # The resources whose status `readiness` reads.
     active_kinds: tuple[Kind, ...] = ()  # They work only while their condition Active holds.
     aggregated_roles: tuple[str, ...] = ()  # How the names of its aggregated ClusterRoles end.
-    reregistered: tuple[str, ...] = ()  # APIServices that the controller makes again for as long as it runs.
     related_kinds: tuple[Kind, ...] = ()  # Other APIs that the vendor's support asks for.
     related_images: tuple[str, ...] = ()  # Pods, in any namespace, whose logs it asks for.
-    install_lease: str = ""  # The controller holds it while it installs releases of its own.
-    runtime_releases: tuple[str, ...] = ()  # Helm releases that the controller installs in its namespace.
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An entry describes one add-on. Its defaults are those of any chart, so it states only where it differs."""
+
+    name: str
+    role: Role = Role.ADDON
+    tier: Tier = Tier.ADDON
+    timeout: int = 600
+    chart: Chart = field(default_factory=Chart)
+    neighbours: Neighbours = field(default_factory=Neighbours)
+    controller: Controller = field(default_factory=Controller)
+    operands: Operands = field(default_factory=Operands)
+    upgrades: Upgrades = field(default_factory=Upgrades)
+    teardown: Teardown = field(default_factory=Teardown)
+    checks: Checks = field(default_factory=Checks)
+    traits: Traits | None = None  # What its chart's objects show. It is filled in for all but the built-in entries.
 
     @property
     def registers_crds(self) -> bool:
-        return bool(self.runtime_kinds)
+        return bool(self.controller.runtime_kinds)
+
+    def is_controller(self, workload: Obj) -> bool:
+        return bool(self.controller.runs_in and self.controller.runs_in(workload))
 
     def defines(self, kind: Kind) -> bool:
         """Tell whether the kind is the add-on's own. Other products can have kinds in the same API group."""
-        is_listed = kind in (*self.drain_order, *self.runtime_kinds) or kind.name in self.other_kinds
-        return is_listed and kind.group in self.crd_groups
+        apis = self.controller
+        is_listed = kind in (*self.teardown.drain_order, *apis.runtime_kinds) or kind.name in apis.other_kinds
+        is_rendered = self.traits is not None and kind.key in self.traits.controllers
+        return is_rendered or (is_listed and kind.group in apis.crd_groups)
+
+    def finalizes(self, name: str) -> bool:
+        """Tell whether a finalizer is the add-on's: one that is listed, or one in an API group of its chart's CRDs."""
+        served = (
+            (Kind.from_key(key).group for key, found in self.traits.controllers.items() if found) if self.traits else ()
+        )
+        return name in self.teardown.finalizers or name.partition("/")[0] in served
 
     def owns(self, obj: Obj) -> bool:
         """Tell whether an object has owners, and all of them are of the add-on's own kinds."""
@@ -236,12 +280,16 @@ class Entry:
 
     def has_hook(self, job: Obj) -> bool:
         """Tell whether a hook Job comes from the add-on's chart, by its name and by its image or chart label."""
-        is_labelled = labels_of(job).get("helm.sh/chart", "").rpartition("-")[0] == self.chart
-        is_its = is_labelled or self.is_controller(job) or runs_image(job, self.versioned_image or self.name)
-        return is_its and any(hook.matches(job) for hook in self.hooks)
+        is_labelled = labels_of(job).get("helm.sh/chart", "").rpartition("-")[0] == self.chart.name
+        is_its = is_labelled or self.is_controller(job) or runs_image(job, self.chart.versioned_image or self.name)
+        return is_its and any(hook.matches(job) for hook in self.chart.hooks)
 
     def shares(self, install: str) -> bool:
-        return any(bundle.shared and bundle.install == install for bundle in self.bundles)
+        return any(bundle.shared and bundle.install == install for bundle in self.chart.bundles)
 
     def drain_stage(self, kind: Kind) -> int:
-        return self.drain_order.index(kind) if kind in self.drain_order else len(self.drain_order)
+        return (
+            self.teardown.drain_order.index(kind)
+            if kind in self.teardown.drain_order
+            else len(self.teardown.drain_order)
+        )

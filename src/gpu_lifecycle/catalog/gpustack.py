@@ -8,13 +8,19 @@ from gpu_lifecycle.catalog import csi, gpustack_legacy, gpustack_neighbours, kue
 from gpu_lifecycle.catalog.composition import Default, DevicePlugin
 from gpu_lifecycle.catalog.entry import (
     Bundled,
+    Chart,
+    Checks,
     CleanupPolicy,
+    Controller,
     Entry,
     Hook,
+    Neighbours,
     NodeMarks,
+    Operands,
     Removal,
     Role,
     RuntimeObject,
+    Teardown,
     Tier,
     Verdict,
 )
@@ -128,77 +134,94 @@ ENTRY = Entry(
     name="gpustack",
     role=Role.OPERATOR,
     tier=Tier.PLATFORM,
-    chart="gpustack-operator",
-    repo="https://docs.gpustack.ai/gpustack-operator/charts",
-    namespace="gpustack-system",
-    release="gpustack-operator",
-    newest="0.12.2",
-    versioned_image="gpustack-operator",
-    hooks=(
-        Hook("*-migrate-pre", "The rendered CRDs are applied first, and a changed selector replaces its workload."),
-        Hook("*-migrate-post", "Not run. It retires the Helm records of releases from before 0.7.3."),
-        Hook("*-migrate", "RBAC and scripts for the two hooks above."),
-        Hook("*-drain", "The drain deletes the worker's resources while it runs."),
-        Hook("*-drain-kueue", "The reaper deletes its queues once it has stopped, while Kueue runs."),
-        Hook("*-cleanup", "The reaper removes its registrations, CRDs, Secrets, Leases and node labels."),
-    ),
-    bundles=(
-        Bundled("kueue", "kueue", "kueue.enabled"),
-        Bundled("node-feature-discovery", "nfd", "node-feature-discovery.enabled", shared=True),
-        Bundled("csi-driver-nfs", "gpustack-csi-nfs"),
-        Bundled("csi-driver-s3", "gpustack-csi-s3"),
-    ),
-    requires=("kueue", "nfd"),
-    privileged=True,
     timeout=1200,  # The worker's startup probe allows it fifteen minutes.
-    nfd_needs=gpustack_neighbours.NFD_NEEDS,
-    derive=gpustack_neighbours.derive,
-    review=gpustack_neighbours.review,
-    defaults=(Default(kinds.RUNTIME_CLASS),),
-    device_plugin=DevicePlugin(kinds.DAEMON_SET, _plugin_resources, "deviceManager.enabled"),
-    registry_value="global.imageRegistry",
-    pull_secrets_value="global.imagePullSecrets",
-    crd_groups=(GROUP,),
-    services=("gpustack-operator-worker",),
-    runtime_kinds={Kind(GROUP, name, ""): name in _NAMESPACED for name in (*_CLUSTER_WIDE, *_NAMESPACED)},
-    is_controller=is_worker,
-    readiness=_readiness,
+    chart=Chart(
+        name="gpustack-operator",
+        repo="https://docs.gpustack.ai/gpustack-operator/charts",
+        namespace="gpustack-system",
+        release="gpustack-operator",
+        newest="0.12.2",
+        versioned_image="gpustack-operator",
+        hooks=(
+            Hook("*-migrate-pre", "The rendered CRDs are applied first, and a changed selector replaces its workload."),
+            Hook("*-migrate-post", "Not run. It retires the Helm records of releases from before 0.7.3."),
+            Hook("*-migrate", "RBAC and scripts for the two hooks above."),
+            Hook("*-drain", "The drain deletes the worker's resources while it runs."),
+            Hook("*-drain-kueue", "The reaper deletes its queues once it has stopped, while Kueue runs."),
+            Hook("*-cleanup", "The reaper removes its registrations, CRDs, Secrets, Leases and node labels."),
+        ),
+        bundles=(
+            Bundled("kueue", "kueue", "kueue.enabled"),
+            Bundled("node-feature-discovery", "nfd", "node-feature-discovery.enabled", shared=True),
+            Bundled("csi-driver-nfs", "gpustack-csi-nfs"),
+            Bundled("csi-driver-s3", "gpustack-csi-s3"),
+        ),
+    ),
+    neighbours=Neighbours(
+        requires=("kueue", "nfd"),
+        privileged=True,
+        nfd_needs=gpustack_neighbours.NFD_NEEDS,
+        derive=gpustack_neighbours.derive,
+        review=gpustack_neighbours.review,
+        defaults=(Default(kinds.RUNTIME_CLASS),),
+        device_plugin=DevicePlugin(kinds.DAEMON_SET, _plugin_resources, "deviceManager.enabled"),
+    ),
+    controller=Controller(
+        crd_groups=(GROUP,),
+        services=("gpustack-operator-worker",),
+        runtime_kinds={Kind(GROUP, name, ""): name in _NAMESPACED for name in (*_CLUSTER_WIDE, *_NAMESPACED)},
+        runs_in=is_worker,
+        reregistered=API_SERVICES,
+        install_lease=INSTALL_LEASE,
+        runtime_releases=(
+            "gpustack-operator-device-manager",
+            *(f"gpustack-{name}" for name in ("kueue", "node-feature-discovery", "csi-driver-nfs", "csi-driver-s3")),
+        ),
+    ),
+    operands=Operands(
+        registry_value="global.imageRegistry",
+        pull_secrets_value="global.imagePullSecrets",
+    ),
     upgrades=Upgrades(
         orphans=gpustack_legacy.orphans,
         confirmations=gpustack_legacy.confirmations,
         oldest_adoptable="0.7.3",
         moved_values={"manufacturers": "global.manufacturers", "worker.certmanager": "global.certmanager"},
     ),
-    in_use=_in_use,
-    drain_order=tuple(Kind(GROUP, name, "") for name in _USERS_KINDS),
-    finalizers=frozenset({CONTROLLED, f"{GROUP}/topology-source", *(f"{GROUP}/{n}-protection" for n in _PROTECTED)}),
-    runtime_objects=(
-        RuntimeObject.named(kinds.LEASE, LEADER_LEASE),
-        RuntimeObject.named(kinds.LEASE, INSTALL_LEASE),
-        RuntimeObject(kinds.SECRET, lambda secret, _: bool(_OWN_SECRET.fullmatch(name_of(secret)))),
-        RuntimeObject(
-            nfd.NODE_FEATURE, lambda feature, _: labels_of(feature).get(PART_OF, "").startswith("gpustack-operator")
+    teardown=Teardown(
+        in_use=_in_use,
+        drain_order=tuple(Kind(GROUP, name, "") for name in _USERS_KINDS),
+        finalizers=frozenset(
+            {CONTROLLED, f"{GROUP}/topology-source", *(f"{GROUP}/{n}-protection" for n in _PROTECTED)}
         ),
-        _labelled(nfd.RULE, PART_OF, "gpustack-operator"),
-        _labelled(INSTANCE_TYPE, DERIVED, "true"),
-        *(
-            RuntimeObject(Kind(GROUP, name, ""), lambda obj, _: True, CleanupPolicy.ANYWHERE)
-            for name in ("Devices", "NodeModelStore")
+        runtime_objects=(
+            RuntimeObject.named(kinds.LEASE, LEADER_LEASE),
+            RuntimeObject.named(kinds.LEASE, INSTALL_LEASE),
+            RuntimeObject(kinds.SECRET, lambda secret, _: bool(_OWN_SECRET.fullmatch(name_of(secret)))),
+            RuntimeObject(
+                nfd.NODE_FEATURE, lambda feature, _: labels_of(feature).get(PART_OF, "").startswith("gpustack-operator")
+            ),
+            _labelled(nfd.RULE, PART_OF, "gpustack-operator"),
+            _labelled(INSTANCE_TYPE, DERIVED, "true"),
+            *(
+                RuntimeObject(Kind(GROUP, name, ""), lambda obj, _: True, CleanupPolicy.ANYWHERE)
+                for name in ("Devices", "NodeModelStore")
+            ),
+            RuntimeObject(kueue.LOCAL_QUEUE, _is_mirror_queue, CleanupPolicy.ANYWHERE),
+            _labelled(kueue.CLUSTER_QUEUE, RESOURCE_TYPE, "instancetypes"),
+            _labelled(kueue.ADMISSION_CHECK, PART_OF, "gpustack-operator"),
+            _labelled(kueue.FLAVOR, RESOURCE_TYPE, "nodes"),
+            _labelled(kueue.TOPOLOGY, RESOURCE_TYPE, "topology"),
         ),
-        RuntimeObject(kueue.LOCAL_QUEUE, _is_mirror_queue, CleanupPolicy.ANYWHERE),
-        _labelled(kueue.CLUSTER_QUEUE, RESOURCE_TYPE, "instancetypes"),
-        _labelled(kueue.ADMISSION_CHECK, PART_OF, "gpustack-operator"),
-        _labelled(kueue.FLAVOR, RESOURCE_TYPE, "nodes"),
-        _labelled(kueue.TOPOLOGY, RESOURCE_TYPE, "topology"),
+        node_marks=_node_marks,
     ),
-    node_marks=_node_marks,
-    reregistered=API_SERVICES,
-    install_lease=INSTALL_LEASE,
-    runtime_releases=(
-        "gpustack-operator-device-manager",
-        *(f"gpustack-{name}" for name in ("kueue", "node-feature-discovery", "csi-driver-nfs", "csi-driver-s3")),
+    checks=Checks(
+        readiness=_readiness,
     ),
 )
 
 # Its CSI drivers have names of their own, so they run beside the shared ones.
-CSI_ENTRIES = tuple(replace(entry, name=f"gpustack-{entry.name}") for entry in (csi.NFS, csi.S3))
+CSI_ENTRIES = tuple(
+    replace(entry, name=f"gpustack-{entry.name}", chart=replace(entry.chart, is_subchart=True))
+    for entry in (csi.NFS, csi.S3)
+)

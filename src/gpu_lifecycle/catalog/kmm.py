@@ -1,6 +1,19 @@
 """This module describes Kernel Module Management (KMM). It must outlive AMD's operator to unload the driver."""
 
-from gpu_lifecycle.catalog.entry import CleanupPolicy, Entry, NodeMarks, Role, RuntimeObject, Tier
+from gpu_lifecycle.catalog.entry import (
+    Chart,
+    Checks,
+    CleanupPolicy,
+    Controller,
+    Entry,
+    Neighbours,
+    NodeMarks,
+    Operands,
+    Role,
+    RuntimeObject,
+    Teardown,
+    Tier,
+)
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, labels_of
 from gpu_lifecycle.model.workloads import runs_image
@@ -25,41 +38,48 @@ ENTRY = Entry(
     name="kmm",
     role=Role.OPERATOR,
     tier=Tier.KERNEL_MODULES,
-    chart="kmm",
-    repo="",
-    namespace="",
-    release="",
-    requires=("cert-manager",),
-    privileged=True,
     timeout=1800,
-    crd_groups=(GROUP,),
-    other_kinds=(NODE_CONFIG.name, "PreflightValidation"),
-    services=("kmm-webhook-service", "kmm-operator-webhook-service"),
-    # Releasing a Module is an update, which must pass the webhook.
-    is_controller=lambda each: runs_image(each, CONTROLLER_IMAGE) or runs_image(each, WEBHOOK_IMAGE),
-    webhook_probe=MODULE.new(
-        "gpu-lifecycle-probe",
-        "default",
-        spec={
-            "selector": {"gpu-lifecycle/probe": "never"},
-            "moduleLoader": {
-                "container": {
-                    "modprobe": {"moduleName": "probe"},
-                    "kernelMappings": [{"literal": "0", "containerImage": "probe:0"}],
-                }
+    chart=Chart(name="kmm", is_subchart=True),
+    neighbours=Neighbours(
+        requires=("cert-manager",),
+        privileged=True,
+    ),
+    controller=Controller(
+        crd_groups=(GROUP,),
+        other_kinds=(NODE_CONFIG.name, "PreflightValidation"),
+        services=("kmm-webhook-service", "kmm-operator-webhook-service"),
+        # Releasing a Module is an update, which must pass the webhook.
+        runs_in=lambda each: runs_image(each, CONTROLLER_IMAGE) or runs_image(each, WEBHOOK_IMAGE),
+        webhook_probe=MODULE.new(
+            "gpu-lifecycle-probe",
+            "default",
+            spec={
+                "selector": {"gpu-lifecycle/probe": "never"},
+                "moduleLoader": {
+                    "container": {
+                        "modprobe": {"moduleName": "probe"},
+                        "kernelMappings": [{"literal": "0", "containerImage": "probe:0"}],
+                    }
+                },
             },
-        },
+        ),
     ),
-    drain_order=(MODULE,),
-    finalizers=frozenset({MODULE_FINALIZER}),
-    pod_finalizers=frozenset(PREFIX + name for name in _POD_FINALIZERS),
-    # Each records what is loaded on a node, which a KMM that comes back needs to know.
-    runtime_objects=(
-        RuntimeObject.named(kinds.LEASE, GROUP),
-        RuntimeObject(NODE_CONFIG, lambda config, _: True, CleanupPolicy.WITH_CRD),
+    operands=Operands(
+        kinds=(kinds.DAEMON_SET, kinds.POD),
     ),
-    operand_kinds=(kinds.DAEMON_SET, kinds.POD),
-    node_marks=_node_marks,
-    status_kinds=(MODULE,),
-    namespace_labels=frozenset({CONTAINS_MODULES}),
+    teardown=Teardown(
+        drain_order=(MODULE,),
+        finalizers=frozenset({MODULE_FINALIZER}),
+        pod_finalizers=frozenset(PREFIX + name for name in _POD_FINALIZERS),
+        # Each records what is loaded on a node, which a KMM that comes back needs to know.
+        runtime_objects=(
+            RuntimeObject.named(kinds.LEASE, GROUP),
+            RuntimeObject(NODE_CONFIG, lambda config, _: True, CleanupPolicy.WITH_CRD),
+        ),
+        node_marks=_node_marks,
+        namespace_labels=frozenset({CONTAINS_MODULES}),
+    ),
+    checks=Checks(
+        status_kinds=(MODULE,),
+    ),
 )

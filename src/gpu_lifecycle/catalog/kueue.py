@@ -2,7 +2,19 @@
 
 from collections.abc import Callable, Sequence
 
-from gpu_lifecycle.catalog.entry import CleanupPolicy, Entry, Removal, Role, RuntimeObject, Tier
+from gpu_lifecycle.catalog.entry import (
+    Chart,
+    Checks,
+    CleanupPolicy,
+    Controller,
+    Entry,
+    Neighbours,
+    Removal,
+    Role,
+    RuntimeObject,
+    Teardown,
+    Tier,
+)
 from gpu_lifecycle.catalog.upgrades import Series, Upgrades
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
@@ -96,32 +108,42 @@ ENTRY = Entry(
     name="kueue",
     role=Role.KUEUE,
     tier=Tier.QUEUEING,
-    chart="kueue",
-    repo="oci://registry.k8s.io/kueue/charts",
-    namespace="kueue-system",
-    release="kueue",
-    newest="0.19.2",
-    versioned_image="kueue",
-    node_selectors=((FLAVOR, "nodeLabels"),),
-    crd_groups=(GROUP,),
-    other_kinds=("MultiKueueCluster", "MultiKueueConfig", "ProvisioningRequestConfig", "WorkloadPriorityClass"),
-    services=("kueue-webhook-service",),
-    is_controller=lambda deployment: runs_image(deployment, "kueue"),
-    webhook_probe=FLAVOR.new("gpu-lifecycle-probe"),
+    chart=Chart(
+        name="kueue",
+        repo="oci://registry.k8s.io/kueue/charts",
+        namespace="kueue-system",
+        release="kueue",
+        newest="0.19.2",
+        versioned_image="kueue",
+    ),
+    neighbours=Neighbours(
+        node_selectors=((FLAVOR, "nodeLabels"),),
+    ),
+    controller=Controller(
+        crd_groups=(GROUP,),
+        other_kinds=("MultiKueueCluster", "MultiKueueConfig", "ProvisioningRequestConfig", "WorkloadPriorityClass"),
+        services=("kueue-webhook-service",),
+        runs_in=lambda deployment: runs_image(deployment, "kueue"),
+        webhook_probe=FLAVOR.new("gpu-lifecycle-probe"),
+    ),
     upgrades=Upgrades(
         tuple(Series(f"0.{minor}", "1.29") for minor in range(14, 20)), behaviour_changes=_BEHAVIOUR_CHANGES
     ),
-    in_use=_in_use,
-    # Each kind is released only once nothing of an earlier kind refers to it.
-    drain_order=(WORKLOAD, LOCAL_QUEUE, CLUSTER_QUEUE, COHORT, ADMISSION_CHECK, FLAVOR, TOPOLOGY),
-    finalizers=frozenset({IN_USE}),
-    pod_finalizers=frozenset({MANAGED}),
-    stop_first=_stop_first,
-    runtime_objects=(
-        RuntimeObject.named(kinds.LEASE, LEADER_LEASE),
-        RuntimeObject(WORKLOAD, lambda workload, _: bool(owners_of(workload)), CleanupPolicy.BACKED_UP),
+    teardown=Teardown(
+        in_use=_in_use,
+        # Each kind is released only once nothing of an earlier kind refers to it.
+        drain_order=(WORKLOAD, LOCAL_QUEUE, CLUSTER_QUEUE, COHORT, ADMISSION_CHECK, FLAVOR, TOPOLOGY),
+        finalizers=frozenset({IN_USE}),
+        pod_finalizers=frozenset({MANAGED}),
+        stop_first=_stop_first,
+        runtime_objects=(
+            RuntimeObject.named(kinds.LEASE, LEADER_LEASE),
+            RuntimeObject(WORKLOAD, lambda workload, _: bool(owners_of(workload)), CleanupPolicy.BACKED_UP),
+        ),
+        aftermath=_stranded_work,
     ),
-    aftermath=_stranded_work,
-    aggregated_roles=("-batch-admin-role", "-batch-user-role"),
-    active_kinds=(CLUSTER_QUEUE, LOCAL_QUEUE),
+    checks=Checks(
+        aggregated_roles=("-batch-admin-role", "-batch-user-role"),
+        active_kinds=(CLUSTER_QUEUE, LOCAL_QUEUE),
+    ),
 )

@@ -3,7 +3,21 @@
 from collections.abc import Iterable, Sequence
 
 from gpu_lifecycle.catalog import nfd_settings
-from gpu_lifecycle.catalog.entry import Entry, Hook, NodeMarks, Removal, Role, RuntimeObject, Tier, Verdict
+from gpu_lifecycle.catalog.entry import (
+    Chart,
+    Checks,
+    Controller,
+    Entry,
+    Hook,
+    Neighbours,
+    NodeMarks,
+    Removal,
+    Role,
+    RuntimeObject,
+    Teardown,
+    Tier,
+    Verdict,
+)
 from gpu_lifecycle.catalog.upgrades import Series, Upgrades
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, dig, labels_of, name_of, namespace_of, uid_of
@@ -97,25 +111,35 @@ ENTRY = Entry(
     name="nfd",
     role=Role.NFD,
     tier=Tier.NODE_SERVICES,
-    chart="node-feature-discovery",
-    repo="oci://registry.k8s.io/nfd/charts",
-    repo_since="0.18.0",
-    former_repo="https://kubernetes-sigs.github.io/node-feature-discovery/charts",
-    namespace="node-feature-discovery",
-    release="node-feature-discovery",
-    newest="0.19.0",
-    versioned_image="node-feature-discovery",
-    hooks=(Hook("*-prune", "The reaper clears the nodes, and only when the last NFD leaves."),),
-    privileged=True,
-    crd_groups=(GROUP,),
-    other_kinds=(NODE_FEATURE.name, RULE.name, "NodeFeatureGroup"),
-    is_controller=lambda deployment: runs(deployment, "nfd-master"),
-    readiness=_readiness,
-    upgrades=Upgrades(tuple(Series(f"0.{minor}", "1.24") for minor in range(17, 20))),
-    dropped_labels=_labels_of_going_rules,
-    runtime_objects=(
-        RuntimeObject.named(kinds.LEASE, "nfd-master.nfd.kubernetes.io"),
-        RuntimeObject(NODE_FEATURE, lambda feature, _: _is_workers(feature)),
+    chart=Chart(
+        name="node-feature-discovery",
+        repo="oci://registry.k8s.io/nfd/charts",
+        repo_since="0.18.0",
+        former_repo="https://kubernetes-sigs.github.io/node-feature-discovery/charts",
+        namespace="node-feature-discovery",
+        release="node-feature-discovery",
+        newest="0.19.0",
+        versioned_image="node-feature-discovery",
+        hooks=(Hook("*-prune", "The reaper clears the nodes, and only when the last NFD leaves."),),
     ),
-    node_marks=node_marks,
+    neighbours=Neighbours(
+        privileged=True,
+    ),
+    controller=Controller(
+        crd_groups=(GROUP,),
+        other_kinds=(NODE_FEATURE.name, RULE.name, "NodeFeatureGroup"),
+        runs_in=lambda deployment: runs(deployment, "nfd-master"),
+    ),
+    upgrades=Upgrades(tuple(Series(f"0.{minor}", "1.24") for minor in range(17, 20))),
+    teardown=Teardown(
+        dropped_labels=_labels_of_going_rules,
+        runtime_objects=(
+            RuntimeObject.named(kinds.LEASE, "nfd-master.nfd.kubernetes.io"),
+            RuntimeObject(NODE_FEATURE, lambda feature, _: _is_workers(feature)),
+        ),
+        node_marks=node_marks,
+    ),
+    checks=Checks(
+        readiness=_readiness,
+    ),
 )

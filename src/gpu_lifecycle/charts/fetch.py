@@ -52,8 +52,8 @@ def locate_chart(entry: Entry, settings: AddonSettings, root: Path, repositories
 
 def _remotes(entry: Entry, settings: AddonSettings) -> list[_Remote]:
     """List the places that may have the chart, the preferred one first."""
-    version = entry.version_prefix + (settings.version or "").removeprefix("v")
-    name = settings.chart or entry.chart
+    version = entry.chart.version_prefix + (settings.version or "").removeprefix("v")
+    name = settings.chart or entry.chart.name
     if "://" in name:
         return [_Remote(name, "", version)]
     repos = [settings.repo.rstrip("/")] if settings.repo else _vendors_repos(entry, version)
@@ -64,10 +64,10 @@ def _remotes(entry: Entry, settings: AddonSettings) -> list[_Remote]:
 
 
 def _vendors_repos(entry: Entry, version: str) -> list[str]:
-    if not entry.former_repo:
-        return [entry.repo]
-    is_in_both = Version(re.split("[-+]", version)[0]) >= Version(entry.repo_since)
-    return [entry.repo, entry.former_repo] if is_in_both else [entry.former_repo]
+    if not entry.chart.former_repo:
+        return [entry.chart.repo]
+    is_in_both = Version(re.split("[-+]", version)[0]) >= Version(entry.chart.repo_since)
+    return [entry.chart.repo, entry.chart.former_repo] if is_in_both else [entry.chart.former_repo]
 
 
 def _access(remote: _Remote, repositories: Sequence[RepositorySettings]) -> RepositorySettings | None:

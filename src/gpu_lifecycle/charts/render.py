@@ -42,8 +42,8 @@ def render(
     else:
         chart = locate_chart(entry, settings, root, repositories)
         defaults = _default_values(chart)
-        version, namespace = _chart_version(entry, chart), settings.namespace or entry.namespace
-        text = template(chart, settings.release or entry.release, namespace, values, capabilities)
+        version, namespace = _chart_version(entry, chart), settings.namespace or entry.chart.namespace
+        text = template(chart, settings.release or entry.chart.release, namespace, values, capabilities)
         objects = list(parse_objects(text, f"the rendered {name} chart", rendered=True))
         unknown = unknown_keys(chart, users, derived)
     if not any(Kind.of(item.obj) in kinds.WORKLOADS for item in objects):
@@ -85,20 +85,22 @@ def _default_values(chart: Path) -> Obj:
 
 
 def _refuse_other_addon(entry: Entry, chart_names: set[str]) -> None:
-    other = next((other for other in CATALOG.values() if other.chart in chart_names), None)
-    if other and entry.chart not in chart_names:
-        raise ConfigError(f"addons.{entry.name}: its source is the chart {other.chart}. List that as `{other.name}`.")
+    other = next((other for other in CATALOG.values() if other.chart.name in chart_names), None)
+    if other and entry.chart.name not in chart_names:
+        raise ConfigError(
+            f"addons.{entry.name}: its source is the chart {other.chart.name}. List that as `{other.name}`."
+        )
 
 
 def _version_of(entry: Entry, objects: Sequence[Sourced]) -> str:
     labels = (labels_of(item.obj).get("helm.sh/chart") or "" for item in objects)
     charts = {m[1]: m[2] for label in labels if (m := re.fullmatch(r"(.+?)-(v?\d+\.\d+\.\d+.*)", label))}
     _refuse_other_addon(entry, {*charts, *(item.template.partition("/")[0] for item in objects)})
-    if entry.chart in charts:
-        return str(charts[entry.chart]).replace("_", "+")
+    if entry.chart.name in charts:
+        return str(charts[entry.chart.name]).replace("_", "+")
     images = (c for item in objects if Kind.of(item.obj) in kinds.CONTROLLERS for c in containers(item.obj))
-    tag = next((image_tag(c) for c in images if image_name(c) == entry.versioned_image), "")
-    return entry.version_prefix + tag.removeprefix("v") if re.match(r"v?\d+\.\d+\.\d+", tag) else ""
+    tag = next((image_tag(c) for c in images if image_name(c) == entry.chart.versioned_image), "")
+    return entry.chart.version_prefix + tag.removeprefix("v") if re.match(r"v?\d+\.\d+\.\d+", tag) else ""
 
 
 def _namespace_of(entry: Entry, settings: AddonSettings, objects: Sequence[Sourced]) -> str:
@@ -109,4 +111,4 @@ def _namespace_of(entry: Entry, settings: AddonSettings, objects: Sequence[Sourc
             f"addons.{entry.name}.namespace says {settings.namespace}, but the manifests were rendered for "
             f"{', '.join(sorted(used))}. Render them again, or remove `namespace`."
         )
-    return settings.namespace or (used.pop() if len(used) == 1 else entry.namespace)
+    return settings.namespace or (used.pop() if len(used) == 1 else entry.chart.namespace)

@@ -95,7 +95,7 @@ def _if_readable(diagnosis: Diagnosis, kind: Kind, namespace: str = "") -> list[
 
 def _namespaces(diagnosis: Diagnosis, order: Order) -> list[str]:
     """Where an add-on runs, and where one would by default: its controller may be what is missing."""
-    usual = {entry.namespace for entry in CATALOG.values()} - set(SYSTEM_NAMESPACES)
+    usual = {entry.chart.namespace for entry in CATALOG.values()} - set(SYSTEM_NAMESPACES)
     found = usual.intersection(map(name_of, _if_readable(diagnosis, kinds.NAMESPACE)))
     with suppress(Unreadable):
         found |= {namespace for _, namespace in diagnosis.installs()}
@@ -104,13 +104,13 @@ def _namespaces(diagnosis: Diagnosis, order: Order) -> list[str]:
 
 def _places(diagnosis: Diagnosis, namespaces: Sequence[str]) -> Iterator[tuple[Kind, str]]:
     custom = [stored_kind(crd) for crd in _if_readable(diagnosis, kinds.CRD) if serving(group_of(crd))]
-    related = [kind for entry in CATALOG.values() for kind in entry.related_kinds]
+    related = [kind for entry in CATALOG.values() for kind in entry.checks.related_kinds]
     yield from ((kind, "") for kind in (*_EVERYWHERE, *custom, *related))
     yield from ((kind, name) for name in namespaces if name not in SYSTEM_NAMESPACES for kind in _IN_NAMESPACE)
 
 
 def _pods(diagnosis: Diagnosis, namespaces: Sequence[str]) -> list[Obj]:
-    images = [image for entry in CATALOG.values() for image in entry.related_images]
+    images = [image for entry in CATALOG.values() for image in entry.checks.related_images]
     pods: list[Obj] = []
     for namespace in namespaces:
         with suppress(Unreadable):

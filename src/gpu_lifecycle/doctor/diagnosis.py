@@ -77,11 +77,11 @@ class Diagnosis(Liveness):
     def installs(self) -> list[tuple[Entry, str]]:
         """Each add-on that has a controller, once for every namespace in which it has one."""
         # A bundled copy of an add-on cannot be told from the add-on.
-        distinct = {entry.is_controller: entry for entry in reversed(CATALOG.values())}
+        distinct = {entry.controller.runs_in: entry for entry in reversed([*CATALOG.values()])}
         return [
             (entry, namespace)
             for entry in CATALOG.values()
-            if distinct[entry.is_controller] is entry
+            if distinct[entry.controller.runs_in] is entry
             for namespace in sorted({namespace_of(c) for c in self.controllers(entry) if not self.is_leaving(c)})
         ]
 

@@ -23,7 +23,7 @@ _MOST_REQUESTS = 4
 _MOST_OBJECTS_READ = 50
 _BODIES = {
     kinds.POD: {"spec": {"containers": [{"name": "probe", "image": "registry.k8s.io/pause:3.10"}]}},
-    **{Ref.of(probe).kind: probe for entry in CATALOG.values() if (probe := entry.webhook_probe)},
+    **{Ref.of(probe).kind: probe for entry in CATALOG.values() if (probe := entry.controller.webhook_probe)},
 }
 
 

@@ -123,7 +123,7 @@ class Repair:
     def _take(self, steps: Sequence[Remedy]) -> None:
         # Before the node labels go, as they tell which nodes are affected.
         for addon in sorted({step.addon for step in steps if step.action is Action.STRIP}):
-            self._aftermath += CATALOG[addon].aftermath(self.session.cluster)
+            self._aftermath += CATALOG[addon].teardown.aftermath(self.session.cluster)
         for (action, _), group in groupby(steps, lambda step: (step.action, step.ref.kind)):
             batch = list(group)
             outcomes = (

@@ -109,7 +109,7 @@ def reset_install(session: Session, unmanaged: UnmanagedInstall, timeout: float)
 
 def _by_products(session: Session, unmanaged: UnmanagedInstall) -> list[str]:
     own = set(map(Ref.of, unmanaged.objects))
-    sources = [entry.by_product.source for entry in CATALOG.values() if entry.by_product]
+    sources = [entry.teardown.by_product.source for entry in CATALOG.values() if entry.teardown.by_product]
     secrets = session.cluster.each(kinds.SECRET, unmanaged.namespace, metadata_only=True)
     return [Ref.of(secret).key for secret in secrets if any(source(secret) in own for source in sources)]
 
@@ -121,7 +121,7 @@ def _stop_install(session: Session, unmanaged: UnmanagedInstall, install: str, t
     called = {service.key for obj in own if Kind.of(obj) in kinds.REGISTRATIONS for service in backends(obj) if service}
     footprint = footprint.model_copy(update={"services": sorted({*footprint.services, *called})})
     drain_install(session, install, Scope.of_install(install, unmanaged.kind_keys), timeout)
-    if not CATALOG[install].reregistered:
+    if not CATALOG[install].controller.reregistered:
         reap_registrations(session, footprint, _WHY)
     _stop_workloads(session, own, timeout)
     if unmanaged.is_total:

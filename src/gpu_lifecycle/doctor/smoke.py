@@ -67,7 +67,7 @@ def _pod(gpus: Gpus, resource: str, image: str, name: str) -> Obj:
 
 def _create_claim_template(cluster: Cluster, addon: str, job: Obj) -> None:
     """The Job owns it, so that it goes with the Job even if this process is killed."""
-    gpus, served = CATALOG[addon].gpus, pod_spec(job).get("resourceClaims") and cluster.resource(_CLAIM_TEMPLATE)
+    gpus, served = CATALOG[addon].checks.gpus, pod_spec(job).get("resourceClaims") and cluster.resource(_CLAIM_TEMPLATE)
     if gpus and served:
         wanted = {"deviceClassName": gpus.dra_driver}
         request = {"name": "gpu", **(wanted if served.kind.version == "v1beta1" else {"exactly": wanted})}

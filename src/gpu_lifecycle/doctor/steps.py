@@ -83,7 +83,7 @@ def _is_as_diagnosed(step: Remedy, live: Obj) -> bool:
 
 def _delete(session: Session, step: Remedy, live: Obj, timeout: float) -> bool:
     deleted = delete(session.cluster, permit_approved(step.target, step.why), live, step.why, unchanged=True)
-    is_first = CATALOG[step.addon].is_ended_first if step.addon in CATALOG else None
+    is_first = CATALOG[step.addon].operands.is_ended_first if step.addon in CATALOG else None
     if deleted and is_first and is_first(live):
         await_pods_gone(session, {step.ref.key: selector_of(live)}, timeout)
     return deleted

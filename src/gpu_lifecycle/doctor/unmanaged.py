@@ -52,7 +52,7 @@ class UnmanagedInstall:
 
     def namespace_of(self, install: str) -> str:
         own = sorted(self.of(install), key=lambda obj: Kind.of(obj) not in kinds.CONTROLLERS)
-        return self.namespace or next(filter(None, map(namespace_of, own)), CATALOG[install].namespace)
+        return self.namespace or next(filter(None, map(namespace_of, own)), CATALOG[install].chart.namespace)
 
     @property
     def kind_keys(self) -> list[str]:
@@ -90,7 +90,7 @@ def install_in_namespace(
     last = [entry for entry in entries if all(uid_of(obj) in uids for obj in diagnosis.controllers(entry))]
     findings += [*_out_of_reach(diagnosis, last, objects), *_installers(diagnosis, namespace, entries, uids)]
     # A CRD goes only with the last controller of its API. Helm does not mark those of `crds/`.
-    groups = set() if keep_crds else {group for entry in last for group in entry.crd_groups}
+    groups = set() if keep_crds else {group for entry in last for group in entry.controller.crd_groups}
     objects = [obj for obj in objects if Kind.of(obj) != kinds.CRD or group_of(obj) in groups]
     unowned = [crd for crd in diagnosis.snapshot.each(kinds.CRD) if group_of(crd) in groups and not describe_owner(crd)]
     objects += [crd for crd in unowned if defining(stored_kind(crd))]
@@ -225,8 +225,8 @@ def _registrations(
     diagnosis: Diagnosis, namespace: str, objects: Sequence[Obj], entries: Sequence[Entry]
 ) -> tuple[list[Obj], list[Obj]]:
     """Of those with no owner: the install's, and others that call a missing Service of its namespace."""
-    own, known = set(map(Ref.of, objects)), tuple(name for entry in entries for name in entry.services)
-    domains = tuple(f".{group}" for entry in entries for group in entry.crd_groups)
+    own, known = set(map(Ref.of, objects)), tuple(name for entry in entries for name in entry.controller.services)
+    domains = tuple(f".{group}" for entry in entries for group in entry.controller.crd_groups)
 
     def is_near(service: Ref | None) -> bool:
         is_here = service is not None and service.namespace == namespace
@@ -330,7 +330,7 @@ def _claims_at_risk(objects: Sequence[Obj]) -> Iterator[Finding]:
 def _installers(
     diagnosis: Diagnosis, namespace: str, entries: Sequence[Entry], going: Collection[str]
 ) -> Iterator[Finding]:
-    for entry in (entry for entry in entries if entry.runtime_releases):
+    for entry in (entry for entry in entries if entry.controller.runtime_releases):
         staying = [
             obj for obj in diagnosis.controllers(entry) if namespace_of(obj) == namespace and uid_of(obj) not in going
         ]
@@ -344,7 +344,7 @@ def _installers(
 def _out_of_reach(diagnosis: Diagnosis, entries: Collection[Entry], going: Sequence[Obj]) -> Iterator[Finding]:
     """The CRDs are about to go with the last controller that can be recognised, so there must be no other."""
     uids = set(map(uid_of, going))
-    for entry in (entry for entry in entries if entry.crd_groups):
+    for entry in (entry for entry in entries if entry.controller.crd_groups):
         own = [obj for obj in going if Kind.of(obj) in kinds.CONTROLLERS]
         footprint = Footprint.of(entry.name, namespace_of(own[0]) if own else "", own)
         if (health := diagnosis.of_others(entry, lambda obj: uid_of(obj) in uids, footprint)).state:

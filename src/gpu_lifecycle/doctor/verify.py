@@ -83,11 +83,11 @@ def _pods(diagnosis: Diagnosis) -> Iterator[Result]:
 def _statuses(diagnosis: Diagnosis) -> Iterator[Result]:
     for entry in {entry.name: entry for entry, _ in diagnosis.installs() if entry.role is Role.OPERATOR}.values():
         resources, verdict = vendor_status(diagnosis, entry)
-        if not resources and entry.gpus:
+        if not resources and entry.checks.gpus:
             yield Result(
-                "status", entry.name, Status.WARNING, f"there is no {entry.status_kinds[0].name}", "Create one."
+                "status", entry.name, Status.WARNING, f"there is no {entry.checks.status_kinds[0].name}", "Create one."
             )
-        elif resources or not entry.status_kinds:
+        elif resources or not entry.checks.status_kinds:
             status = Status.FAILED if verdict.waiting else Status.WARNING if verdict.unverified else Status.OK
             detail = verdict.waiting or verdict.unverified or f"{some(refs(resources), 3) or 'it'} is ready"
             yield Result("status", entry.name, status, detail, _ASK_DOCTOR, refs(resources))
@@ -101,7 +101,7 @@ def gpu_nodes(reader: Reader) -> Iterator[tuple[Entry, Gpus, list[tuple[Obj, dic
     """Each vendor, with the nodes that have its GPUs by their labels or by what they offer, and what that is."""
     nodes = list(reader.each(kinds.NODE))
     for entry in CATALOG.values():
-        if gpus := entry.gpus:
+        if gpus := entry.checks.gpus:
             offered = offers(reader, gpus, nodes)
             own = [node for node in nodes if gpus.on_node(node) or name_of(node) in offered]
             yield entry, gpus, [(node, offered.get(name_of(node), {})) for node in own]
@@ -162,7 +162,7 @@ def _registrations(cluster: Cluster, diagnosis: Diagnosis) -> Iterator[Result]:
         called = sorted(ref for ref in backends(registration) if ref and ref.namespace in namespaces)
         if called:
             entry = next((entry for entry in CATALOG.values() if serves(entry, called[0])), None)
-            probe = entry.webhook_probe if entry else None
+            probe = entry.controller.webhook_probe if entry else None
             rows[Ref.of(registration)] = _answer(cluster, diagnosis, registration, called, probe)
     for problem in (*bad_certificates(diagnosis), *converters(diagnosis)):
         finding = problem.finding
@@ -191,7 +191,7 @@ def _confirmations(diagnosis: Diagnosis) -> Iterator[Result]:
 
 
 def _queues(diagnosis: Diagnosis) -> Iterator[Result]:
-    for kind in (kind for entry in CATALOG.values() for kind in entry.active_kinds):
+    for kind in (kind for entry in CATALOG.values() for kind in entry.checks.active_kinds):
         if queues := list(diagnosis.snapshot.each(kind)):
             idle = [queue for queue in queues if not holds(queue, "Active")]
             reasons = (f"{name_of(queue)} ({condition(queue, 'Active').get('reason', 'no status')})" for queue in idle)

@@ -24,9 +24,9 @@ def live_defaults(reader: Reader, stack: str, settings: StackSettings) -> dict[R
     return {
         Ref.of(obj): owned_by(obj, stack)
         or release_of(obj)
-        in adopted_releases(name, addon, namespace_of(obj) or addon.namespace or CATALOG[name].namespace)
+        in adopted_releases(name, addon, namespace_of(obj) or addon.namespace or CATALOG[name].chart.namespace)
         for name, addon in settings.addons.items()
-        for default in CATALOG[name].defaults
+        for default in CATALOG[name].neighbours.defaults
         for obj in reader.each(default.kind, metadata_only=True)
         if not is_terminating(obj)
     }
@@ -56,7 +56,7 @@ def _rival_plugins(reader: Reader, stack: str, resource: str, planned: Sequence[
     running = [
         (name, obj)
         for name, entry in CATALOG.items()
-        if (plugin := entry.device_plugin)
+        if (plugin := entry.neighbours.device_plugin)
         for obj in reader.each(plugin.kind)
         if resource in plugin.resources(obj)
     ]
@@ -91,7 +91,7 @@ def _rival_plugins(reader: Reader, stack: str, resource: str, planned: Sequence[
 
 
 def _moved(reader: Reader, stack: str, install: Install) -> Iterator[Finding]:
-    kind = kinds.DEPLOYMENT if install.entry.crd_groups else kinds.DAEMON_SET
+    kind = kinds.DEPLOYMENT if install.entry.controller.crd_groups else kinds.DAEMON_SET
     running = _own(reader, stack, install.name, kind)
     planned = {namespace_of(obj) for obj in kind.among(install.objects)}
     if running and planned and planned.isdisjoint(map(namespace_of, running)):
@@ -108,7 +108,9 @@ def _moved(reader: Reader, stack: str, install: Install) -> Iterator[Finding]:
 
 def _handed_over(reader: Reader, stack: str, name: str) -> Iterator[Finding]:
     crds = [
-        c for c in _own(reader, stack, name, kinds.CRD) if group_of(c) in CATALOG[name].crd_groups and not is_kept(c)
+        c
+        for c in _own(reader, stack, name, kinds.CRD)
+        if group_of(c) in CATALOG[name].controller.crd_groups and not is_kept(c)
     ]
     if crds:
         yield Finding(
@@ -148,7 +150,7 @@ def _dropped_labels(reader: Reader, stack: str, install: Install, plan: StackPla
 
 def _label_users(reader: Reader, stack: str, plan: StackPlan) -> Iterator[tuple[Ref, set[str]]]:
     """The stack's own objects count as they are planned, not as they are."""
-    selecting = {kind: field for entry in CATALOG.values() for kind, field in entry.node_selectors}
+    selecting = {kind: field for entry in CATALOG.values() for kind, field in entry.neighbours.node_selectors}
     live = (
         obj
         for kind in (*kinds.WORKLOADS, *selecting)

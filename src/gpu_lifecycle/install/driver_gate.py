@@ -26,14 +26,14 @@ def vendor_findings(
 ) -> Iterator[Finding]:
     """`parts` are all the installs of one add-on, and `main` is that of its own controller."""
     entry, changing = main.install.entry, [pair for part in parts for pair in part.changing]
-    planned = [obj for obj in main.install.objects if Kind.of(obj) in entry.status_kinds]
+    planned = [obj for obj in main.install.objects if Kind.of(obj) in entry.checks.status_kinds]
     touched = {Ref.of(obj) for obj in planned} - {Ref.of(pair.planned) for pair in main.pairs if not pair.changes}
-    if not entry.gpus or not (changing or touched):
+    if not entry.checks.gpus or not (changing or touched):
         return
     live = live_resources(Liveness(reader), entry)
     # The stack's own are replaced or dropped, and those of a release that it adopts are replaced.
     others = [obj for obj in live if not owned_by(obj, stack) and Ref.of(obj) not in map(Ref.of, planned)]
-    for finding in entry.misfits(reader, [*planned, *others]):
+    for finding in entry.checks.misfits(reader, [*planned, *others]):
         severity = Severity.WARNING if touched.isdisjoint(finding.objects) else finding.severity
         yield replace(finding, addon=entry.name, severity=severity)
     if main.pairs:

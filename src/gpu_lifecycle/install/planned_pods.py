@@ -149,7 +149,7 @@ def pod_makers(install: Install) -> list[Obj]:
 
 def _operand_priority_classes(obj: Obj) -> list[str]:
     entry = serving(Kind.of(obj).group)
-    return sorted(set(entry.operand_priority_classes(obj))) if entry else []
+    return sorted(set(entry.operands.priority_classes(obj))) if entry else []
 
 
 def require_admission(session: Session, objects: Sequence[Obj], home: str) -> None:

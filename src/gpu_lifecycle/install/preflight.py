@@ -61,7 +61,7 @@ def install_findings(cluster: Cluster, stack: str, intent: Intent, removal: Asse
 
 
 def is_borrowable(crd: Obj, install: str) -> bool:
-    return not describe_owner(crd) or group_of(crd) in CATALOG[install].shared_crd_groups
+    return not describe_owner(crd) or group_of(crd) in CATALOG[install].controller.shared_crd_groups
 
 
 def foreign_owner(objects: Sequence[Obj], owner: str, install: str) -> Finding:
@@ -140,7 +140,9 @@ def _terminating(theirs: Mapping[Ref, Obj]) -> Iterator[Finding]:
 
 def _duplicates(cluster: Cluster, stack: str, installs: Collection[str], adopted: Collection[Ref]) -> Iterator[Finding]:
     for install in sorted(installs):
-        foreign = Liveness(cluster).running_others(CATALOG[install], stack) if CATALOG[install].crd_groups else []
+        foreign = (
+            Liveness(cluster).running_others(CATALOG[install], stack) if CATALOG[install].controller.crd_groups else []
+        )
         if running := [each for each in foreign if Ref.of(each) not in adopted]:
             owners = some(sorted(set(map(describe_owner, running)) - {""}))
             yield Finding(

@@ -41,7 +41,7 @@ def verdict(reader: Reader, install: str, inventory: Sequence[Ref]) -> Verdict:
     for ref in inventory:
         if ref.kind == kinds.DEPLOYMENT and (old := _old_pods(reader.get(ref))):
             return Verdict(waiting=f"{ref} {old}")
-    return CATALOG[install].readiness(reader, inventory)
+    return CATALOG[install].checks.readiness(reader, inventory)
 
 
 def _old_pods(deployment: Obj | None) -> str:
@@ -67,7 +67,7 @@ class ReadinessWait:
     _blocking_since: dict[str, float] = field(default_factory=dict)
 
     def run(self, timeout: float) -> None:
-        edits = (when for ref, when in self.edited.items() if ref.kind in CATALOG[self.install].status_kinds)
+        edits = (when for ref, when in self.edited.items() if ref.kind in CATALOG[self.install].checks.status_kinds)
         settled_at = max(edits, default=float("-inf")) + min(_SETTLE_SECONDS, timeout / 2)
         self._looked_at = time.monotonic()  # Most waits are over before the first look.
 
@@ -94,7 +94,7 @@ class ReadinessWait:
 
     def _unpullable(self) -> list[Finding]:
         """An outdated pod is about to be replaced, and one on a node that is down is not awaited."""
-        cluster, status_kinds = self.session.cluster, CATALOG[self.install].status_kinds
+        cluster, status_kinds = self.session.cluster, CATALOG[self.install].checks.status_kinds
         own = filter(None, (cluster.get(ref) for ref in self.inventory if ref.kind in status_kinds))
         stuck: dict[Ref, str] = {}
         for daemons in filterfalse(is_complete, operands_of(cluster, list(own))):
@@ -133,7 +133,7 @@ class ReadinessWait:
         return is_ours or finding.id in ("pods-refused", "unhealthy-pod")
 
     def _is_leaving_rival(self, ref: Ref) -> bool:
-        return ref in self.dropped and ref.kind in CATALOG[self.install].status_kinds
+        return ref in self.dropped and ref.kind in CATALOG[self.install].checks.status_kinds
 
     def _look_for_blockers(self) -> None:
         found = apply_waivers([*self._troubles(), *self._refusals()], self.session.waivers)

@@ -47,7 +47,9 @@ TROUBLE_IDS = frozenset(
 
 
 def live_resources(liveness: Liveness, entry: Entry) -> list[Obj]:
-    return [obj for kind in entry.status_kinds for obj in liveness.reader.each(kind) if not liveness.is_leaving(obj)]
+    return [
+        obj for kind in entry.checks.status_kinds for obj in liveness.reader.each(kind) if not liveness.is_leaving(obj)
+    ]
 
 
 def node_upgrades(liveness: Liveness, entry: Entry, resources: Sequence[Obj], patience: float = 0) -> list[NodeUpgrade]:
@@ -62,13 +64,13 @@ def node_upgrades(liveness: Liveness, entry: Entry, resources: Sequence[Obj], pa
 
 
 def troubles(liveness: Liveness, entry: Entry, patience: float = 0) -> Iterator[Finding]:
-    if entry.gpus and (resources := live_resources(liveness, entry)):
-        yield from (replace(each, addon=entry.name) for each in entry.misfits(liveness.reader, resources))
+    if entry.checks.gpus and (resources := live_resources(liveness, entry)):
+        yield from (replace(each, addon=entry.name) for each in entry.checks.misfits(liveness.reader, resources))
         upgrades = node_upgrades(liveness, entry, resources, patience)
         yield from upgrade_troubles(entry, upgrades)
         busy = {each.node for each in upgrades if each.phase in (Phase.ACTIVE, Phase.STALLED, Phase.FAILED)}
         yield from (
-            replace(each, addon=entry.name) for each in shortage_findings(liveness, entry.gpus, resources, busy)
+            replace(each, addon=entry.name) for each in shortage_findings(liveness, entry.checks.gpus, resources, busy)
         )
 
 

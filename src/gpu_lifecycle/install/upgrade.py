@@ -33,7 +33,7 @@ from gpu_lifecycle.plan.secrets import Secrets
 def health_findings(reader: Reader, transitions: Sequence[Transition]) -> Iterator[Finding]:
     """A warning: a large cluster always has a sick node, and the upgrade may be the cure for a sick pod."""
     changing = [each.install for each in transitions if each.changing]
-    has_gpu = [gpus.on_node for install in changing if (gpus := install.entry.gpus)]
+    has_gpu = [gpus.on_node for install in changing if (gpus := install.entry.checks.gpus)]
     troubles = {}
     for node in reader.each(kinds.NODE) if has_gpu else ():
         if any(test(node) for test in has_gpu) and (not holds(node, "Ready") or dig(node, "spec", "unschedulable")):

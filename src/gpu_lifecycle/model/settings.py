@@ -3,7 +3,7 @@
 import base64
 import os
 import re
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -22,12 +22,10 @@ from gpu_lifecycle.model.managed import FieldPath, parse_path
 from gpu_lifecycle.model.objects import Ref
 from gpu_lifecycle.model.text import suggest
 
-AddonName = Literal["cert-manager", "kueue", "nfd", "csi-nfs", "csi-s3", "nvidia", "amd", "gpustack"]
-ADDON_NAMES: tuple[str, ...] = get_args(AddonName)
-# Findings and waivers also name what only ever comes inside another add-on's chart.
-INSTALL_NAMES = (*ADDON_NAMES, "kmm", "gpustack-csi-nfs", "gpustack-csi-s3")
 MASKED = "[secret]"
 REMOVED = "removed"
+NAME = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+FINALIZER = r"([a-z0-9.-]+/)?[A-Za-z0-9][\w.-]*"
 NOT_A_PATH = (
     "takes the path of a file, but seems to hold a file's content, which is not shown as it may be secret. "
     "Save the content in a file, and give that file's path"
@@ -50,12 +48,6 @@ def _paths(value: Any) -> Any:
     if isinstance(value, dict) or (isinstance(value, str) and is_file_content(value)):
         raise ValueError(f"this {NOT_A_PATH}")
     return value
-
-
-def require_addon(name: Any, known: tuple[str, ...] = INSTALL_NAMES) -> Any:
-    if name not in known:
-        raise ValueError(f"unknown add-on '{name}'. {suggest(str(name), known)}")
-    return name
 
 
 def _text_version(value: Any) -> Any:
@@ -94,14 +86,13 @@ def same_version(first: str, second: str) -> bool:
 
 # A Pulumi Output passes for now. The component that is given it validates the settings again, once it has the value.
 _OR_OUTPUT = WrapValidator(lambda value, validate: value if hasattr(type(value), "is_known") else validate(value))
-Addon = Annotated[AddonName, BeforeValidator(lambda name: require_addon(name, ADDON_NAMES))]
 Text = Annotated[str, Field(min_length=1)]
 Version = Annotated[
     str,
     _matching(r"v?\d+\.\d+\.\d+([-+][0-9A-Za-z.+-]+)?", "an exact version such as 0.17.0"),
     BeforeValidator(_text_version),
 ]
-Name = Annotated[str, _matching(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "a name of at most 63 of a-z, 0-9 and '-'")]
+Name = Annotated[str, _matching(NAME, "a name of at most 63 of a-z, 0-9 and '-'")]
 Digest = Annotated[str, _matching(r"(sha256:)?[0-9a-fA-F]{64}", "a SHA-256 digest")]
 Repository = Annotated[str, _matching(r"(https?|oci)://\S+", "an https:// or oci:// address")]
 Registry = Annotated[
@@ -110,6 +101,7 @@ Registry = Annotated[
     BeforeValidator(lambda value: value.rstrip("/") if isinstance(value, str) else value),
 ]
 ObjectName = Annotated[str, _matching(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "a name of a-z, 0-9, '.' and '-'")]
+Finalizer = Annotated[str, _matching(FINALIZER, "the name of a finalizer, such as example.org/cleanup")]
 Seconds = Annotated[int, Field(gt=0, le=86400), BeforeValidator(to_seconds)]
 
 
@@ -192,6 +184,9 @@ class AddonSettings(Settings):
     protect: bool = False
     timeout: Seconds | None = None
     ignore_changes: list[IgnoredFields] = []
+    after: list[Name] = []
+    finalizers: list[Finalizer] = []
+    hooks: dict[Text, Literal["run", "skip"]] = {}
 
     @model_validator(mode="after")
     def _names_one_source(self) -> Self:
@@ -217,7 +212,7 @@ class Allowance(Settings):
     """An allowance is an entry of `allow`, which waives one finding for one version of an add-on."""
 
     id: Annotated[str, AfterValidator(require_waivable)]
-    addon: Annotated[str, BeforeValidator(require_addon)]
+    addon: Name
     version: Annotated[Text, BeforeValidator(_text_version)]
     reason: Text
 
@@ -269,7 +264,7 @@ class StackSettings(Settings):
     """These are all the settings of one stack, with its profiles merged in."""
 
     cluster: ClusterSettings | None = None  # A program can name the cluster by a provider instead.
-    addons: dict[Addon, AddonSettings] = {}
+    addons: dict[Name, AddonSettings] = {}
     allow: list[Allowance] = []
     backup_dir: Text | None = None
     image_registry: Registry | None = None

@@ -1,11 +1,20 @@
 """This module parses the waivers for one run, as typed after --allow or set in the environment."""
 
 import os
+import re
 from collections.abc import Iterable
 
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.findings import ALLOW_VARIABLE, Waiver, require_waivable
-from gpu_lifecycle.model.settings import require_addon
+from gpu_lifecycle.model.settings import FINALIZER, NAME
+
+FINALIZERS_VARIABLE = "GPU_LIFECYCLE_FINALIZERS"
+
+
+def _addon_name(name: str) -> str:
+    if not re.fullmatch(NAME, name):
+        raise ValueError(f"'{name}' is no name of an add-on. Write it as the stack file does")
+    return name
 
 
 def parse_waivers(texts: Iterable[str], origin: str) -> list[Waiver]:
@@ -14,7 +23,7 @@ def parse_waivers(texts: Iterable[str], origin: str) -> list[Waiver]:
         finding_id, colon, addon = (part.strip() for part in item.partition(":"))
         try:
             if item.strip():
-                waivers.append(Waiver(require_waivable(finding_id), require_addon(addon) if colon else ""))
+                waivers.append(Waiver(require_waivable(finding_id), _addon_name(addon) if colon else ""))
         except ValueError as error:
             raise ConfigError(f"{origin}: {error}") from error
     return waivers
@@ -22,3 +31,14 @@ def parse_waivers(texts: Iterable[str], origin: str) -> list[Waiver]:
 
 def environment_waivers() -> list[Waiver]:
     return parse_waivers([os.environ.get(ALLOW_VARIABLE, "")], ALLOW_VARIABLE)
+
+
+def environment_finalizers() -> dict[str, set[str]]:
+    """Return, by add-on, the finalizers that count as its own in this run. A destroy reads no stack file."""
+    found: dict[str, set[str]] = {}
+    for item in filter(None, map(str.strip, os.environ.get(FINALIZERS_VARIABLE, "").split(","))):
+        addon, _, name = map(str.strip, item.partition(":"))
+        if not (re.fullmatch(NAME, addon) and re.fullmatch(FINALIZER, name)):
+            raise ConfigError(f"{FINALIZERS_VARIABLE}: '{item}' must be ADDON:FINALIZER, like ray:example.org/cleanup.")
+        found.setdefault(addon, set()).add(name)
+    return found

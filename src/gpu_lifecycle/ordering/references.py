@@ -103,7 +103,7 @@ def controllers(objects: Objects, kind: Kind) -> list[Node]:
 def held_by(objects: Objects, resource: Node) -> Iterator[Node]:
     """Yield the custom resources that `resource` names, and that come later in their add-on's drain order."""
     entry = serving(resource.kind.group)
-    if entry and resource.kind in entry.drain_order:
-        later = entry.drain_order[entry.drain_stage(resource.kind) + 1 :]
+    if entry and resource.kind in entry.teardown.drain_order:
+        later = entry.teardown.drain_order[entry.drain_stage(resource.kind) + 1 :]
         named = {value for _, value in leaves(resource.obj.get("spec", {}))}
         yield from (other for other in objects.of(*later) if other.ref.name in named)

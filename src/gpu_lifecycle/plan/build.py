@@ -65,8 +65,8 @@ def _install_for(item: Sourced, entry: Entry) -> str:
     """Name an object's install by CRD group, else Helm's source comment, else the longer-lived chart label."""
     folders = item.template.split("/")
     chart_label = labels_of(item.obj).get("helm.sh/chart") or ""
-    for bundle in entry.bundles:
-        if Kind.of(item.obj) == kinds.CRD and group_of(item.obj) in CATALOG[bundle.install].crd_groups:
+    for bundle in entry.chart.bundles:
+        if Kind.of(item.obj) == kinds.CRD and group_of(item.obj) in CATALOG[bundle.install].controller.crd_groups:
             return bundle.install
         if folders[1:3] == ["charts", bundle.chart] if item.template else chart_label.startswith(bundle.chart + "-"):
             return bundle.install
@@ -111,7 +111,7 @@ def _fill_phases(
 ) -> list[Obj]:
     """Put each object in its install's phase. Returns the Namespaces, which belong to the whole stack."""
     definitions = {_defined_kind(entry.item): entry for entry in placed if Kind.of(entry.item.obj) == kinds.CRD}
-    at_run_time = dict(pair for each in placed for pair in each.install.entry.runtime_kinds.items())
+    at_run_time = dict(pair for each in placed for pair in each.install.entry.controller.runtime_kinds.items())
     planned = {kind: each.item.obj["spec"]["scope"] == "Namespaced" for kind, each in definitions.items()}
     scopes = {**at_run_time, **namespaced, **planned}
 
@@ -126,7 +126,9 @@ def _fill_phases(
     for entry in placed:
         obj, kind = tidy(entry), Kind.of(entry.item.obj)
         ref, definition = Ref.of(obj), definitions.get(kind)
-        default = next((d for d in entry.install.entry.defaults if d.kind == kind and not entry.from_user), None)
+        default = next(
+            (d for d in entry.install.entry.neighbours.defaults if d.kind == kind and not entry.from_user), None
+        )
         if default and (why := _displacement(default, ref, users, live, scopes)):
             summary, fix = f"The chart's {ref} is left out", "Nothing, if that is expected."
             findings.append(Finding("default-left-out", summary, why, fix, (ref,), entry.install.name, Severity.INFO))

@@ -19,12 +19,12 @@ def incoherences(installs: Sequence[Install], external: Sequence[str]) -> Iterat
     yield from nfd_shortfalls(Labelling.of(planned.get("nfd", ())), planned)
     yield from _duplicate_plugins(installs)
     for install in installs:
-        yield from install.entry.review(planned)
+        yield from install.entry.neighbours.review(planned)
         yield from _untested_version(install)
 
 
 def unknown_hooks(install: Install, hooks: Sequence[Obj]) -> Iterator[Finding]:
-    known = (*install.entry.hooks, *CATALOG[install.addon].hooks)
+    known = (*install.entry.chart.hooks, *CATALOG[install.addon].chart.hooks)
     if unknown := [obj for obj in hooks if not any(hook.matches(obj) for hook in known)]:
         yield Finding(
             "unknown-hook",
@@ -49,7 +49,7 @@ def duplicate_copies(install: str, addons: Sequence[str]) -> Finding:
 def _missing_dependencies(installs: Sequence[Install], external: Sequence[str]) -> Iterator[Finding]:
     present = {*(install.name for install in installs), *external}
     for install in installs:
-        for needed in sorted(set(install.entry.requires) - present):
+        for needed in sorted(set(install.entry.neighbours.requires) - present):
             yield Finding(
                 "missing-dependency",
                 f"{install.name} needs {needed}",
@@ -61,7 +61,7 @@ def _missing_dependencies(installs: Sequence[Install], external: Sequence[str]) 
 
 def nfd_shortfalls(labelling: Labelling | None, installs: Iterable[str]) -> Iterator[Finding]:
     for name in installs:
-        needs = CATALOG[name].nfd_needs
+        needs = CATALOG[name].neighbours.nfd_needs
         if labelling and needs and (problems := labelling.shortfalls(needs)):
             yield Finding(
                 "missing-dependency",
@@ -76,7 +76,7 @@ def plugins_by_resource(installs: Sequence[Install]) -> dict[str, dict[str, Obj]
     """Return, for each extended resource, the installs that would offer it and by which object."""
     offered: dict[str, dict[str, Obj]] = defaultdict(dict)
     for install in installs:
-        if plugin := install.entry.device_plugin:
+        if plugin := install.entry.neighbours.device_plugin:
             for obj in plugin.kind.among(install.objects):
                 for resource in plugin.resources(obj):
                     offered[resource][install.name] = obj
@@ -84,7 +84,7 @@ def plugins_by_resource(installs: Sequence[Install]) -> dict[str, dict[str, Obj]
 
 
 def plugin_switch(install: str) -> str:
-    plugin = CATALOG[install].device_plugin
+    plugin = CATALOG[install].neighbours.device_plugin
     return f"`{plugin.switch if plugin else ''}: false` in the values of {install}"
 
 
@@ -102,7 +102,7 @@ def _duplicate_plugins(installs: Sequence[Install]) -> Iterator[Finding]:
 
 
 def _untested_version(install: Install) -> Iterator[Finding]:
-    newest = install.entry.newest
+    newest = install.entry.chart.newest
     try:
         is_newer = install.name == install.addon and Version(install.version) > Version(newest)
     except InvalidVersion:

@@ -11,12 +11,12 @@ from gpu_lifecycle.model.values import merge, nested
 
 def derive(settings: StackSettings, values: Mapping[str, Obj]) -> list[Derived]:
     """Derive values for the add-ons that Helm renders. `values` are the user's own, for every listed add-on."""
-    needs = {name: each for name in values if (each := CATALOG[name].nfd_needs)}
+    needs = {name: each for name in values if (each := CATALOG[name].neighbours.nfd_needs)}
     stack = Composition(values, _provider("nfd", settings, values), needs)
     derived = [
         *_bundled_switches(settings, values),
         *nfd_settings.derive(stack),
-        *(each for name in values for each in (*CATALOG[name].derive(stack), *_mirror(name, settings))),
+        *(each for name in values for each in (*CATALOG[name].neighbours.derive(stack), *_mirror(name, settings))),
     ]
     rendered = {name for name, addon in settings.addons.items() if not addon.external and not addon.manifests}
     return [
@@ -37,7 +37,7 @@ def _provider(install: str, settings: StackSettings, values: Mapping[str, Obj]) 
     copies = [
         (not bundle.shared, name)
         for name, addon in settings.addons.items()
-        for bundle in CATALOG[name].bundles
+        for bundle in CATALOG[name].chart.bundles
         if bundle.install == install
         and not addon.external
         and dig(values[name], *bundle.switch.split(".")) is not False
@@ -47,7 +47,7 @@ def _provider(install: str, settings: StackSettings, values: Mapping[str, Obj]) 
 
 def _bundled_switches(settings: StackSettings, values: Mapping[str, Obj]) -> Iterator[Derived]:
     for name in values:
-        for bundle in filter(lambda bundle: bundle.switch, CATALOG[name].bundles):
+        for bundle in filter(lambda bundle: bundle.switch, CATALOG[name].chart.bundles):
             provider = _provider(bundle.install, settings, values)
             if provider == bundle.install:
                 yield Derived(name, bundle.switch, False, f"the stack lists {provider}", includes_users=True)
@@ -58,7 +58,9 @@ def _bundled_switches(settings: StackSettings, values: Mapping[str, Obj]) -> Ite
 
 def _mirror(name: str, settings: StackSettings) -> Iterator[Derived]:
     entry, reason = CATALOG[name], "its controller starts pods of its own"
-    if entry.registry_value and settings.image_registry:
-        yield Derived(name, entry.registry_value, settings.image_registry, reason)
-    if entry.pull_secrets_value and settings.image_pull_secrets:
-        yield Derived(name, entry.pull_secrets_value, [{"name": s.name} for s in settings.image_pull_secrets], reason)
+    if entry.operands.registry_value and settings.image_registry:
+        yield Derived(name, entry.operands.registry_value, settings.image_registry, reason)
+    if entry.operands.pull_secrets_value and settings.image_pull_secrets:
+        yield Derived(
+            name, entry.operands.pull_secrets_value, [{"name": s.name} for s in settings.image_pull_secrets], reason
+        )

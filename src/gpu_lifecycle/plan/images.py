@@ -18,7 +18,7 @@ def image_fields(obj: Obj) -> Iterable[ImageField]:
     if Kind.of(obj) in kinds.WORKLOADS:
         return pod_images(obj)
     entry = serving(Kind.of(obj).group)
-    return entry.operand_images(obj) if entry else ()
+    return entry.operands.images(obj) if entry else ()
 
 
 def use_mirror(installs: Sequence[Install], settings: StackSettings) -> None:
@@ -45,7 +45,7 @@ def _use_pull_secrets(obj: Obj, names: Sequence[str]) -> None:
         listed = pod_spec(obj).setdefault("imagePullSecrets", [])
         listed += [{"name": name} for name in names if {"name": name} not in listed]
     elif entry := serving(Kind.of(obj).group):
-        entry.use_pull_secrets(obj, names)
+        entry.operands.use_pull_secrets(obj, names)
 
 
 def _login_secret(secret: PullSecret, namespace: str, registry: str) -> Obj:

@@ -74,7 +74,7 @@ class Install:
 
     def claims_crd(self, crd: Obj) -> bool:
         """Tell whether an existing CRD that has no owner becomes the stack's."""
-        return self.settings.adopt and group_of(crd) not in self.entry.shared_crd_groups
+        return self.settings.adopt and group_of(crd) not in self.entry.controller.shared_crd_groups
 
     @property
     def convertible_crds(self) -> list[str]:
@@ -89,7 +89,7 @@ class Install:
     def by_products(self) -> list[str]:
         """List what other add-ons make for this chart's resources. What they make for `objects` is the user's."""
         rules = ((obj, serving(Kind.of(obj).group)) for obj in self.phases[Stage.CONFIGURATION])
-        made = (entry.by_product.of(obj) for obj, entry in rules if entry and entry.by_product)
+        made = (entry.teardown.by_product.of(obj) for obj, entry in rules if entry and entry.teardown.by_product)
         return sorted(ref.key for ref in made if ref)
 
 
@@ -114,7 +114,7 @@ class StackPlan:
 
 def adopted_releases(addon: str, settings: AddonSettings, namespace: str) -> list[Release]:
     """Return the Helm releases whose objects the add-on takes over, its own first."""
-    names = (settings.release or CATALOG[addon].release, *CATALOG[addon].runtime_releases)
+    names = (settings.release or CATALOG[addon].chart.release, *CATALOG[addon].controller.runtime_releases)
     return [Release(namespace, name) for name in names] if settings.adopt else []
 
 

@@ -17,6 +17,6 @@ def plan_namespaces(installs: Sequence[Install], declared: Sequence[Obj]) -> lis
     for install in installs:
         if install.namespace not in SYSTEM_NAMESPACES:
             namespace = namespaces.setdefault(install.namespace, kinds.NAMESPACE.new(install.namespace))
-            if install.entry.privileged:
+            if install.entry.neighbours.privileged:
                 namespaces[install.namespace] = with_metadata(namespace, "labels", {ENFORCE_LABEL: "privileged"})
     return [namespaces[name] for name in sorted(namespaces)]

@@ -26,7 +26,7 @@ def route_findings(entry: Entry, running: str, wanted: str, kubernetes: str) -> 
     severity = Severity.BLOCKER if running and not entry.upgrades.series_are_advice else Severity.WARNING
     hops = [each.name for each in entry.upgrades.series if _series(str(old)) < _series(each.name) < _series(wanted)]
     if hops and not entry.upgrades.may_skip_series:
-        route = " -> ".join([running, *(f"{entry.version_prefix}{name}.x" for name in hops), wanted])
+        route = " -> ".join([running, *(f"{entry.chart.version_prefix}{name}.x" for name in hops), wanted])
         summary, cause = f"{entry.name} cannot go straight from {running} to {wanted}", "No release may be skipped."
         if entry.upgrades.series_are_advice:
             summary = f"{entry.name} would skip releases between {running} and {wanted}"

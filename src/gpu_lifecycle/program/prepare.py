@@ -23,7 +23,7 @@ from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.objects import Kind, Ref, uid_of
 from gpu_lifecycle.model.ownership import marking_stack, owned_by
-from gpu_lifecycle.model.settings import ADDON_NAMES, AddonSettings, StackSettings
+from gpu_lifecycle.model.settings import AddonSettings, StackSettings
 from gpu_lifecycle.model.target import ClusterTarget, Connection
 from gpu_lifecycle.plan.coherence import nfd_shortfalls
 from gpu_lifecycle.plan.installs import StackPlan, is_plain
@@ -146,9 +146,9 @@ def _plan(
 ) -> StackPlan:
     """An add-on that an earlier component installs counts as external, and is judged by its plan."""
     provided = {install.name: install for each in earlier for install in each.installs}
-    bundled = {bundle.install for name in settings.addons for bundle in CATALOG[name].bundles}
-    needed = bundled.union(*(CATALOG[name].requires for name in (*settings.addons, *bundled)))
-    external = {name: AddonSettings(external=True) for name in needed & provided.keys() & set(ADDON_NAMES)}
+    bundled = {bundle.install for name in settings.addons for bundle in CATALOG[name].chart.bundles}
+    needed = bundled.union(*(CATALOG[name].neighbours.requires for name in (*settings.addons, *bundled)))
+    external = {name: AddonSettings(external=True) for name in needed & provided.keys() & set(CATALOG.listable)}
     settings = settings.model_copy(update={"addons": external | settings.addons})
     plan = plan_stack(settings, root, capabilities, namespaced, defaults)
     plan.external[:] = [name for name in plan.external if name not in provided]

@@ -3,21 +3,24 @@
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.charts.manifests import read_values
 from gpu_lifecycle.model.errors import ConfigError
-from gpu_lifecycle.model.objects import Obj
-from gpu_lifecycle.model.settings import MASKED, StackSettings
+from gpu_lifecycle.model.objects import Obj, dig
+from gpu_lifecycle.model.settings import MASKED, REMOVED, StackSettings
 from gpu_lifecycle.model.text import suggest
 from gpu_lifecycle.model.values import leaves, merge
 from gpu_lifecycle.plan.secrets import Secrets
 from gpu_lifecycle.program.project import Project
 
 PREFIX = "gpu-lifecycle:"
+_TYPO_LIKENESS = 0.8
 _KEYS = ("extends", *(field.alias or name for name, field in StackSettings.model_fields.items()))
 
 
@@ -180,9 +183,40 @@ def _profile(path: Path) -> Obj:
 def validated(given: Obj, project: Project, origin: str, secrets: Secrets, prefix: str = PREFIX) -> StackSettings:
     """Merge the profiles in, and validate. An error names `origin`, and puts `prefix` before the key."""
     try:
-        return StackSettings.model_validate(_with_profiles(given, project, origin))
+        merged = _with_profiles(given, project, origin)
+        _require_sources(merged.get("addons"), f"{origin}: {prefix}addons")
+        settings = StackSettings.model_validate(merged)
     except ValidationError as error:
         raise ConfigError(secrets.redact(f"{origin}: {problems_in(error, prefix)}")) from None
+    _require_known_waivers(settings, f"{origin}: {prefix}allow")
+    return settings
+
+
+def _require_sources(addons: Any, origin: str) -> None:
+    """A name outside the catalog is a slip of the keyboard, unless it comes with a chart."""
+    for name, addon in addons.items() if isinstance(addons, dict) else ():
+        if name in CATALOG.listable:
+            continue
+        if name in CATALOG:
+            raise ConfigError(f"{origin}.{name}: that name is kept for a part of another chart. Choose another.")
+        is_external = dig(addon, "external") and not looks_built_in(str(name))
+        if not (is_external or dig(addon, "chart") or dig(addon, "manifests")):
+            hint = suggest(str(name), CATALOG.listable)
+            raise ConfigError(
+                f"{origin}.{name}: unknown add-on '{name}'. {hint} Any other add-on needs `chart` or `manifests`."
+            )
+
+
+def looks_built_in(name: str) -> bool:
+    return bool(get_close_matches(name, CATALOG.listable, cutoff=_TYPO_LIKENESS))
+
+
+def _require_known_waivers(settings: StackSettings, origin: str) -> None:
+    """An add-on that has been dropped is no longer listed, so a waiver of its removal can have any name."""
+    known = [*CATALOG, *settings.addons]
+    for index, each in enumerate(settings.allow):
+        if each.addon not in known and each.version != REMOVED:
+            raise ConfigError(f"{origin}.{index}.addon: unknown add-on '{each.addon}'. {suggest(each.addon, known)}")
 
 
 def problems_in(error: ValidationError, prefix: str = "") -> str:

@@ -105,7 +105,7 @@ def assess(session: Session, scope: Scope) -> Assessment:
         finalizing={
             name: liveness.of_rivals(entry, stack, inventory.footprint(name))
             for name, entry in CATALOG.items()
-            if entry.finalizers & finalizers
+            if entry.teardown.finalizers & finalizers
             and not any(liveness.of_workload(c).state is State.SERVING for c in liveness.own_controllers(entry, stack))
         },
     )
@@ -125,7 +125,7 @@ def _with_contents(cluster: Cluster, metadata: Obj) -> CrdToDelete | None:
 
 def _is_shared(crd: Obj) -> bool:
     """Other systems use it too. Deleting a VolumeSnapshot erases data that no backup of the object brings back."""
-    return any(group_of(crd) in entry.shared_crd_groups for entry in CATALOG.values())
+    return any(group_of(crd) in entry.controller.shared_crd_groups for entry in CATALOG.values())
 
 
 def _removals(deleted: dict[str, Obj], inventory: Inventory, scope: Scope) -> Iterator[Removal]:
@@ -142,21 +142,26 @@ def _in_use(session: Session, liveness: Liveness, inventory: Inventory, removal:
     cluster, entry, drivers = session.cluster, CATALOG.get(removal.install), removal.takes(kinds.CSI_DRIVER)
     plugins = set(map(uid_of, kinds.DAEMON_SET.among(inventory.of(removal.install))))
     # A driver needs no CSIDriver object, and mounts nothing without its node plugin.
-    if entry and entry.csi_driver and not drivers and (removal.whole or (plugins and plugins <= removal.going_uids)):
+    if (
+        entry
+        and entry.controller.csi_driver
+        and not drivers
+        and (removal.whole or (plugins and plugins <= removal.going_uids))
+    ):
         workloads = refs(obj for obj in inventory.of(entry.name) if Kind.of(obj) in kinds.LONG_RUNNING)
         drivers = csi.driver_names(entry, list(filter(None, map(cluster.get, workloads))))
     yield from csi.volumes_in_use(cluster, drivers, removal.install)
     if entry is None:
         return
     try:
-        yield from entry.in_use(cluster, removal)
-        labels = entry.dropped_labels(cluster, removal)
+        yield from entry.teardown.in_use(cluster, removal)
+        labels = entry.teardown.dropped_labels(cluster, removal)
     except ConverterDown as error:
         summary = f"Could not check whether {entry.name} still serves work"
         yield Finding("workloads-running", summary, str(error), "Get its controller running again.", addon=entry.name)
         return
     footprint = inventory.footprint(entry.name)
-    is_needed = entry.node_marks or any(entry.name in other.requires for other in CATALOG.values())
+    is_needed = entry.teardown.node_marks or any(entry.name in other.neighbours.requires for other in CATALOG.values())
     is_last = removal.whole and is_needed and not liveness.of_rivals(entry, session.stack, footprint).state
     yield from _label_users(session, removal, labels, is_last=bool(is_last))
     if is_last and liveness.own_controllers(entry, session.stack):
@@ -165,7 +170,7 @@ def _in_use(session: Session, liveness: Liveness, inventory: Inventory, removal:
 
 def _label_users(session: Session, removal: Removal, dropped: set[str], *, is_last: bool) -> Iterator[Finding]:
     entry, cluster = CATALOG[removal.install], session.cluster
-    if not entry.node_marks or not (is_last or dropped):
+    if not entry.teardown.node_marks or not (is_last or dropped):
         return
     labels = {label for node in cluster.each(kinds.NODE) for label in marked_labels(entry, node)}
     labels = labels if is_last else labels & dropped
@@ -189,7 +194,7 @@ def _label_users(session: Session, removal: Removal, dropped: set[str], *, is_la
 
 def _dependents(session: Session, liveness: Liveness, install: str) -> Iterator[Finding]:
     """The stack's own add-ons go in order, and its plan has checked what they need."""
-    for entry in (entry for entry in CATALOG.values() if install in entry.requires):
+    for entry in (entry for entry in CATALOG.values() if install in entry.neighbours.requires):
         # One that is scaled to zero can come back, and its operands run on.
         others = (each for each in liveness.controllers(entry) if not owned_by(each, session.stack))
         if running := [each for each in others if liveness.of_workload(each).state]:

@@ -55,7 +55,7 @@ class Drain:
             )
 
     def stop_if_harmful(self, targets: Sequence[Obj]) -> None:
-        if targets and (why := self._entry.stop_first(self._session.cluster, targets)):
+        if targets and (why := self._entry.teardown.stop_first(self._session.cluster, targets)):
             self._stop(why)
 
     def delete(self, permit: Permit, targets: Sequence[Obj]) -> None:
@@ -100,7 +100,7 @@ class Drain:
     @cached_property
     def _operand_drains(self) -> dict[Kind, "Drain"]:
         """A living controller waits for its operands, which another add-on's controller finalizes."""
-        served = {kind: entry.name for kind in self._entry.operand_kinds if (entry := serving(kind.group))}
+        served = {kind: entry.name for kind in self._entry.operands.kinds if (entry := serving(kind.group))}
         return {kind: Drain(self._session, name, self._inventory, self._timeout) for kind, name in served.items()}
 
     def _own(self) -> list[Obj]:
@@ -108,7 +108,7 @@ class Drain:
 
     def _strip_if_dead(self, objects: Sequence[Obj]) -> None:
         session, entry = self._session, self._entry
-        held = [obj for obj in objects if entry.finalizers.intersection(finalizers_of(obj))]
+        held = [obj for obj in objects if entry.teardown.finalizers.intersection(finalizers_of(obj))]
         if not held or self._stop_once_dead():
             return
         own = self._own()
@@ -118,11 +118,11 @@ class Drain:
         _log.info("other controllers of %s are %s: %s", entry.name, others.state.name.lower(), others.reason)
         permit = permit_strip(entry.name, held, own, others)
         self._end_first_operands(permit.objects)
-        concurrently(lambda obj: strip(session.cluster, permit, obj, entry.finalizers), permit.objects)
+        concurrently(lambda obj: strip(session.cluster, permit, obj, entry.teardown.finalizers), permit.objects)
 
     def _end_first_operands(self, owners: Sequence[Obj]) -> None:
         """Do the finalizer's work, as the garbage collector would take all of the operands at once."""
-        cluster, is_first = self._session.cluster, self._entry.is_ended_first
+        cluster, is_first = self._session.cluster, self._entry.operands.is_ended_first
         listed = filter(is_first, cluster.each(kinds.DAEMON_SET)) if is_first and owners else ()
         first = [daemons for daemons in listed if any(is_owned_by(daemons, owner) for owner in owners)]
         for daemons in first:
@@ -186,10 +186,12 @@ def drain_install(session: Session, install: str, scope: Scope, timeout: float) 
     footprint = assessment.inventory.footprint(install)
     # A living controller would make these again. They go once it has stopped.
     rebuilt = [
-        rule for rule in entry.runtime_objects if rule.cleanup in (CleanupPolicy.ANYWHERE, CleanupPolicy.WITH_CRD)
+        rule
+        for rule in entry.teardown.runtime_objects
+        if rule.cleanup in (CleanupPolicy.ANYWHERE, CleanupPolicy.WITH_CRD)
     ]
     contents = [obj for obj in assessment.contents if not any(rule.covers(obj, footprint) for rule in rebuilt)]
-    own = [obj for obj in assessment.going if Kind.of(obj).group in entry.crd_groups]
+    own = [obj for obj in assessment.going if Kind.of(obj).group in entry.controller.crd_groups]
     targets = list({uid_of(obj): obj for obj in (*own, *contents)}.values())
     drain = Drain(session, install, assessment.inventory, timeout, crds_of(assessment))
     drain.stop_if_dead()

@@ -104,7 +104,9 @@ def runtime_crds(cluster: Cluster, stack: str, inventory: Inventory, install: st
     ):
         return []
     since = "" if policies == {"adopt"} else min(obj["metadata"]["creationTimestamp"] for obj in own)
-    listed = (crd for crd in cluster.each(kinds.CRD, metadata_only=True) if group_of(crd) in entry.crd_groups)
+    listed = (
+        crd for crd in cluster.each(kinds.CRD, metadata_only=True) if group_of(crd) in entry.controller.crd_groups
+    )
     new = (crd for crd in listed if not describe_owner(crd) and crd["metadata"]["creationTimestamp"] >= since)
     whole = filter(None, (without_schemas(cluster, crd) for crd in new))
     return [claimed(crd, stack, install) for crd in whole if entry.defines(stored_kind(crd))]
@@ -132,7 +134,9 @@ class Origins:
         self._gone: dict[str, bool] = {}
         footprints = map(inventory.footprint, inventory.installs)
         self._rules = [
-            (rule, footprint) for footprint in footprints for rule in CATALOG[footprint.install].runtime_objects
+            (rule, footprint)
+            for footprint in footprints
+            for rule in CATALOG[footprint.install].teardown.runtime_objects
         ]
 
     def is_users(self, obj: Obj) -> bool:

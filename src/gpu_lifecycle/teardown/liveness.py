@@ -179,10 +179,10 @@ class Liveness:
         `own` tells our traces from others' once our workloads are gone.
         """
         recognised = self.of_healthiest([obj for obj in self.controllers(entry) if not is_ours(obj)])
-        if recognised.state or not entry.crd_groups:
+        if recognised.state or not entry.controller.crd_groups:
             return recognised
         leases = [lease for lease in self._leases if _is_lease_of(entry, lease)]
-        crds = [crd for crd in self._crds if group_of(crd) in entry.crd_groups and not is_ours(crd)]
+        crds = [crd for crd in self._crds if group_of(crd) in entry.controller.crd_groups and not is_ours(crd)]
         converters = list(self._converters(crds))
         traced = [
             obj
@@ -247,7 +247,7 @@ class Liveness:
 
 def _is_lease_of(entry: Entry, lease: Obj) -> bool:
     there = Footprint(install=entry.name, namespace=namespace_of(lease))
-    return any(rule.covers(lease, there) for rule in entry.runtime_objects)
+    return any(rule.covers(lease, there) for rule in entry.teardown.runtime_objects)
 
 
 def _holder(lease: Obj) -> str:

@@ -94,7 +94,7 @@ def _is_incidental(obj: Obj) -> bool:
     return (kind, name_of(obj)) in _DEFAULTS or any(
         rule.cleanup is CleanupPolicy.LOCAL and rule.covers(obj, Footprint(install=name, namespace=namespace_of(obj)))
         for name, entry in CATALOG.items()
-        for rule in entry.runtime_objects
+        for rule in entry.teardown.runtime_objects
     )
 
 

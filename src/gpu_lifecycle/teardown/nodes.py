@@ -20,7 +20,7 @@ def _taint_key(taint: Obj) -> str:
 
 
 def _present(entry: Entry, node: Obj) -> dict[str, set[str]]:
-    marks = entry.node_marks(node) if entry.node_marks else NodeMarks()
+    marks = entry.teardown.node_marks(node) if entry.teardown.node_marks else NodeMarks()
     existing = {
         "labels": labels_of(node),
         "annotations": annotations_of(node),
@@ -42,7 +42,9 @@ def label_consumers(workloads: Iterable[Obj], entry: Entry, labels: Collection[s
 
 
 def take_baseline(reader: Reader, entry: Entry) -> Baseline:
-    found = {uid_of(node): _present(entry, node) for node in reader.each(kinds.NODE)} if entry.node_marks else {}
+    found = (
+        {uid_of(node): _present(entry, node) for node in reader.each(kinds.NODE)} if entry.teardown.node_marks else {}
+    )
     return {
         uid: {field: sorted(keys) for field, keys in marks.items()}
         for uid, marks in found.items()
@@ -62,7 +64,7 @@ def clear_nodes(
         done = concurrently(clear, nodes)
         return some(refs(node for node, cleared in zip(nodes, done, strict=True) if not cleared)) or None
 
-    if entry.node_marks:
+    if entry.teardown.node_marks:
         wait_until(f"{entry.name}'s node labels to be removed", changed_meanwhile, timeout)
 
 

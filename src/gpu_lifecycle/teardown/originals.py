@@ -25,7 +25,7 @@ _MANAGER = "gpu-lifecycle-teardown"
 
 def note_originals(reader: Reader, entry: Entry, namespace: str, noted: Originals) -> Originals:
     """Add all that the controller has not written to yet. For the rest, the earlier note holds."""
-    overwrites, found = entry.overwrites, dict(noted)
+    overwrites, found = entry.teardown.overwrites, dict(noted)
     for kind in overwrites.objects:
         for obj in reader.each(kind):
             if not marking_stack(obj) and not _is_overwritten(entry, obj):
@@ -45,7 +45,9 @@ def taken_over(reader: Reader, entry: Entry, owners: Sequence[Obj]) -> list[Obj]
     def predates(obj: Obj, owner: Obj) -> bool:
         return is_owned_by(obj, owner) and obj["metadata"]["creationTimestamp"] < owner["metadata"]["creationTimestamp"]
 
-    listed = (obj for kind in entry.overwrites.objects for obj in reader.each(kind, metadata_only=True) if owners)
+    listed = (
+        obj for kind in entry.teardown.overwrites.objects for obj in reader.each(kind, metadata_only=True) if owners
+    )
     return [obj for obj in listed if any(predates(obj, owner) for owner in owners)]
 
 
@@ -72,7 +74,9 @@ def put_back(cluster: Cluster, entry: Entry, originals: Originals, namespaces: C
         return some(
             [
                 *(Ref.of(original) for original in objects if not _restore(cluster, entry, original)),
-                *_restore_labels(cluster, entry, originals, namespaces if entry.overwrites.namespace_labels else ()),
+                *_restore_labels(
+                    cluster, entry, originals, namespaces if entry.teardown.overwrites.namespace_labels else ()
+                ),
             ]
         )
 
@@ -83,7 +87,7 @@ def _restore(cluster: Cluster, entry: Entry, original: Obj) -> bool:
     live, why = cluster.get(Ref.of(original)), f"as it was before {entry.name} took it over"
     if live is None:
         try:
-            if name_of(original) in entry.overwrites.deleted:
+            if name_of(original) in entry.teardown.overwrites.deleted:
                 announce("restore", cluster.create(original, manager=_MANAGER), why)
         except ApiError as error:
             if not error.is_taken_name:
@@ -117,13 +121,13 @@ def _restore_labels(cluster: Cluster, entry: Entry, originals: Originals, names:
 
 
 def _written_labels(entry: Entry, namespace: Obj) -> list[str]:
-    present = (key for key in entry.overwrites.namespace_labels if key in labels_of(namespace))
-    return [key for key in present if label_writers(namespace, key) == {entry.overwrites.manager}]
+    present = (key for key in entry.teardown.overwrites.namespace_labels if key in labels_of(namespace))
+    return [key for key in present if label_writers(namespace, key) == {entry.teardown.overwrites.manager}]
 
 
 def _is_overwritten(entry: Entry, obj: Obj) -> bool:
     managers = {each.get("manager") for each in obj["metadata"].get("managedFields") or []}
-    return entry.owns(obj) or entry.overwrites.manager in managers
+    return entry.owns(obj) or entry.teardown.overwrites.manager in managers
 
 
 def _content(obj: Obj) -> Obj:

@@ -44,7 +44,7 @@ def reap_install(
     reap_registrations(session, footprint, "its backend is gone")
     others = (
         Liveness(session.cluster).of_rivals(entry, session.stack, footprint)
-        if entry.crd_groups
+        if entry.controller.crd_groups
         else Health(State.ABSENT)
     )
     if not others.state:
@@ -71,12 +71,12 @@ def reap_install(
     if entry.registers_crds:
         for crd in remove_crds(session, entry.name, Scope((), lambda obj: False, entry.name.__eq__), timeout):
             announce("reap", crd, f"{entry.name} registered it")
-    for label in sorted(entry.namespace_labels):
+    for label in sorted(entry.teardown.namespace_labels):
         for obj in session.cluster.each(kinds.NAMESPACE, labels=label, metadata_only=True):
             if session.cluster.patch(obj, {"metadata": {"labels": {label: None}}}):
                 announce("reap", obj, f"labels {label}")
     _release_pods(session, entry, others, timeout)
-    session.judge(entry.aftermath(session.cluster))
+    session.judge(entry.teardown.aftermath(session.cluster))
     clear_nodes(session.cluster, entry, baseline, timeout)
 
 
@@ -84,7 +84,7 @@ def reap_by_products(session: Session, keys: Iterable[str]) -> None:
     """Delete what another add-on made for resources of a chart, once those are gone."""
     for obj in session.cluster.lookup(map(Ref.from_key, keys)).values():
         for entry in CATALOG.values():
-            source = entry.by_product.source(obj) if entry.by_product else None
+            source = entry.teardown.by_product.source(obj) if entry.teardown.by_product else None
             if source and not session.cluster.get(source, metadata_only=True):
                 reap(session.cluster, permit_leftover(obj, f"{entry.name} made it for {source}, which is gone"))
 
@@ -102,9 +102,9 @@ def _warn(session: Session, entry: Entry, summary: str, cause: str, fix: str, ob
 def _reap_runtime_objects(session: Session, footprint: Footprint, cleanup: CleanupPolicy, timeout: float) -> None:
     entry, cluster = CATALOG[footprint.install], session.cluster
     namespace = footprint.namespace if cleanup is CleanupPolicy.LOCAL else ""
-    runtime_kinds = dict.fromkeys(rule.kind for rule in entry.runtime_objects if rule.cleanup is cleanup)
+    runtime_kinds = dict.fromkeys(rule.kind for rule in entry.teardown.runtime_objects if rule.cleanup is cleanup)
     listed = [obj for kind in runtime_kinds for obj in cluster.each(kind, namespace, metadata_only=True)]
-    for is_own_kind, batch in groupby(listed, lambda obj: Kind.of(obj).group in entry.crd_groups):
+    for is_own_kind, batch in groupby(listed, lambda obj: Kind.of(obj).group in entry.controller.crd_groups):
         permit = permit_runtime_objects(footprint, cleanup, batch)
         if permit.objects and is_own_kind:
             Drain(session, entry.name, take_inventory(cluster, session.stack, ()), timeout).delete(
@@ -131,7 +131,7 @@ def _reap_operands(session: Session, entry: Entry, namespace: str, timeout: floa
     The garbage collector never gets to them if the CRD goes first.
     """
     cluster, surviving = session.cluster, []
-    for obj in (obj for kind in entry.operand_kinds for obj in cluster.each(kind, namespace, metadata_only=True)):
+    for obj in (obj for kind in entry.operands.kinds for obj in cluster.each(kind, namespace, metadata_only=True)):
         if entry.owns(obj):
             if all(is_owner_gone(cluster, obj, owner) for owner in owners_of(obj)):
                 reap(cluster, permit_leftover(obj, f"its {owners_of(obj)[0]['kind']} is gone"))
@@ -145,13 +145,13 @@ def _reap_operands(session: Session, entry: Entry, namespace: str, timeout: floa
         gone = {uid for uid, pod in by_owner.items() if is_owner_gone(cluster, pod, owners_of(pod)[0])}
         return [pod for pod in agents if owners_of(pod)[0]["uid"] in gone]
 
-    if entry.operand_kinds:
+    if entry.operands.kinds:
         await_collected(cluster, f"{entry.name}'s operands to end", orphans, timeout)
     return kinds.DAEMON_SET.among(surviving)
 
 
 def _release_pods(session: Session, entry: Entry, others: Health, timeout: float) -> None:
-    cluster, names = session.cluster, entry.pod_finalizers
+    cluster, names = session.cluster, entry.teardown.pod_finalizers
 
     def held() -> str:
         pods = (pod for pod in cluster.each(kinds.POD, metadata_only=True) if names.intersection(finalizers_of(pod)))

@@ -65,9 +65,9 @@ def _untracked_holders(session: Session, entry: Entry, obj: Obj) -> Sequence[Ref
     A wait for `obj` would never end, so the install's closing sweep takes them all.
     """
     install = install_of(obj)
-    if not session.is_leaving(install) or entry.finalizers.isdisjoint(finalizers_of(obj)):
+    if not session.is_leaving(install) or entry.teardown.finalizers.isdisjoint(finalizers_of(obj)):
         return ()
-    earlier = entry.drain_order[: entry.drain_stage(Kind.of(obj))]
+    earlier = entry.teardown.drain_order[: entry.drain_stage(Kind.of(obj))]
     own = take_inventory(session.cluster, session.stack, [kind.key for kind in earlier], crds=()).of(install)
     return refs(each for each in own if Kind.of(each) in earlier)
 

@@ -81,7 +81,7 @@ def permit_runtime_objects(footprint: Footprint, cleanup: CleanupPolicy, objects
     def is_made(obj: Obj) -> bool:
         # An owner reference is no rival claim here: controllers hang what they make on nodes and on each other.
         is_claimed = describe_owner({**obj, "metadata": {**obj["metadata"], "ownerReferences": []}})
-        rules = (rule for rule in CATALOG[footprint.install].runtime_objects if rule.cleanup is cleanup)
+        rules = (rule for rule in CATALOG[footprint.install].teardown.runtime_objects if rule.cleanup is cleanup)
         return not is_claimed and any(rule.covers(obj, footprint) for rule in rules)
 
     return _permit(filter(is_made, objects), f"{footprint.install} made it")
@@ -126,7 +126,7 @@ def removal_findings(assessment: Assessment) -> list[Finding]:
 def is_known_finalizer(name: str) -> bool:
     domain = "." + name.partition("/")[0]
     is_kubernetes = name in ("foregroundDeletion", "orphan") or domain.endswith((".kubernetes.io", ".k8s.io"))
-    return is_kubernetes or any(name in entry.finalizers for entry in CATALOG.values())
+    return is_kubernetes or any(name in entry.teardown.finalizers for entry in CATALOG.values())
 
 
 def _is_backed_by(registration: Obj, service_keys: Collection[str]) -> bool:
@@ -201,7 +201,7 @@ def _stopped_finalizers(assessment: Assessment) -> Iterator[Finding]:
     held = _held(assessment)
     for addon, others in assessment.finalizing.items():
         if others.state is State.STOPPED:
-            holders = sorted({ref for name in CATALOG[addon].finalizers for ref in held[name]})
+            holders = sorted({ref for name in CATALOG[addon].teardown.finalizers for ref in held[name]})
             yield Finding(
                 "stuck-finalizer",
                 f"Someone else's {addon} must release {count(len(holders), 'object')}, and does not run",

@@ -46,7 +46,7 @@ def sweep(
 
 def sweep_running(session: Session, install: str, timeout: float) -> None:
     """Remove what keeps an install's pods alive. A killed `up` can have left it out of Pulumi's state."""
-    served = [kind for kind in session.cluster.rediscover() if kind.group in CATALOG[install].crd_groups]
+    served = [kind for kind in session.cluster.rediscover() if kind.group in CATALOG[install].controller.crd_groups]
     # Without a CRD it is a view, which the stopped controller served.
     custom = [kind for kind in served if session.cluster.definition(kind, metadata_only=True)]
     running = {*custom, *kinds.REGISTRATIONS, *kinds.LONG_RUNNING}

@@ -22,13 +22,19 @@ from gpu_lifecycle.catalog.amd.readiness import readiness
 from gpu_lifecycle.catalog.composition import Default, DevicePlugin, NfdNeeds
 from gpu_lifecycle.catalog.entry import (
     Bundled,
+    Chart,
+    Checks,
     CleanupPolicy,
+    Controller,
     Entry,
     Hook,
+    Neighbours,
     NodeMarks,
+    Operands,
     Removal,
     Role,
     RuntimeObject,
+    Teardown,
     Tier,
 )
 from gpu_lifecycle.catalog.gpu_pods import GpuPods, gpus_in_use
@@ -154,46 +160,56 @@ ENTRY = Entry(
     name="amd",
     role=Role.OPERATOR,
     tier=Tier.VENDOR,
-    chart="gpu-operator-charts",
-    repo="https://rocm.github.io/gpu-operator",
-    namespace="kube-amd-gpu",
-    release="amd-gpu-operator",
-    version_prefix="v",
-    newest="v1.5.1",
-    hooks=(
-        Hook("pre-upgrade-check*", "Not run. It looks at one DeviceConfig only."),
-        Hook("upgrade-crd*", "The rendered CRDs are applied first, and awaited."),
-        Hook("*-leftover-deviceconfigs", "The drain deletes the stack's DeviceConfigs, and others only by waiver."),
-        Hook("*-pre-delete", "RBAC for the hook above."),
-        Hook(
-            "delete-custom-resource-definitions", "Each CRD goes with its own install, and only if it is the stack's."
-        ),
-        Hook("*-prune", "RBAC for the hook above."),
-    ),
-    bundles=(Bundled("node-feature-discovery", "nfd", "node-feature-discovery.enabled"), Bundled("kmm", "kmm")),
-    requires=("nfd",),
-    privileged=True,
     timeout=1800,
-    nfd_needs=NfdNeeds(
-        labels=GPU_LABELS[:1],
-        tolerations=(
-            {"key": "amd-dcm", "operator": "Equal", "value": "up", "effect": "NoExecute"},
-            {"key": UNHEALTHY_TAINT, "operator": "Exists", "effect": "NoSchedule"},
+    chart=Chart(
+        name="gpu-operator-charts",
+        repo="https://rocm.github.io/gpu-operator",
+        namespace="kube-amd-gpu",
+        release="amd-gpu-operator",
+        version_prefix="v",
+        newest="v1.5.1",
+        hooks=(
+            Hook("pre-upgrade-check*", "Not run. It looks at one DeviceConfig only."),
+            Hook("upgrade-crd*", "The rendered CRDs are applied first, and awaited."),
+            Hook("*-leftover-deviceconfigs", "The drain deletes the stack's DeviceConfigs, and others only by waiver."),
+            Hook("*-pre-delete", "RBAC for the hook above."),
+            Hook(
+                "delete-custom-resource-definitions",
+                "Each CRD goes with its own install, and only if it is the stack's.",
+            ),
+            Hook("*-prune", "RBAC for the hook above."),
         ),
+        bundles=(Bundled("node-feature-discovery", "nfd", "node-feature-discovery.enabled"), Bundled("kmm", "kmm")),
     ),
-    # The chart renders `default` at install only. It would overlap a DeviceConfig of the user's.
-    defaults=(Default(DEVICE_CONFIG, any_name=True), Default(Kind("resource.k8s.io", "DeviceClass"))),
-    device_plugin=DevicePlugin(DEVICE_CONFIG, plugin_resources, "deviceConfig.spec.devicePlugin.enableDevicePlugin"),
-    node_selectors=((DEVICE_CONFIG, "selector"),),
-    operand_images=images.operand_images,
-    use_pull_secrets=images.use_pull_secrets,
-    operand_priority_classes=lambda resource: ["system-node-critical"] if Kind.of(resource) == DEVICE_CONFIG else [],
-    crd_groups=(GROUP,),
-    other_kinds=(_REMEDIATIONS.name,),
-    shared_crd_groups=("argoproj.io",),
-    is_controller=_is_operator,
-    readiness=readiness,
-    misfits=lambda reader, configs: overlaps(configs, reader.each(kinds.NODE), selects, "selector"),
+    neighbours=Neighbours(
+        requires=("nfd",),
+        privileged=True,
+        nfd_needs=NfdNeeds(
+            labels=GPU_LABELS[:1],
+            tolerations=(
+                {"key": "amd-dcm", "operator": "Equal", "value": "up", "effect": "NoExecute"},
+                {"key": UNHEALTHY_TAINT, "operator": "Exists", "effect": "NoSchedule"},
+            ),
+        ),
+        # The chart renders `default` at install only. It would overlap a DeviceConfig of the user's.
+        defaults=(Default(DEVICE_CONFIG, any_name=True), Default(Kind("resource.k8s.io", "DeviceClass"))),
+        device_plugin=DevicePlugin(
+            DEVICE_CONFIG, plugin_resources, "deviceConfig.spec.devicePlugin.enableDevicePlugin"
+        ),
+        node_selectors=((DEVICE_CONFIG, "selector"),),
+    ),
+    controller=Controller(
+        crd_groups=(GROUP,),
+        other_kinds=(_REMEDIATIONS.name,),
+        shared_crd_groups=("argoproj.io",),
+        runs_in=_is_operator,
+    ),
+    operands=Operands(
+        images=images.operand_images,
+        use_pull_secrets=images.use_pull_secrets,
+        priority_classes=lambda resource: ["system-node-critical"] if Kind.of(resource) == DEVICE_CONFIG else [],
+        kinds=(kinds.DAEMON_SET, kinds.POD, kinds.SERVICE, kmm.MODULE),
+    ),
     upgrades=Upgrades(
         (
             Series("1.2", "1.29"),
@@ -207,23 +223,28 @@ ENTRY = Entry(
         policies={DEVICE_CONFIG: ("spec", "driver", "upgradePolicy")},
         spec_values={DEVICE_CONFIG: "deviceConfig.spec"},
     ),
-    in_use=_gpu_pods,
-    drain_order=(DEVICE_CONFIG,),
-    finalizers=frozenset({"amd.node.kubernetes.io/deviceconfig-finalizer"}),
-    runtime_objects=(
-        RuntimeObject.named(kinds.LEASE, f"gpu.{GROUP}"),
-        RuntimeObject(kinds.LEASE, lambda obj, _: name_of(obj).startswith("workflow-controller")),
-        RuntimeObject.named(kinds.CONFIG_MAP, "default-dcm-config"),
-        RuntimeObject.named(_REMEDIATIONS, "default"),
-        # It is made beside each DeviceConfig, and that can be in any namespace.
-        RuntimeObject(_REMEDIATIONS, lambda obj, _: name_of(obj) == "default", CleanupPolicy.WITH_CRD),
+    teardown=Teardown(
+        in_use=_gpu_pods,
+        drain_order=(DEVICE_CONFIG,),
+        finalizers=frozenset({"amd.node.kubernetes.io/deviceconfig-finalizer"}),
+        runtime_objects=(
+            RuntimeObject.named(kinds.LEASE, f"gpu.{GROUP}"),
+            RuntimeObject(kinds.LEASE, lambda obj, _: name_of(obj).startswith("workflow-controller")),
+            RuntimeObject.named(kinds.CONFIG_MAP, "default-dcm-config"),
+            RuntimeObject.named(_REMEDIATIONS, "default"),
+            # It is made beside each DeviceConfig, and that can be in any namespace.
+            RuntimeObject(_REMEDIATIONS, lambda obj, _: name_of(obj) == "default", CleanupPolicy.WITH_CRD),
+        ),
+        node_marks=_node_marks,
+        aftermath=_host_state,
     ),
-    operand_kinds=(kinds.DAEMON_SET, kinds.POD, kinds.SERVICE, kmm.MODULE),
-    node_marks=_node_marks,
-    aftermath=_host_state,
-    hints=_HINTS,
-    status_kinds=(DEVICE_CONFIG,),
-    related_kinds=(Kind("argoproj.io", "Workflow", ""),),
-    related_images=("node-problem-detector",),
-    gpus=GPUS,
+    checks=Checks(
+        readiness=readiness,
+        misfits=lambda reader, configs: overlaps(configs, reader.each(kinds.NODE), selects, "selector"),
+        hints=_HINTS,
+        status_kinds=(DEVICE_CONFIG,),
+        related_kinds=(Kind("argoproj.io", "Workflow", ""),),
+        related_images=("node-problem-detector",),
+        gpus=GPUS,
+    ),
 )

@@ -2,7 +2,22 @@
 
 from gpu_lifecycle.catalog import nfd
 from gpu_lifecycle.catalog.composition import DevicePlugin, NfdNeeds
-from gpu_lifecycle.catalog.entry import Bundled, Entry, Hook, Overwrites, Removal, Role, RuntimeObject, Tier
+from gpu_lifecycle.catalog.entry import (
+    Bundled,
+    Chart,
+    Checks,
+    Controller,
+    Entry,
+    Hook,
+    Neighbours,
+    Operands,
+    Overwrites,
+    Removal,
+    Role,
+    RuntimeObject,
+    Teardown,
+    Tier,
+)
 from gpu_lifecycle.catalog.gpu_pods import gpus_in_use
 from gpu_lifecycle.catalog.nvidia import images
 from gpu_lifecycle.catalog.nvidia.drivers import UPGRADE_POLICIES
@@ -95,42 +110,56 @@ ENTRY = Entry(
     name="nvidia",
     role=Role.OPERATOR,
     tier=Tier.VENDOR,
-    chart="gpu-operator",
-    repo="https://helm.ngc.nvidia.com/nvidia",
-    namespace="gpu-operator",
-    release="gpu-operator",
-    version_prefix="v",
-    newest="v26.7.0",
-    hooks=(
-        Hook("*-upgrade-crd*", "The rendered CRDs are applied first, and awaited."),
-        Hook("*-cleanup-crd*", "The drain deletes the resources, and the CRDs go after them."),
-        Hook("*-cleanup-gpucluster*", "The drain deletes the GPUCluster while the operator runs."),
-    ),
-    bundles=(Bundled("node-feature-discovery", "nfd", "nfd.enabled"),),
-    requires=("nfd",),
-    privileged=True,
     timeout=1800,  # Building and loading a driver can take twenty minutes.
-    nfd_needs=NfdNeeds(
-        classes=("02", "0200", "0207", "0300", "0302"),
-        fields=(("vendor",), ("class", "vendor")),
-        labels=(f"{nfd.FEATURE_PREFIX}system-os_release.ID", f"{nfd.FEATURE_PREFIX}system-os_release.VERSION_ID"),
-        tolerations=(
-            {"key": "node-role.kubernetes.io/control-plane", "operator": "Equal", "value": "", "effect": "NoSchedule"},
-            {"key": f"{GROUP}/gpu", "operator": "Exists", "effect": "NoSchedule"},
+    chart=Chart(
+        name="gpu-operator",
+        repo="https://helm.ngc.nvidia.com/nvidia",
+        namespace="gpu-operator",
+        release="gpu-operator",
+        version_prefix="v",
+        newest="v26.7.0",
+        hooks=(
+            Hook("*-upgrade-crd*", "The rendered CRDs are applied first, and awaited."),
+            Hook("*-cleanup-crd*", "The drain deletes the resources, and the CRDs go after them."),
+            Hook("*-cleanup-gpucluster*", "The drain deletes the GPUCluster while the operator runs."),
+        ),
+        bundles=(Bundled("node-feature-discovery", "nfd", "nfd.enabled"),),
+    ),
+    neighbours=Neighbours(
+        requires=("nfd",),
+        privileged=True,
+        nfd_needs=NfdNeeds(
+            classes=("02", "0200", "0207", "0300", "0302"),
+            fields=(("vendor",), ("class", "vendor")),
+            labels=(f"{nfd.FEATURE_PREFIX}system-os_release.ID", f"{nfd.FEATURE_PREFIX}system-os_release.VERSION_ID"),
+            tolerations=(
+                {
+                    "key": "node-role.kubernetes.io/control-plane",
+                    "operator": "Equal",
+                    "value": "",
+                    "effect": "NoSchedule",
+                },
+                {"key": f"{GROUP}/gpu", "operator": "Exists", "effect": "NoSchedule"},
+            ),
+        ),
+        device_plugin=DevicePlugin(CLUSTER_POLICY, plugin_resources, "devicePlugin.enabled"),
+        node_selectors=((DRIVER, "nodeSelector"),),
+    ),
+    controller=Controller(
+        crd_groups=(GROUP,),
+        shared_crd_groups=(f"resource.{GROUP}",),  # NVIDIA's DRA driver, which has a chart of its own, brings them too.
+        runs_in=lambda deployment: any(
+            container.get("command") == ["gpu-operator"] for container in containers(deployment)
         ),
     ),
-    device_plugin=DevicePlugin(CLUSTER_POLICY, plugin_resources, "devicePlugin.enabled"),
-    node_selectors=((DRIVER, "nodeSelector"),),
-    operand_images=images.operand_images,
-    use_pull_secrets=images.use_pull_secrets,
-    operand_priority_classes=_priority_classes,
-    crd_groups=(GROUP,),
-    shared_crd_groups=(f"resource.{GROUP}",),  # NVIDIA's DRA driver, which has a chart of its own, brings them too.
-    is_controller=lambda deployment: any(
-        container.get("command") == ["gpu-operator"] for container in containers(deployment)
+    operands=Operands(
+        images=images.operand_images,
+        use_pull_secrets=images.use_pull_secrets,
+        priority_classes=_priority_classes,
+        kinds=(kinds.DAEMON_SET, kinds.POD, kinds.SERVICE, kinds.CONFIG_MAP, kinds.RUNTIME_CLASS, *kinds.RBAC),
+        # Their pods can end only while the DRA driver, which the same GPUCluster owns, is there to free their claims.
+        is_ended_first=lambda daemons: bool(pod_spec(daemons).get("resourceClaims")),
     ),
-    readiness=readiness,
-    misfits=misfits,
     upgrades=Upgrades(
         _SERIES,
         may_skip_series=False,
@@ -139,33 +168,36 @@ ENTRY = Entry(
         policies=UPGRADE_POLICIES,
         spec_values={CLUSTER_POLICY: ""},
     ),
-    in_use=_gpu_pods,
-    drain_order=(GPU_CLUSTER, DRIVER, CLUSTER_POLICY),
-    finalizers=frozenset({f"gpucluster.{GROUP}/dra-resourceclaim"}),
-    runtime_objects=(
-        RuntimeObject.named(kinds.LEASE, f"53822513.{GROUP}"),
-        RuntimeObject(nfd.NODE_FEATURE, lambda feature, _: name_of(feature).startswith("nvidia-features-for-")),
-    ),
-    operand_kinds=(kinds.DAEMON_SET, kinds.POD, kinds.SERVICE, kinds.CONFIG_MAP, kinds.RUNTIME_CLASS, *kinds.RBAC),
-    # Their pods can end only while the DRA driver, which the same GPUCluster owns, is there to free their claims.
-    is_ended_first=lambda daemons: bool(pod_spec(daemons).get("resourceClaims")),
-    node_marks=node_marks,
-    overwrites=Overwrites(
-        OPERATOR_MANAGER,
-        objects=(kinds.RUNTIME_CLASS,),  # `operator.runtimeClass` can name any, at any later edit.
-        deleted=("nvidia", "nvidia-cdi", "nvidia-legacy"),
-        namespace_labels=(
-            *(f"pod-security.kubernetes.io/{mode}" for mode in ("enforce", "warn", "audit")),
-            "resource.kubernetes.io/admin-access",
+    teardown=Teardown(
+        in_use=_gpu_pods,
+        drain_order=(GPU_CLUSTER, DRIVER, CLUSTER_POLICY),
+        finalizers=frozenset({f"gpucluster.{GROUP}/dra-resourceclaim"}),
+        runtime_objects=(
+            RuntimeObject.named(kinds.LEASE, f"53822513.{GROUP}"),
+            RuntimeObject(nfd.NODE_FEATURE, lambda feature, _: name_of(feature).startswith("nvidia-features-for-")),
         ),
+        node_marks=node_marks,
+        overwrites=Overwrites(
+            OPERATOR_MANAGER,
+            objects=(kinds.RUNTIME_CLASS,),  # `operator.runtimeClass` can name any, at any later edit.
+            deleted=("nvidia", "nvidia-cdi", "nvidia-legacy"),
+            namespace_labels=(
+                *(f"pod-security.kubernetes.io/{mode}" for mode in ("enforce", "warn", "audit")),
+                "resource.kubernetes.io/admin-access",
+            ),
+        ),
+        aftermath=host_state,
     ),
-    aftermath=host_state,
-    hints=_HINTS,
-    status_kinds=STATUS_KINDS,
-    related_kinds=(
-        Kind("config.openshift.io", "ClusterVersion", ""),
-        Kind("machine.openshift.io", "Machine", ""),
-        *(Kind("kubevirt.io", name, "") for name in ("KubeVirt", "VirtualMachineInstance")),
+    checks=Checks(
+        readiness=readiness,
+        misfits=misfits,
+        hints=_HINTS,
+        status_kinds=STATUS_KINDS,
+        related_kinds=(
+            Kind("config.openshift.io", "ClusterVersion", ""),
+            Kind("machine.openshift.io", "Machine", ""),
+            *(Kind("kubevirt.io", name, "") for name in ("KubeVirt", "VirtualMachineInstance")),
+        ),
+        gpus=GPUS,
     ),
-    gpus=GPUS,
 )

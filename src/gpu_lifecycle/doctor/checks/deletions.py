@@ -43,7 +43,11 @@ _KUBERNETES_FINALIZERS = {
 
 
 def finalizers(diagnosis: Diagnosis) -> Iterator[Problem]:
-    known = {name: entry.name for entry in CATALOG.values() for name in entry.finalizers | entry.pod_finalizers}
+    known = {
+        name: entry.name
+        for entry in CATALOG.values()
+        for name in entry.teardown.finalizers | entry.teardown.pod_finalizers
+    }
     by_addon: dict[str, dict[Ref, Obj]] = defaultdict(dict)
     by_name: dict[str, list[Obj]] = defaultdict(list)
     for obj in diagnosis.terminating:
@@ -62,7 +66,7 @@ def orphaned_finalizers(diagnosis: Diagnosis) -> Iterator[Problem]:
     """No step is offered: while an object is not being deleted, its controller may yet be installed again."""
     defined = [stored_kind(crd) for crd in diagnosis.snapshot.each(kinds.CRD) if holds(crd, "Established")]
     for entry in CATALOG.values():
-        names = entry.finalizers | entry.pod_finalizers
+        names = entry.teardown.finalizers | entry.teardown.pod_finalizers
         if not names or not any(map(entry.defines, defined)):
             continue
         health = diagnosis.of_controller(entry)
@@ -87,14 +91,20 @@ def _holders(diagnosis: Diagnosis, entry: Entry, defined: Sequence[Kind]) -> lis
 
     def held_pods(cluster: Cluster) -> list[Obj]:
         pods = cluster.each(kinds.POD, metadata_only=True)
-        return [pod for pod in pods if entry.pod_finalizers.intersection(finalizers_of(pod))]
+        return [pod for pod in pods if entry.teardown.pod_finalizers.intersection(finalizers_of(pod))]
 
     found: list[Obj] = []
     for kind in (kind for kind in defined if entry.defines(kind) and kind not in diagnosis.dying_crds):
         with suppress(Unreadable):
-            found += [obj for obj in diagnosis.snapshot.each(kind) if entry.finalizers.intersection(finalizers_of(obj))]
+            found += [
+                obj
+                for obj in diagnosis.snapshot.each(kind)
+                if entry.teardown.finalizers.intersection(finalizers_of(obj))
+            ]
     with suppress(Unreadable):
-        found += diagnosis.snapshot.ask(f"probes/held-pods/{entry.name}", held_pods) if entry.pod_finalizers else []
+        found += (
+            diagnosis.snapshot.ask(f"probes/held-pods/{entry.name}", held_pods) if entry.teardown.pod_finalizers else []
+        )
     return found
 
 
@@ -104,7 +114,9 @@ def _known(diagnosis: Diagnosis, entry: Entry, objects: list[Obj]) -> Iterator[P
         objects = [obj for obj in objects if diagnosis.is_overdue(obj["metadata"]["deletionTimestamp"])]
     if not objects:
         return
-    names = sorted((entry.finalizers | entry.pod_finalizers) & {n for obj in objects for n in finalizers_of(obj)})
+    names = sorted(
+        (entry.teardown.finalizers | entry.teardown.pod_finalizers) & {n for obj in objects for n in finalizers_of(obj)}
+    )
     fixes = {
         State.ABSENT: "Remove that finalizer, after any dead webhook. What the controller would have cleaned up "
         "outside the cluster stays.",
@@ -129,27 +141,29 @@ def _stripping_steps(diagnosis: Diagnosis, entry: Entry, health: Health, objects
     homes = {stored_kind(crd): _home_of(crd) for crd in diagnosis.snapshot.each(kinds.CRD)}
     strips = []
     for obj in sorted(objects, key=lambda obj: (entry.drain_stage(Kind.of(obj)), Ref.of(obj))):
-        names = tuple(sorted((entry.finalizers | entry.pod_finalizers).intersection(finalizers_of(obj))))
+        names = tuple(
+            sorted((entry.teardown.finalizers | entry.teardown.pod_finalizers).intersection(finalizers_of(obj)))
+        )
         scope = health.namespaces | ({namespace_of(obj), homes.get(Kind.of(obj), "")} - {""})
         strips.append(Remedy(Action.STRIP, obj, f"{', '.join(names)}, as {health.reason}", scope, names, entry.name))
     scope = frozenset(name for step in strips for name in step.namespaces)
     steps = [*stops(health, scope), *_operand_removals(diagnosis, entry, strips), *strips]
     # The operator clears the nodes when its last resource goes. Stripping skips that.
-    resources = [obj for kind in entry.status_kinds for obj in diagnosis.snapshot.each(kind)]
+    resources = [obj for kind in entry.checks.status_kinds for obj in diagnosis.snapshot.each(kind)]
     if resources and all(map(is_terminating, resources)):
         steps += clearing_steps(diagnosis, entry, scope)
     return steps
 
 
 def _operand_removals(diagnosis: Diagnosis, entry: Entry, strips: Sequence[Remedy]) -> Iterator[Remedy]:
-    owners = {uid_of(step.target): step for step in strips if step.ref.kind.group in entry.crd_groups}
+    owners = {uid_of(step.target): step for step in strips if step.ref.kind.group in entry.controller.crd_groups}
     for namespace in sorted({step.ref.namespace for step in owners.values()} - {""}):
-        for obj in (obj for kind in entry.operand_kinds for obj in diagnosis.snapshot.each(kind, namespace)):
+        for obj in (obj for kind in entry.operands.kinds for obj in diagnosis.snapshot.each(kind, namespace)):
             uids = [owner["uid"] for owner in owners_of(obj)]
             if uids and owners.keys() >= set(uids) and not is_terminating(obj):
                 owner = owners[uids[0]]
                 yield Remedy(Action.DELETE, obj, f"{owner.ref} owns it", owner.namespaces)
-    is_first = entry.is_ended_first
+    is_first = entry.operands.is_ended_first
     for daemons in filter(is_first, diagnosis.snapshot.each(kinds.DAEMON_SET)) if is_first else ():
         for owner in (step for step in owners.values() if is_owned_by(daemons, step.target)):
             why = f"{owner.ref} owns it, and its pods must end before the other operands"

@@ -170,8 +170,8 @@ def _live_writer(diagnosis: Diagnosis, release: Release, record: Obj, hooks: lis
     if running := [job for job in hooks if not holds(job, "Failed")]:
         return f"Its hook {some(map(name_of, running))} is still at work."
     for entry in CATALOG.values():
-        if entry.install_lease and release.name in entry.runtime_releases:
-            lease = diagnosis.snapshot.get(kinds.LEASE.named(entry.install_lease, release.namespace))
+        if entry.controller.install_lease and release.name in entry.controller.runtime_releases:
+            lease = diagnosis.snapshot.get(kinds.LEASE.named(entry.controller.install_lease, release.namespace))
             if lease and diagnosis.is_held(lease):
                 return f"{entry.name}'s controller holds {Ref.of(lease)}, as it does while it installs."
     if hung or diagnosis.is_overdue(last_written(record)):

@@ -29,7 +29,7 @@ def residue(diagnosis: Diagnosis) -> Iterator[Problem]:
         marked = _marked(diagnosis, entry) if not diagnosis.controllers(entry) else []
         if not marked or diagnosis.of_controller(entry).state is not State.ABSENT:
             continue
-        if any(next(diagnosis.snapshot.each(kind), None) for kind in entry.status_kinds):
+        if any(next(diagnosis.snapshot.each(kind), None) for kind in entry.checks.status_kinds):
             continue  # Its operands still run, and are placed by these labels.
         consumers = _consumers(diagnosis, entry, marked)
         finding = Finding(
@@ -57,7 +57,9 @@ def clearing_steps(diagnosis: Diagnosis, entry: Entry, namespaces: frozenset[str
 
 def _marked(diagnosis: Diagnosis, entry: Entry) -> list[tuple[Obj, tuple[str, ...]]]:
     found = (
-        ((node, marked_labels(entry, node)) for node in diagnosis.snapshot.each(kinds.NODE)) if entry.node_marks else ()
+        ((node, marked_labels(entry, node)) for node in diagnosis.snapshot.each(kinds.NODE))
+        if entry.teardown.node_marks
+        else ()
     )
     return [(node, tuple(sorted(labels))) for node, labels in found if labels]
 

@@ -46,7 +46,7 @@ def stale_ownership(diagnosis: Diagnosis) -> Iterator[Problem]:
 
 
 def ghosts(diagnosis: Diagnosis) -> Iterator[Problem]:
-    suffixes = tuple(suffix for entry in CATALOG.values() for suffix in entry.aggregated_roles)
+    suffixes = tuple(suffix for entry in CATALOG.values() for suffix in entry.checks.aggregated_roles)
     for role in filter(is_aggregation_ghost, diagnosis.notable_of(kinds.CLUSTER_ROLE)):
         # An empty role could also be somebody's placeholder, so the catalog must know it too.
         whole = name_of(role).endswith(suffixes) and diagnosis.snapshot.get(Ref.of(role))

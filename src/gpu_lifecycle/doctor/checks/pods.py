@@ -78,13 +78,16 @@ def addon_pods(diagnosis: Diagnosis, namespace: str) -> list[Obj]:
 
 def vendor_status(diagnosis: Diagnosis, entry: Entry) -> tuple[list[Obj], Verdict]:
     resources = [
-        obj for kind in entry.status_kinds for obj in diagnosis.snapshot.each(kind) if not diagnosis.is_leaving(obj)
+        obj
+        for kind in entry.checks.status_kinds
+        for obj in diagnosis.snapshot.each(kind)
+        if not diagnosis.is_leaving(obj)
     ]
-    return resources, entry.readiness(diagnosis.snapshot, refs(resources))
+    return resources, entry.checks.readiness(diagnosis.snapshot, refs(resources))
 
 
 def _namespace_health(diagnosis: Diagnosis, namespace: str, entries: Sequence[Entry]) -> Iterator[Problem]:
-    hints = [*(hint for entry in entries for hint in entry.hints), *_PLAIN_HINTS]
+    hints = [*(hint for entry in entries for hint in entry.checks.hints), *_PLAIN_HINTS]
     ailments = _ailments(diagnosis, namespace, hints)
     roots = [ailment for ailment in ailments if not ailment.hint.follows]
     statuses = [(entry, *vendor_status(diagnosis, entry)) for entry in entries]
@@ -109,7 +112,9 @@ def _namespace_health(diagnosis: Diagnosis, namespace: str, entries: Sequence[En
         chain = (*(waiting for _, _, waiting in unready), *followers, str(ailment))
         yield Problem(finding, chain, namespaces=here, evidence=ailment.evidence)
     for entry, resources, waiting in (*unready, *idle):
-        hint = next((hint for hint in entry.hints if not hint.follows and re.search(hint.pattern, waiting)), None)
+        hint = next(
+            (hint for hint in entry.checks.hints if not hint.follows and re.search(hint.pattern, waiting)), None
+        )
         if hint or not ailments:
             since = [condition(obj, "Ready").get("lastTransitionTime") for obj in resources if not holds(obj, "Ready")]
             is_lasting = any(holds(obj, "Error") for obj in resources) or any(map(diagnosis.is_overdue, since))

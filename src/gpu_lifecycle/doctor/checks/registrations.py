@@ -62,8 +62,8 @@ def apiservices(diagnosis: Diagnosis) -> Iterator[Problem]:
 
 def _is_others_and_new(diagnosis: Diagnosis, service: Ref, apis: Sequence[Obj]) -> bool:
     names = [name_of(api) for api in apis]
-    groups = tuple(f".{group}" for entry in CATALOG.values() for group in entry.crd_groups)
-    registered = {name for entry in CATALOG.values() for name in entry.reregistered}
+    groups = tuple(f".{group}" for entry in CATALOG.values() for group in entry.controller.crd_groups)
+    registered = {name for entry in CATALOG.values() for name in entry.controller.reregistered}
     is_known = all(name in registered or name.endswith(groups) for name in names)
     return not is_known and not _is_given_up(diagnosis, service) and _is_new(diagnosis, apis)
 
@@ -71,7 +71,7 @@ def _is_others_and_new(diagnosis: Diagnosis, service: Ref, apis: Sequence[Obj]) 
 def _registrars(diagnosis: Diagnosis, namespace: str, apis: Sequence[Obj]) -> list[Obj]:
     """What would register these APIServices again."""
     found: list[Obj] = []
-    for entry in (entry for entry in CATALOG.values() if set(entry.reregistered) & set(map(name_of, apis))):
+    for entry in (entry for entry in CATALOG.values() if set(entry.controller.reregistered) & set(map(name_of, apis))):
         own = [obj for obj in diagnosis.controllers(entry) if namespace_of(obj) == namespace and replicas(obj)]
         found += own or diagnosis.ending_pods(entry, namespace)
     return found
@@ -131,9 +131,12 @@ def _may_come_back(diagnosis: Diagnosis, service: Ref, configurations: Sequence[
     """Why another product's backend may return. Its webhook can be a security control, so a doubt is enough."""
     rules = (rule for obj in configurations for hook in obj["webhooks"] for rule in hook.get("rules") or [])
     guarded = {group for rule in rules for group in rule.get("apiGroups", [])}
-    named = (entry for entry in CATALOG.values() if service.name.endswith(entry.services))
+    named = (entry for entry in CATALOG.values() if service.name.endswith(entry.controller.services))
     # What comes before the name can be a release's prefix, or make it another product's.
-    is_known = any(service.name in entry.services or guarded.intersection(entry.crd_groups) for entry in named)
+    is_known = any(
+        service.name in entry.controller.services or guarded.intersection(entry.controller.crd_groups)
+        for entry in named
+    )
     if is_known or _is_given_up(diagnosis, service):
         return ""
     if diagnosis.snapshot.get(service):

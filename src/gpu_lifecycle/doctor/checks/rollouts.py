@@ -16,7 +16,9 @@ from gpu_lifecycle.model.workloads import hopeless_reasons, replicas
 
 def stale_replica_sets(diagnosis: Diagnosis) -> Iterator[Problem]:
     for entry in CATALOG.values():
-        for deployment in kinds.DEPLOYMENT.among(diagnosis.controllers(entry)) if entry.install_lease else ():
+        for deployment in (
+            kinds.DEPLOYMENT.among(diagnosis.controllers(entry)) if entry.controller.install_lease else ()
+        ):
             if dig(deployment, "status", "replicas", default=0) > dig(
                 deployment, "status", "updatedReplicas", default=0
             ):
@@ -53,7 +55,7 @@ def _is_child(obj: Obj, uid: str) -> bool:
 
 def _stale(diagnosis: Diagnosis, entry: Entry, deployment: Obj) -> Iterator[Problem]:
     namespace = namespace_of(deployment)
-    lease = diagnosis.snapshot.get(kinds.LEASE.named(entry.install_lease, namespace))
+    lease = diagnosis.snapshot.get(kinds.LEASE.named(entry.controller.install_lease, namespace))
     holder = diagnosis.holding_pod(lease) if lease else None
     sets = replica_sets(diagnosis.snapshot, namespace, uid_of(deployment))
     old = next((obj for obj in sets[:-1] if holder and _is_child(holder, uid_of(obj))), None)
