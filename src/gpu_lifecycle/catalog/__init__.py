@@ -3,7 +3,19 @@
 from collections.abc import Iterator, Mapping
 from functools import cache, cached_property
 
-from gpu_lifecycle.catalog import amd, cert_manager, csi, generic, gpustack, kmm, kueue, nfd, nvidia
+from gpu_lifecycle.catalog import (
+    amd,
+    cert_manager,
+    csi,
+    dra_driver,
+    generic,
+    gpustack,
+    kmm,
+    kueue,
+    network_operator,
+    nfd,
+    nvidia,
+)
 from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.catalog.packages import packaged_entries
 from gpu_lifecycle.model.errors import ConfigError
@@ -11,7 +23,7 @@ from gpu_lifecycle.model.objects import Kind
 from gpu_lifecycle.model.traits import Traits
 
 _SERVICES = (cert_manager.ENTRY, kueue.ENTRY, nfd.ENTRY, csi.NFS, csi.S3)
-_OPERATORS = (kmm.ENTRY, nvidia.ENTRY, amd.ENTRY, gpustack.ENTRY)
+_OPERATORS = (kmm.ENTRY, nvidia.ENTRY, amd.ENTRY, gpustack.ENTRY, network_operator.ENTRY, dra_driver.ENTRY)
 BUILT_IN: dict[str, Entry] = {entry.name: entry for entry in (*_SERVICES, *_OPERATORS, *gpustack.CSI_ENTRIES)}
 
 

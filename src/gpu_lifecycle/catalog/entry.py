@@ -35,7 +35,9 @@ class Tier(IntEnum):
     QUEUEING = 10  # Its webhooks see every later pod, so they must serve by then.
     NODE_SERVICES = 20
     KERNEL_MODULES = 25
+    NETWORK = 27  # For GPUDirect RDMA, the GPU driver builds against the NIC driver and holds its modules.
     VENDOR = 30
+    DRA = 35  # Its kubelet plugin needs the GPU driver, and keeps that from unloading.
     PLATFORM = 40  # Its queues go while Kueue still lives.
     ADDON = 50  # Unless an add-on of a lower tier needs it.
 

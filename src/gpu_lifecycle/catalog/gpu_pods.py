@@ -40,12 +40,7 @@ class GpuPods:
 
     def is_granted(self, pod: Obj) -> bool:
         """Tell whether the pod has asked Kubernetes for a device, by a resource or by a claim."""
-        asked = [
-            name
-            for container in containers(pod)
-            for name, amount in dig(container, "resources", "limits", default={}).items()
-            if str(amount) != "0"
-        ]
+        asked = limited_resources(pod)
         classes = [name.removeprefix(_BY_CLASS) for name in asked if name.startswith(_BY_CLASS)]
         if any(map(self.devices.is_resource, asked)) or any(map(self.devices.is_dra_name, classes)):
             return True
@@ -96,6 +91,12 @@ class GpuPods:
         return {
             uid_of(each) for each in listed if not (_is_operand(each) or marking_stack(each) or is_device_manager(each))
         }
+
+
+def limited_resources(pod: Obj) -> list[str]:
+    """Return the resources that a pod has a limit for, as it must have for every device that it asks for."""
+    limits = (dig(container, "resources", "limits", default={}) for container in containers(pod))
+    return [name for each in limits for name, amount in each.items() if str(amount) != "0"]
 
 
 def _is_operand(obj: Obj) -> bool:

@@ -26,6 +26,7 @@ from gpu_lifecycle.catalog.nvidia.marks import host_state, node_marks
 from gpu_lifecycle.catalog.nvidia.misfits import misfits
 from gpu_lifecycle.catalog.nvidia.names import (
     CLUSTER_POLICY,
+    COMPUTE_DOMAIN,
     DEPLOY_PREFIX,
     DRIVER,
     GPU_CLUSTER,
@@ -147,7 +148,7 @@ ENTRY = Entry(
     ),
     controller=Controller(
         crd_groups=(GROUP,),
-        shared_crd_groups=(f"resource.{GROUP}",),  # NVIDIA's DRA driver, which has a chart of its own, brings them too.
+        shared_crd_groups=(COMPUTE_DOMAIN.group,),  # The chart of NVIDIA's DRA driver brings them too.
         runs_in=lambda deployment: any(
             container.get("command") == ["gpu-operator"] for container in containers(deployment)
         ),
@@ -170,7 +171,8 @@ ENTRY = Entry(
     ),
     teardown=Teardown(
         in_use=_gpu_pods,
-        drain_order=(GPU_CLUSTER, DRIVER, CLUSTER_POLICY),
+        # A ComputeDomain is finalized by one of the GPUCluster's operands.
+        drain_order=(COMPUTE_DOMAIN, GPU_CLUSTER, DRIVER, CLUSTER_POLICY),
         finalizers=frozenset({f"gpucluster.{GROUP}/dra-resourceclaim"}),
         runtime_objects=(
             RuntimeObject.named(kinds.LEASE, f"53822513.{GROUP}"),

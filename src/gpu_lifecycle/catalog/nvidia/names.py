@@ -8,6 +8,7 @@ GPU = f"{GROUP}/gpu"
 CLUSTER_POLICY, DRIVER, GPU_CLUSTER = (
     Kind(GROUP, name, "") for name in ("ClusterPolicy", "NVIDIADriver", "GPUCluster")
 )
+COMPUTE_DOMAIN = Kind(f"resource.{GROUP}", "ComputeDomain", "")
 OPERATOR_MANAGER = "gpu-operator"
 
 PCI_LABELS = tuple(f"{nfd.FEATURE_PREFIX}pci-{device}.present" for device in ("10de", "0302_10de", "0300_10de"))
@@ -20,7 +21,6 @@ MIG_STATE = f"{MIG_CONFIG}.state"
 UPGRADE_PREFIX = f"{GPU}-driver-upgrade"
 UPGRADE_STATE = f"{UPGRADE_PREFIX}-state"
 UPGRADE_SKIP = f"{UPGRADE_PREFIX}.skip"
-WAS_CORDONED = f"{UPGRADE_PREFIX}.node-initial-state.unschedulable"
 QUEUED, DONE, FAILED = "upgrade-required", "upgrade-done", "upgrade-failed"
 # The values that the driver's and MIG's managers give the operands' labels while they work on a node.
 PAUSED = "paused-for-"  # Those of vGPUs and confidential computing have such values too.
