@@ -21,6 +21,7 @@ from gpu_lifecycle.model.objects import (
     name_of,
     uid_of,
 )
+from gpu_lifecycle.model.workloads import as_selector, selector_of
 from tests.fake import addons
 from tests.fake.acts import owner_reference
 from tests.fake.served import BUILT_IN
@@ -303,6 +304,18 @@ def test_a_workload_gets_pods_and_its_service_endpoints(place):
     place.cluster.patch(deployment, {"spec": {"replicas": 0}})
     eventually("no pod", lambda: not ready() and status(deployment, "readyReplicas") is None)
     assert {labels_of(pod)["app"] for pod in place.cluster.each(kinds.POD, place.namespace, labels="app=b")} == {"b"}
+
+
+def test_a_hook_job_gets_a_pod_that_its_selector_finds_and_completes(place):
+    template = {"spec": {"restartPolicy": "Never", "containers": [{"name": "main", "image": "work"}]}}
+    metadata = {"annotations": {"helm.sh/hook": "pre-install"}}
+    job = place.cluster.create(kinds.JOB.new("a", place.namespace, metadata=metadata, spec={"template": template}))
+    assert selector_of(job) == {"batch.kubernetes.io/controller-uid": uid_of(job)}
+    eventually("the Job", lambda: holds(place.cluster.get(Ref.of(job)), "Complete"))
+    [pod] = place.cluster.each(kinds.POD, place.namespace, labels=as_selector(selector_of(job)))
+    assert labels_of(pod)["batch.kubernetes.io/job-name"] == "a"
+    assert [owner["uid"] for owner in pod["metadata"]["ownerReferences"]] == [uid_of(job)]
+    assert pod["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"] == 0
 
 
 def test_an_access_review_allows_an_administrator(place):

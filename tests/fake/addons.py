@@ -14,7 +14,7 @@ from gpu_lifecycle.sandbox.programs.nvidia.drivers import NVIDIA_DRIVER
 from tests.fake.programs import CLUSTER_POLICY, NODE_FEATURE, RULE
 from tests.support import objects as tenants
 
-_CA = base64.b64encode(trustme.CA().cert_pem.bytes()).decode()
+AUTHORITY = base64.b64encode(trustme.CA().cert_pem.bytes()).decode()
 _RBAC = "rbac.authorization.k8s.io"
 _OPTIONAL_OPERANDS = ("driver", "toolkit", "validator", "dcgmExporter", "gfd", "migManager")
 
@@ -36,7 +36,7 @@ def crd(kind, scope="Cluster", versions=(), converter=None):
     ]
     spec = {"group": kind.group, "names": {"kind": kind.name, "plural": plural}, "scope": scope, "versions": listed}
     if converter:
-        client = {"service": {"name": converter[0], "namespace": converter[1]}, "caBundle": _CA}
+        client = {"service": {"name": converter[0], "namespace": converter[1]}, "caBundle": AUTHORITY}
         spec["conversion"] = {
             "strategy": "Webhook",
             "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client},
@@ -61,7 +61,7 @@ def webhooks(kind, name, backend, *rules):
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
         "failurePolicy": "Fail",
-        "clientConfig": {"service": {"name": backend[0], "namespace": backend[1]}, "caBundle": _CA},
+        "clientConfig": {"service": {"name": backend[0], "namespace": backend[1]}, "caBundle": AUTHORITY},
         "rules": [{"apiGroups": [group], "resources": list(plurals), **common} for group, plurals in rules],
     }
     return kind.new(name, webhooks=[hook])

@@ -155,7 +155,10 @@ class _Call:
 
     def _get(self):
         live = self._live()
-        return statuses.Response(200, b"") if self.subresource == "log" else answer(self._shown(live))
+        if self.subresource != "log":
+            return answer(self._shown(live))
+        lines = self.store.nearest(self.store.logs, live).splitlines(keepends=True)
+        return statuses.Response(200, "".join(lines[-int(self.params.get("tailLines", 0)) :]).encode())
 
     def _list(self):
         after, limit = self.params.get("continue"), int(self.params.get("limit", 0))

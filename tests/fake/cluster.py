@@ -91,13 +91,21 @@ class FakeCluster:
             settle(self.store)
 
     def break_pods(self, workload, reason="CrashLoopBackOff"):
-        """The pods of that Ref wait for `reason`. With "ContainerCreating" they look as if merely restarting."""
+        """The pods of that Ref, which need not exist yet, wait for `reason`.
+
+        With "ContainerCreating" they look as if merely restarting. With "Error" a Job's pod fails, and so does the Job.
+        """
         self.store.broken[workload] = reason
         self.store.dirty.add(kinds.POD)
         settle(self.store)
 
     def mend_pods(self, workload):
         self.break_pods(workload, "")
+
+    def set_log(self, ref, text):
+        """The Ref is a pod's or its workload's, and need not exist yet."""
+        self.store.logs = {**self.store.logs, ref: text}
+        self.store.answers = {}
 
     def kubectl_apply(self, objects, manager="kubectl-client-side-apply"):
         self._ensure_namespaces(map(namespace_of, objects))

@@ -28,19 +28,19 @@ class Served:
 
 def _plain(kind, namespaced):
     name = kind.name.lower()
-    plural = name if name == "endpoints" else name + ("es" if name.endswith("s") else "s")
+    plural = name if name == "endpoints" else name.removesuffix("y") + {"y": "ies", "s": "es"}.get(name[-1], "s")
     return Served(kind, plural, namespaced, True, kind.api_version)
 
 
 _NAMESPACED = (
     *(*kinds.WORKLOADS, kinds.REPLICA_SET, kinds.SERVICE, kinds.ENDPOINTS, kinds.ENDPOINT_SLICE, kinds.LEASE),
     *(kinds.SERVICE_ACCOUNT, kinds.ROLE, kinds.ROLE_BINDING, kinds.SECRET, kinds.CONFIG_MAP, kinds.EVENT, kinds.CLAIM),
+    *(kinds.RESOURCE_QUOTA, kinds.LIMIT_RANGE, Kind("policy", "PodDisruptionBudget")),
+    Kind("autoscaling", "HorizontalPodAutoscaler", "v2"),
+    *(Kind("networking.k8s.io", name) for name in ("Ingress", "NetworkPolicy")),
+    *(Kind("resource.k8s.io", name) for name in ("ResourceClaim", "ResourceClaimTemplate")),
 )
-_CLUSTER_WIDE = (
-    *(kinds.NAMESPACE, kinds.NODE, kinds.VOLUME, kinds.RUNTIME_CLASS, kinds.CSI_DRIVER, kinds.STORAGE_CLASS),
-    *(kinds.CLUSTER_ROLE, kinds.CLUSTER_ROLE_BINDING, kinds.CRD, *kinds.REGISTRATIONS),
-    Kind("resource.k8s.io", "ResourceSlice"),
-)
+_CLUSTER_WIDE = dict.fromkeys((*kinds.CLUSTER_SCOPED, Kind("resource.k8s.io", "ResourceSlice")))
 BUILT_IN = [*(_plain(kind, True) for kind in _NAMESPACED), *(_plain(kind, False) for kind in _CLUSTER_WIDE)]
 
 

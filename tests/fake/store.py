@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Ref, dig, finalizers_of, is_terminating
+from gpu_lifecycle.sandbox.programs.habits import lineage
 from tests.fake import fields, statuses
 from tests.fake.fields import merged
 from tests.fake.served import Routes, Served, storage_version
@@ -14,6 +15,7 @@ from tests.fake.served import Routes, Served, storage_version
 # Who wrote: our own code, the stand-in for pulumi-kubernetes, a simulated controller, or the test.
 PRODUCT, PULUMI, CONTROLLER, TEST = "product", "pulumi", "controller", "test"
 CRD_CLEANUP = "customresourcecleanup.apiextensions.k8s.io"
+JOB_UID = "batch.kubernetes.io/controller-uid"
 _NOTHING = {}
 _SERVER_SET = ("uid", "creationTimestamp", "deletionTimestamp", "resourceVersion", "generation")
 
@@ -33,16 +35,17 @@ class Store:
         self.revision = 0
         self.writes = []
         self.broken = {}  # Why the pods of a workload, by its Ref, do not start.
+        self.logs = {}  # What a pod, or the pods of a workload, have printed, by Ref. Never changed in place.
         self.answers = {}
         self.dirty = set()
         self.who = TEST
         self._routes = None
 
     def snapshot(self):
-        return dict(self.tables), self.revision, self.writes[:], dict(self.broken), self.answers, self.routes
+        return dict(self.tables), self.revision, self.writes[:], dict(self.broken), self.logs, self.answers, self.routes
 
     def restore(self, snapshot):
-        tables, self.revision, writes, broken, self.answers, self._routes = snapshot
+        tables, self.revision, writes, broken, self.logs, self.answers, self._routes = snapshot
         self.tables, self.writes, self.broken, self.dirty = dict(tables), writes[:], dict(broken), set()
 
     @property
@@ -63,6 +66,11 @@ class Store:
 
     def everything(self):
         return [obj for table in self.tables.values() for obj in table.values()]
+
+    def nearest(self, table, pod):
+        """What `broken` or `logs` holds for a pod, or else for the nearest workload above it; or ""."""
+        refs = map(Ref.of, lineage(pod, self.get)) if table else ()
+        return next((table[ref] for ref in refs if ref in table), "")
 
     def create(self, obj, manager="", *, dry_run=False):
         ref = Ref.of(obj)
@@ -145,6 +153,8 @@ class Store:
             return merged(obj, {"status": {"storedVersions": list(stored)}})
         if ref.kind in kinds.CONTROLLERS and "replicas" not in obj["spec"]:
             return merged(obj, {"spec": {"replicas": 1}})
+        if ref.kind == kinds.JOB and not dig(obj, "spec", "selector"):
+            return merged(obj, {"spec": {"selector": {"matchLabels": {JOB_UID: metadata["uid"]}}}})
         return obj
 
     def _save(self, verb, ref, live, new):

@@ -89,7 +89,7 @@ def test_a_run_resumes_from_the_step_that_holds_a_read(fake, fake_stack):
     run = fake_stack.start_destroy()
     checkpoints = run.record()
     whole, requests = run.finish().ok(), fake.api.requests
-    request = [each for each in requests if each.read][-40]
+    request = [each for each in requests if each.read and each.path.endswith("/clusterqueues")][-1]
     assert run.restore(before_read(checkpoints, request.read)).finish() == whole
     assert fake.api.requests == requests
     run.restore(before_read(checkpoints, request.read))

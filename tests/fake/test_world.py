@@ -1,7 +1,10 @@
 """A test can put the fake cluster in the states that a real one reaches only by accident."""
 
+import pytest
+
 from gpu_lifecycle.model import kinds, releases
-from gpu_lifecycle.model.objects import Kind, Ref, dig
+from gpu_lifecycle.model.objects import Kind, Ref, dig, holds
+from gpu_lifecycle.model.ownership import INSTALL_LABEL
 from tests.fake import addons
 from tests.fake.acts import owner_reference
 from tests.fake.served import AGGREGATED_KINDS
@@ -36,3 +39,46 @@ def test_a_helm_install_has_a_record_with_its_status_and_hooks(fake):
     [record] = filter(releases.is_record, fake.all(kinds.SECRET))
     assert releases.status_of(record) == "uninstalling"
     assert releases.decode(record)["hooks"][0]["events"] == ["pre-delete"]
+
+
+def hook(*command, events="pre-install"):
+    made = job("init")
+    made["metadata"]["annotations"] = {releases.HOOK: events}
+    made["spec"]["template"]["spec"]["containers"][0]["command"] = list(command)
+    return made
+
+
+@pytest.mark.parametrize(
+    ("command", "events", "made"),
+    [
+        ("gen --secret a --secret-namespace b", "pre-install", ["a"]),
+        ("create --secret-name=a --tls-secretName=b", "pre-install,pre-upgrade", ["a", "b"]),
+        ("create --secret=$(NAME) --secret /etc/token", "post-install", []),
+        ("remove --secret a", "post-delete", []),
+    ],
+)
+def test_a_hook_makes_the_secrets_that_its_command_line_names(fake, command, events, made):
+    assert holds(fake.create(hook(*command.split(), events=events)), "Complete")
+    assert [each["metadata"]["name"] for each in fake.all(kinds.SECRET)] == made
+
+
+@pytest.mark.parametrize(("reason", "has_failed"), [("Error", True), ("ImagePullBackOff", False)])
+def test_a_broken_hook_fails_or_hangs_and_its_pod_has_a_log(fake, reason, has_failed):
+    ref = kinds.JOB.named("init", "default")
+    fake.break_pods(ref, reason)
+    fake.set_log(ref, "first\nlast\n")
+    live = fake.create(hook("gen", "--secret", "a"))
+    assert (holds(live, "Failed"), holds(live, "Complete"), fake.all(kinds.SECRET)) == (has_failed, False, [])
+    [pod] = fake.all(kinds.POD)
+    path = f"/api/v1/namespaces/default/pods/{Ref.of(pod).name}/log"
+    assert fake.cluster.transport.text(path, {"tailLines": "1"}) == "last\n"
+
+
+@pytest.mark.parametrize("labels", [{INSTALL_LABEL: "api"}, {}])
+def test_only_a_stacks_pod_injects_its_authority(fake, labels):
+    server = addons.workload(kinds.DEPLOYMENT, "api", "default", {"name": "api", "image": "api"})
+    server["metadata"]["labels"] = labels
+    hooks = addons.webhooks(kinds.VALIDATING_WEBHOOKS, "api", ("api", "default"), ("", ["secrets"]))
+    del hooks["webhooks"][0]["clientConfig"]["caBundle"]
+    live = fake.create(server, addons.service("api", "default", "api"), hooks)
+    assert ("caBundle" in live["webhooks"][0]["clientConfig"]) == bool(labels)

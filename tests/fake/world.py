@@ -18,14 +18,18 @@ from gpu_lifecycle.model.objects import (
     owners_of,
     uid_of,
 )
-from gpu_lifecycle.model.workloads import pod_spec
-from gpu_lifecycle.sandbox.kubelet import exits_at_once, runs_command
+from gpu_lifecycle.model.ownership import INSTALL_LABEL
+from gpu_lifecycle.model.releases import hook_events
+from gpu_lifecycle.model.workloads import pod_spec, selects
+from gpu_lifecycle.sandbox.kubelet import FAILURE, exits_at_once, runs_command
 from gpu_lifecycle.sandbox.nodes import REBOOT, REBOOTING, is_held, status_after_boot
-from tests.fake.acts import conditions, ensure, is_ready, report
+from gpu_lifecycle.sandbox.programs.habits import CALLERS, is_of_a_stack, missing_authority, secrets_to_make
+from tests.fake.acts import conditions, ensure, has_room_for, is_ready, report
+from tests.fake.addons import AUTHORITY
 from tests.fake.fields import merged
 from tests.fake.programs import PROGRAMS
 from tests.fake.served import kind_defined_by
-from tests.fake.store import CONTROLLER, CRD_CLEANUP, TEST, slice_of
+from tests.fake.store import CONTROLLER, CRD_CLEANUP, JOB_UID, TEST, slice_of
 
 UNPULLABLE = "unpullable"  # No image with this word in it can be pulled.
 _MOST_PASSES = 400
@@ -206,16 +210,29 @@ def _make_daemons(store):
         report(store, daemons, observedGeneration=daemons["metadata"]["generation"], **counts)
 
 
+def _run_jobs(store):
+    """Only hooks and a stack's Jobs run, each with one pod and one try. Tests use other Jobs as inert owners."""
+    for job in store.all(kinds.JOB):
+        is_over = holds(job, "Complete") or holds(job, "Failed")
+        if is_over or job["spec"].get("suspend") or not (hook_events(job) or INSTALL_LABEL in labels_of(job)):
+            continue
+        phases = {pod["status"].get("phase") for pod in _owned(store, kinds.POD, job)}
+        if "Succeeded" in phases:
+            done = conditions(store, job, Complete=(True, "CompletionsReached"))
+            report(store, job, active=None, succeeded=1, completionTime=store.clock.stamp(), conditions=done)
+        elif "Failed" in phases:
+            why = "BackoffLimitExceeded", "Job has reached the specified backoff limit"
+            report(store, job, active=None, failed=1, conditions=conditions(store, job, Failed=(True, *why)))
+        elif not phases:
+            labels = {"batch.kubernetes.io/job-name": name_of(job), "job-name": name_of(job), JOB_UID: uid_of(job)}
+            _add_pod(store, job, f"{name_of(job)}-{uid_of(job)[-5:]}", labels)
+            report(store, job, active=1, startTime=store.clock.stamp())
+
+
 def _trouble_of(store, pod):
     if any(UNPULLABLE in container.get("image", "") for container in pod["spec"]["containers"]):
         return "ImagePullBackOff"
-    obj = pod if store.broken else None
-    while obj and Ref.of(obj) not in store.broken:
-        owner = next(iter(owners_of(obj)), None)
-        obj = owner and store.get(
-            Kind.parse(owner["apiVersion"], owner["kind"]).named(owner["name"], namespace_of(pod))
-        )
-    return store.broken[Ref.of(obj)] if obj else ""
+    return store.nearest(store.broken, pod)
 
 
 def _schedule(store, spec):
@@ -240,8 +257,14 @@ def _run_pods(store):
             continue
         host = store.get(kinds.NODE.named(node))
         trouble = trouble or ("ContainerCreating" if host and is_held(host, name_of(pod)) else "")
+        if trouble == FAILURE and spec.get("restartPolicy", "Always") != "Always":
+            _end(store, pod, node, "Failed", exitCode=1, reason=FAILURE)
+            continue
         if not trouble and exits_at_once(pod):
-            store.patch(Ref.of(pod), {"spec": {"nodeName": node}, "status": {"phase": "Succeeded"}})
+            for secret in secrets_to_make(pod, store.get, AUTHORITY):
+                if has_room_for(store, Ref.of(secret)):
+                    store.create(secret, "hook")
+            _end(store, pod, node, "Succeeded", exitCode=0, reason="Completed")
             if runs_command(pod, REBOOT):
                 report(store, host, **REBOOTING)
             continue
@@ -252,6 +275,25 @@ def _run_pods(store):
             "containerStatuses": [{"name": each["name"], "restartCount": 0, **state} for each in spec["containers"]],
         }
         store.patch(Ref.of(pod), {"spec": {"nodeName": node}, "status": status})
+
+
+def _end(store, pod, node, phase, **terminated):
+    state = {"ready": False, "restartCount": 0, "state": {"terminated": terminated}}
+    status = {
+        "phase": phase,
+        "conditions": conditions(store, pod, Ready=(False, "PodCompleted" if phase == "Succeeded" else "PodFailed")),
+        "containerStatuses": [{"name": each["name"], **state} for each in pod["spec"]["containers"]],
+    }
+    store.patch(Ref.of(pod), {"spec": {"nodeName": node}, "status": status})
+
+
+def _inject_authorities(store):
+    """A stack's ready pod fills in the CA of whatever calls it with none, as certificate rotators do."""
+    pods = [pod for pod in store.all(kinds.POD) if is_ready(pod) and is_of_a_stack(pod, store.get)]
+    services = {Ref.of(each) for each in store.all(kinds.SERVICE) if any(selects(each, pod) for pod in pods)}
+    for obj in (obj for kind in CALLERS if services for obj in store.all(kind)):
+        if changes := missing_authority(obj, services, AUTHORITY):
+            store.patch(Ref.of(obj), changes, "cert-rotator")
 
 
 def _publish_endpoints(store):
@@ -288,6 +330,8 @@ _CONTROLLERS = (
     ({kinds.POD, kinds.NODE}, _run_pods),  # Before pods are made, so that operators see each one pending.
     ({kinds.REPLICA_SET, kinds.STATEFUL_SET, kinds.POD}, _make_pods),
     ({kinds.DAEMON_SET, kinds.POD, kinds.NODE}, _make_daemons),
+    ({kinds.JOB, kinds.POD}, _run_jobs),
+    ({kinds.ENDPOINT_SLICE, *CALLERS}, _inject_authorities),
     ({kinds.SERVICE, kinds.POD, kinds.ENDPOINT_SLICE}, _publish_endpoints),
     ({kinds.API_SERVICE, kinds.SERVICE, kinds.ENDPOINT_SLICE}, _probe_api_services),
     *PROGRAMS,

@@ -19,6 +19,8 @@ from gpu_lifecycle.sandbox.world import NotYetKnown, World
 
 # On a pod or its namespace: the reason for which its containers wait, such as CrashLoopBackOff.
 FAULT_ANNOTATION = "sandbox.gpu-lifecycle/fault"
+# The fault that makes a Job's pod fail, where any other makes it wait.
+FAILURE = "Error"
 # Reserved for benchmarks. Kubernetes refuses loopback addresses for pods; these are recorded and never dialled.
 _POD_ADDRESSES = ipaddress.ip_network("198.18.0.0/15")
 
