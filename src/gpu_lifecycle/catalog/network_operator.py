@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from gpu_lifecycle.catalog import nfd
-from gpu_lifecycle.catalog.composition import NfdNeeds
+from gpu_lifecycle.catalog.composition import NfdNeeds, Planned
 from gpu_lifecycle.catalog.entry import (
     Bundled,
     Chart,
@@ -44,6 +44,7 @@ from gpu_lifecycle.model.objects import (
     namespace_of,
     owners_of,
     refs,
+    uid_of,
 )
 from gpu_lifecycle.model.ownership import marking_stack
 from gpu_lifecycle.model.text import count, some
@@ -60,6 +61,8 @@ HAS_NIC = f"{nfd.FEATURE_PREFIX}pci-15b3.present"
 # DaemonSets select nodes on which these are `false`: the driver is loaded, and the NICs are configured.
 WAIT_LABELS = tuple(f"network.nvidia.com/operator.{what}.wait" for what in ("mofed", "nic-configuration"))
 
+_SRIOV = "sriovnetwork.openshift.io"  # The group of the SR-IOV subchart.
+_SRIOV_NETWORKS = tuple(Kind(_SRIOV, name, "") for name in ("SriovNetwork", "SriovIBNetwork", "OVSNetwork"))
 _UPGRADE = DriverUpgrade(NAME, "nvidia.com/ofed-driver-upgrade")
 # Each device plugin's section of a policy, the list in its `config`, and the prefix that it gives resources by default.
 _PLUGINS = (("rdmaSharedDevicePlugin", "configList", "rdma"), ("sriovDevicePlugin", "resourceList", "intel.com"))
@@ -99,6 +102,10 @@ def _resources(policy: Obj) -> Iterator[str]:
             yield f"{each.get('resourcePrefix') or prefix}/{each.get('resourceName')}"
 
 
+def _attachment_of(network: Obj) -> str:
+    return f"{dig(network, 'spec', 'networkNamespace') or namespace_of(network) or 'default'}/{name_of(network)}"
+
+
 def _attachments(pod: Obj) -> Iterator[str]:
     """Yield the NetworkAttachmentDefinitions that a pod names, as namespace/name."""
     for annotation, home in _SELECTIONS:
@@ -118,14 +125,16 @@ def _in_use(reader: Reader, removal: Removal) -> list[Finding]:
     policies = [each for each in going(POLICIES, everything=removal.whole) if not _is_ignored(each)]
     # Every network relies on the driver and the CNI plugins that the NicClusterPolicy installs.
     networks = going(NETWORKS, everything=removal.whole or bool(CLUSTER_POLICY.among(policies)))
-    if not (removal.whole or policies or networks):
+    if removal.whole:
+        networks += [obj for kind in _SRIOV_NETWORKS for obj in reader.each(kind) if uid_of(obj) in removal.going_uids]
+    elif not (policies or networks):
         return []
     return _pods_using(reader, policies, networks, whole=removal.whole) + _objects_in_owned_crds(reader, policies)
 
 
 def _pods_using(reader: Reader, policies: Sequence[Obj], networks: Sequence[Obj], *, whole: bool) -> list[Finding]:
     resources = {name for policy in policies for name in _resources(policy)}
-    made = {f"{dig(each, 'spec', 'networkNamespace') or 'default'}/{name_of(each)}" for each in networks}
+    made = set(map(_attachment_of, networks))
     runs_multus = any(dig(policy, "spec", "secondaryNetwork", "multus") for policy in policies)
 
     def uses(pod: Obj) -> bool:
@@ -149,13 +158,14 @@ def _is_ignored(policy: Obj) -> bool:
     return Kind.of(policy) == CLUSTER_POLICY and name_of(policy) != POLICY_NAME
 
 
-def _misfits(reader: Reader, resources: Sequence[Obj]) -> list[Finding]:
+def _review(planned: Planned) -> list[Finding]:
     return Finding(
         "conflicting-resources",
         f"The network operator serves only the NicClusterPolicy named {POLICY_NAME}",
         cause="It sets the state of any other to `ignore`, and starts nothing for it.",
         fix="Rename it.",
-        objects=refs(filter(_is_ignored, resources)),
+        objects=refs(filter(_is_ignored, planned[NAME])),
+        addon=NAME,
     ).if_any_objects()
 
 
@@ -231,8 +241,14 @@ ENTRY = Entry(
             Hook("*-upgrade-crd", "The rendered CRDs are applied first, and awaited."),
             Hook("*-keep-ncp", "It keeps Helm from deleting a NicClusterPolicy. A run deletes only the stack's own."),
             Hook("*-hooks-*", "These are the permissions of the hook Jobs, which do not run."),
+            Hook("*sriov*-pre-delete-hook", "The drain deletes the SriovOperatorConfig while its operator runs."),
         ),
-        bundles=(Bundled("node-feature-discovery", "nfd", "nfd.enabled"),),
+        bundles=(
+            Bundled("node-feature-discovery", "nfd", "nfd.enabled"),
+            # Each has a controller of its own, which lives or dies apart from this one. They are treated as any chart.
+            Bundled("sriov-network-operator", "sriov-network-operator", "sriovNetworkOperator.enabled"),
+            Bundled("maintenance-operator-chart", "maintenance-operator", "maintenanceOperator.enabled"),
+        ),
     ),
     neighbours=Neighbours(
         requires=("nfd",),
@@ -248,6 +264,7 @@ ENTRY = Entry(
                 for key in ("node-role.kubernetes.io/master", "node-role.kubernetes.io/control-plane", "nvidia.com/gpu")
             ),
         ),
+        review=_review,
         node_selectors=((NODE_POLICY, "nodeSelector"),),
     ),
     controller=Controller(
@@ -270,5 +287,5 @@ ENTRY = Entry(
         node_marks=_node_marks,
         aftermath=_UPGRADE.doubtful_cordons,
     ),
-    checks=Checks(readiness=_readiness, misfits=_misfits, status_kinds=POLICIES),
+    checks=Checks(readiness=_readiness, status_kinds=POLICIES),
 )
