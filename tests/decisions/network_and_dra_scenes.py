@@ -74,9 +74,10 @@ def claim(driver, *pods, name="devices", **devices):
     return CLAIM.new(name, "default", spec={}, status={"allocation": allocation, "reservedFor": reserved})
 
 
-def resource_slice(fake, name, driver):
+def resource_slice(fake, name, driver, **spec):
     metadata = {"ownerReferences": [owner_reference(fake.get(NODE))]}
-    return Ref.of(fake.create(SLICE.new(name, metadata=metadata, spec={"driver": driver, "nodeName": GPU_NODE})))
+    spec |= {"driver": driver, "nodeName": GPU_NODE}
+    return Ref.of(fake.create(SLICE.new(name, metadata=metadata, spec=spec)))
 
 
 def _home_of(store, container):

@@ -7,9 +7,10 @@ from gpu_lifecycle.model.objects import Ref, uid_of
 from gpu_lifecycle.model.ownership import install_of
 from tests.decisions import network_and_dra_scenes as scenes
 from tests.decisions.network_and_dra_scenes import CLIQUE, CONTROLLER, DOMAIN_KEY, NODE, claim, domain, user
-from tests.decisions.nvidia_scenes import label
+from tests.decisions.nvidia_scenes import GPU_CLUSTER, HOME, label
 from tests.decisions.scenes import no_writes
 from tests.fake import addons
+from tests.support.listed import owned
 from tests.support.sources import upstream
 
 GPUS, DOMAINS = "gpu.nvidia.com", "compute-domain.nvidia.com"
@@ -29,9 +30,14 @@ def nvidia(render="v26.7.0-no-nfd"):
     return {"nfd": addons.nfd(), "nvidia": upstream("nvidia", f"nvidia-gpu-operator/{render}")}
 
 
-def gpu_clusters_controller():
+def gpu_clusters_controller(namespace="default", owner=None):
     container = {"name": "compute-domain", "image": "dra-driver", "command": ["compute-domain-controller"]}
-    return addons.workload(kinds.DEPLOYMENT, "nvidia-dra-driver-controller", "default", container)
+    made = addons.workload(kinds.DEPLOYMENT, "nvidia-dra-driver-controller", namespace, container)
+    return owned(made, owner) if owner else made
+
+
+def operator_of_gpu_clusters():
+    return [*addons.nvidia()[:-1], addons.crd(GPU_CLUSTER), addons.crd(scenes.DOMAIN, "Namespaced")]
 
 
 @pytest.mark.parametrize("is_dead", [False, True])
@@ -132,6 +138,30 @@ def test_nvidia_alone_owns_its_copy_of_the_crds_and_leaves_one_that_is_in_use(fa
     fake_stack.destroy().ok()
 
     assert fake.inventory().keys() - before.keys() == ({DOMAIN_CRD, Ref.of(domain())} if has_domain else set())
+
+
+def test_a_compute_domain_goes_before_the_gpu_cluster_whose_operand_finalizes_it(fake, fake_stack):
+    before, cluster = fake.inventory(), GPU_CLUSTER.new("gpu-cluster", spec={})
+    scenes.resource_slice(fake, "gpus", GPUS, devices=[{"name": "gpu-0"}])
+    settings = {"manifests": operator_of_gpu_clusters(), "objects": [cluster, domain()], "timeout": 100}
+    fake_stack.configure({"nfd": addons.nfd(), "nvidia": settings}).up().ok()
+    fake.create(gpu_clusters_controller(HOME, fake.get(Ref.of(cluster))))
+    assert fake.all(scenes.TEMPLATE, "default")
+
+    result = fake_stack.destroy().ok()
+
+    assert not result.logged("strip")
+    assert fake.inventory().keys() - before.keys() == {scenes.SLICE.named("gpus")}
+
+
+@pytest.mark.xfail(reason="`reset` takes the operand for an install that someone else manages")
+def test_a_reset_of_nvidia_takes_a_gpu_clusters_dra_driver_for_an_operand(fake):
+    fake.helm_install([*operator_of_gpu_clusters(), GPU_CLUSTER.new("gpu-cluster", spec={})], HOME, HOME)
+    operand = Ref.of(fake.create(gpu_clusters_controller(HOME, fake.get(GPU_CLUSTER.named("gpu-cluster")))))
+
+    fake.cli("reset", "--namespace", HOME, "--yes").ok()
+
+    assert not fake.get(operand)
 
 
 _TWO_OWNERS = pytest.mark.xfail(reason="the plan refuses a CRD that two charts ship")
