@@ -1,10 +1,10 @@
 """These records let a catalog entry tell `doctor` and `verify` what is particular to its add-on."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from gpu_lifecycle.model.objects import Obj
+from gpu_lifecycle.model.objects import Kind, Obj
 from gpu_lifecycle.model.view import Reader
 
 
@@ -16,6 +16,36 @@ class Hint:
     cause: str
     fix: str
     follows: bool = False  # Such a pod only waits for another one, which is the root cause if it is sick too.
+
+
+@dataclass(frozen=True)
+class Cleanup:
+    """This is a finalizer's work that needs a new object in the namespace, which a terminating one refuses."""
+
+    needs: str
+    by_hand: Callable[[Obj], str]  # The same work for one resource, as an instruction.
+
+
+@dataclass(frozen=True)
+class Companions:
+    """Companions are made for a resource, with no owner reference. They bear its finalizer, and its UID as a label."""
+
+    label: str
+    kinds: tuple[Kind, ...]
+    is_local: Callable[[Obj], bool]  # The controller looks for such a one only in the namespaces of its `reach`.
+    reach: Callable[[Obj], Iterable[str]]
+    widen: str  # How to add a namespace to that.
+
+
+@dataclass(frozen=True)
+class WaitLabel:
+    """This is a node label by which an operator keeps other DaemonSets off a node until something is ready there."""
+
+    key: str
+    closed: str
+    opened: str
+    awaits: str
+    sources: tuple[Kind, ...]  # With no such resource, nothing is on its way.
 
 
 @dataclass(frozen=True)
@@ -59,6 +89,7 @@ class Gpus:
     is_plugin: Callable[[Obj], bool]
     smoke_command: tuple[str, ...]
     smoke_image: str = "docker.io/library/ubuntu:24.04"  # Enough where the runtime injects the command.
+    if_unlabelled: str = "Check that NFD's worker runs on it."  # For a node that offers GPUs, but fails `on_node`.
     runtime_class: str = ""  # The smoke Job uses it if the cluster has it.
     shortage: Callable[[Obj], Shortage | None] = lambda node: None  # One that the node's own labels show.
 

@@ -41,7 +41,7 @@ _target_option = click.option(
     "named",
     multiple=True,
     metavar="NAME",
-    help="Consent to deleting this, of software that the catalog does not know. Its finding gives the name.",
+    help="Consent to the steps whose evidence is less than proof. Their finding gives the name.",
 )
 _change_options = common.option_group(
     click.option("--backup-dir", type=common.FOLDER, help="Where objects are saved.  [default: backups]"),

@@ -87,9 +87,12 @@ class Diagnosis(Liveness):
 
     def held_by(self, objects: Iterable[Obj]) -> tuple[Ref, ...]:
         """The terminating namespaces and CRDs that cannot go before these objects do."""
-        places = {(namespace_of(obj), Kind.of(obj)) for obj in objects}
-        holders = [(self.dying_namespaces.get(namespace), self.dying_crds.get(kind)) for namespace, kind in places]
-        return tuple(sorted({Ref.of(obj) for pair in holders for obj in pair if obj}))
+        places = {(namespace_of(obj), Kind.of(obj)): obj for obj in objects}
+        return tuple(sorted({Ref.of(holder) for obj in places.values() for holder in self.holders_of(obj)}))
+
+    def holders_of(self, obj: Obj) -> list[Obj]:
+        """The object's namespace and its CRD, where they are terminating."""
+        return list(filter(None, (self.dying_namespaces.get(namespace_of(obj)), self.dying_crds.get(Kind.of(obj)))))
 
     def histories(self) -> dict[releases.Release, list[Obj]]:
         return releases.histories(obj for kind in releases.RECORD_KINDS for obj in self.notable_of(kind))

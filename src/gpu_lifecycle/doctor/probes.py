@@ -15,16 +15,13 @@ from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import served_versions, stored_kind
 from gpu_lifecycle.model.errors import Unreadable
-from gpu_lifecycle.model.objects import Obj, Ref, dig, is_terminating, labels_of, name_of, namespace_of
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, is_terminating, labels_of, name_of, namespace_of
 from gpu_lifecycle.model.workloads import matches
 
 _NAME = "gpu-lifecycle-probe"
 _MOST_REQUESTS = 4
 _MOST_OBJECTS_READ = 50
-_BODIES = {
-    kinds.POD: {"spec": {"containers": [{"name": "probe", "image": "registry.k8s.io/pause:3.10"}]}},
-    **{Ref.of(probe).kind: probe for entry in CATALOG.values() if (probe := entry.controller.webhook_probe)},
-}
+_POD = {"spec": {"containers": [{"name": "probe", "image": "registry.k8s.io/pause:3.10"}]}}
 
 
 def probe_api(cluster: Cluster, api: Obj) -> str | None:
@@ -48,7 +45,8 @@ def probe_webhooks(
     """The hooks share a backend. One that fails open hides its errors, so it is sent nothing."""
     closed = [hook for hook in hooks if hook.get("failurePolicy") != "Ignore"]
     targets = [(hook, resource) for hook in closed for resource in served if _operations(hook, resource)]
-    targets.sort(key=lambda target: target[1].kind not in _BODIES)
+    bodies = _bodies()
+    targets.sort(key=lambda target: target[1].kind not in bodies)
     requests = (
         (hook, send)
         for hook, resource in targets[:_MOST_REQUESTS]
@@ -61,6 +59,11 @@ def probe_webhooks(
         if f'webhook "{hook["name"]}" denied' in error or not (error or hook.get("matchConditions")):
             return ""
     return None
+
+
+def _bodies() -> dict[Kind, Obj]:
+    probes = (entry.controller.webhook_probe for entry in CATALOG.values())
+    return {kinds.POD: _POD, **{Kind.of(probe): probe for probe in probes if probe}}
 
 
 def _operations(hook: Obj, resource: Resource) -> set[str]:
@@ -90,7 +93,7 @@ def _requests(
         return  # There the selector is about the object itself.
     if "CREATE" in operations and places and matches(selector, labels):
         bare = resource.kind.new(_NAME, "default" if "default" in places else places[0], metadata={"labels": labels})
-        yield partial(cluster.create, {**_BODIES.get(resource.kind, {}), **bare}, dry_run=True)
+        yield partial(cluster.create, {**_bodies().get(resource.kind, {}), **bare}, dry_run=True)
     with suppress(Unreadable):
         listed = cluster.each(resource.kind, metadata_only=True, page_size=_MOST_OBJECTS_READ)
         for obj in islice(listed, _MOST_OBJECTS_READ if "UPDATE" in operations else 0):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
+from gpu_lifecycle.catalog.queue_drains import DRAINING
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.objects import Obj, Ref, finalizers_of, labels_of, uid_of
@@ -20,6 +21,7 @@ REPAIRABLE = (
     "stuck-namespace",
     "stuck-crd",
     "stuck-finalizer",
+    "stranded-operand",
     "stale-helm-ownership",
     "stuck-release",
     "stuck-hook",
@@ -29,7 +31,6 @@ REPAIRABLE = (
 )
 UNCHECKED = "unchecked"
 UNKNOWN_SOFTWARE = "The catalog does not know this software"
-DRAINING = {"spec": {"stopPolicy": "HoldAndDrain"}}
 _HOLDING_IDS = {kinds.NAMESPACE: "stuck-namespace", kinds.CRD: "stuck-crd"}
 
 
@@ -40,13 +41,14 @@ class Action(IntEnum):
     STOP = 2  # Or the controller registers again what is deleted next.
     UNREGISTER = 3
     STOP_CONVERTING = 4  # Before stripping, which has to read the objects.
-    DRAIN = 5  # A ClusterQueue. Its workloads are evicted.
+    DRAIN = 5  # A queue. Its workloads are evicted.
     DELETE = 6  # Operands go before their owner is stripped: once its CRD is gone, nothing collects them.
     STRIP = 7
     RETIRE = 8  # An old ReplicaSet. Its successor is awaited.
     UNLOCK = 9
     UNINSTALL = 10
     CLEAR = 11  # Last, once no operand is left to write on the node.
+    LABEL = 12
 
     def __str__(self) -> str:
         return self.name.lower().replace("_", "-")
@@ -62,6 +64,7 @@ class Remedy:
     namespaces: frozenset[str]  # Those whose business it is, for `--namespace`.
     names: tuple[str, ...] = ()  # The finalizers or node labels that go; or the webhooks, if not all do.
     addon: str = ""
+    value: str | None = None  # For LABEL, the one that `names` get. None removes them.
 
     @property
     def ref(self) -> Ref:
@@ -108,9 +111,14 @@ class Remedy:
             case Action.STRIP:
                 others = [name for name in finalizers_of(self.target) if name not in self.names]
                 return patch("merge", {"metadata": {"finalizers": others}})
-            case Action.CLEAR:
-                return ["label", *(f"{name}-" for name in self.names)]
+            case Action.CLEAR | Action.LABEL:
+                return ["label", *self._label_changes()]
         return ["delete", "--wait=false"]
+
+    def _label_changes(self) -> list[str]:
+        if self.value is None:
+            return [f"{name}-" for name in self.names]
+        return ["--overwrite", *(f"{name}={self.value}" for name in self.names)]
 
     def to_json(self, context: str) -> dict[str, Any]:
         fields = {"action": str(self.action), "object": self.ref.to_json(), "why": self.why}

@@ -5,15 +5,15 @@ from datetime import UTC, datetime
 from enum import StrEnum
 
 from gpu_lifecycle.backup.files import run_folder, write_backup
-from gpu_lifecycle.catalog import CATALOG, kueue
+from gpu_lifecycle.catalog import CATALOG, queue_drains
 from gpu_lifecycle.cluster.client import concurrently
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.doctor.checks.rollouts import replica_sets
-from gpu_lifecycle.doctor.problems import DRAINING, Action, Remedy
+from gpu_lifecycle.doctor.problems import Action, Remedy
 from gpu_lifecycle.model import kinds, releases
 from gpu_lifecycle.model.errors import Unreadable
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, labels_of, namespace_of, owners_of, refs, uid_of
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, labels_of, namespace_of, owners_of, uid_of
 from gpu_lifecycle.model.progress import announce, say, wait_until
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.workloads import selector_of
@@ -24,6 +24,9 @@ from gpu_lifecycle.teardown.gate import stop_converting
 from gpu_lifecycle.teardown.liveness import Liveness
 from gpu_lifecycle.teardown.nodes import clear_node
 from gpu_lifecycle.teardown.safety import permit_approved
+
+# There can be thousands of these, and their order within a kind does not matter.
+_UNORDERED = (Action.STRIP, Action.CLEAR, Action.LABEL)
 
 
 class Outcome(StrEnum):
@@ -51,8 +54,7 @@ def take(session: Session, steps: Sequence[Remedy], timeout: float) -> list[tupl
             return Outcome.FAILED, str(error)
 
     pairs = list(zip(steps, current, strict=True))
-    # There can be thousands of these, and their order within a kind does not matter.
-    outcomes = concurrently(one, pairs) if steps[0].action in (Action.STRIP, Action.CLEAR) else list(map(one, pairs))
+    outcomes = concurrently(one, pairs) if steps[0].action in _UNORDERED else list(map(one, pairs))
     for step, (outcome, reason) in zip(steps, outcomes, strict=True):
         if outcome is not Outcome.DONE:
             say(f"skip {step.ref}: {reason or 'it has changed since it was diagnosed'}")
@@ -109,13 +111,12 @@ def _stop(session: Session, step: Remedy, live: Obj, timeout: float) -> bool:
 
 def _drain(session: Session, step: Remedy, live: Obj, timeout: float) -> bool:
     def admitted() -> str | None:
-        workloads = session.cluster.each(kueue.WORKLOAD)
-        return some(refs(each for each in workloads if kueue.holding_queue(each) == step.ref.name)) or None
+        return some(queue_drains.occupants(session.cluster, [live]).get(step.ref, ())) or None
 
-    # Kueue writes a busy queue's status all the time, so only its UID is pinned.
-    if patched := bool(session.cluster.patch(live, DRAINING)):
+    # A busy queue's status is written all the time, so only its UID is pinned.
+    if patched := bool(session.cluster.patch(live, queue_drains.DRAINING)):
         announce("drain", live, step.why)
-        wait_until(f"{step.ref} to be empty", admitted, timeout, "Check that Kueue runs. Nothing was deleted.")
+        wait_until(f"{step.ref} to be empty", admitted, timeout, f"{queue_drains.IF_STALLED} Nothing was deleted.")
     return patched
 
 
@@ -154,6 +155,13 @@ def _clear(session: Session, step: Remedy, live: Obj, timeout: float) -> bool:
     return clear_node(session.cluster, CATALOG[step.addon], live, {"labels": unlisted})
 
 
+def _label(session: Session, step: Remedy, live: Obj, timeout: float) -> bool:
+    changes = {"metadata": {"labels": dict.fromkeys(step.names, step.value)}}
+    if patched := bool(session.cluster.patch(live, changes, unchanged=True)):
+        announce("label", live, step.why)
+    return patched
+
+
 _ACTIONS: dict[Action, Callable[[Session, Remedy, Obj, float], bool]] = {
     Action.UNHOOK: _unhook,
     Action.STOP: _stop,
@@ -165,4 +173,5 @@ _ACTIONS: dict[Action, Callable[[Session, Remedy, Obj, float], bool]] = {
     Action.RETIRE: _retire,
     Action.UNLOCK: _unlock,
     Action.CLEAR: _clear,
+    Action.LABEL: _label,
 }

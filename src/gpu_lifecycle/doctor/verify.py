@@ -143,7 +143,7 @@ def _node(entry: Entry, gpus: Gpus, node: Obj, offered: dict[str, int], shortage
     elif not offered:
         status, fix = Status.FAILED, "Look at the driver and device plugin pods on it. " + _ASK_DOCTOR
     else:
-        status, fix = Status.OK if gpus.on_node(node) else Status.WARNING, "Check that NFD's worker runs on it."
+        status, fix = Status.OK if gpus.on_node(node) else Status.WARNING, gpus.if_unlabelled
     detail = ", ".join(facts) + (f". {shortage.cause}" if shortage else "")
     return Result(
         "gpus", f"{name_of(node)} ({entry.name})", status, detail, shortage.fix if shortage else fix, (Ref.of(node),)

@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.cluster.client import Cluster
+from gpu_lifecycle.doctor.checks.hangs import companions_of, hangs
 from gpu_lifecycle.doctor.checks.nodes import clearing_steps
 from gpu_lifecycle.doctor.diagnosis import Diagnosis, stays_terminating, stops, way_back
+from gpu_lifecycle.doctor.operators import Operator, Operators
 from gpu_lifecycle.doctor.problems import Action, Problem, Remedy
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import converter_of, stored_kind
@@ -35,6 +38,11 @@ from gpu_lifecycle.teardown.liveness import Health, State
 
 _CRD_CLEANUP = "customresourcecleanup.apiextensions.k8s.io"
 _SETTLED = ("Established", "NamesAccepted", "KubernetesAPIApprovalPolicyConformant")
+_STRIP = (
+    "Remove that finalizer, after any dead webhook. What the controller would have cleaned up outside the cluster "
+    "stays."
+)
+_BY_HAND = "Have its controller release it, or remove it once you know that is safe."
 _KUBERNETES_FINALIZERS = {
     "kubernetes.io/pvc-protection": "Delete the pods that still mount the claim.",
     "kubernetes.io/pv-protection": "Delete the claim that is still bound to the volume.",
@@ -56,8 +64,9 @@ def finalizers(diagnosis: Diagnosis) -> Iterator[Problem]:
                 by_addon[known[name]][Ref.of(obj)] = obj
             elif name != _CRD_CLEANUP:
                 by_name[name].append(obj)
+    operators = Operators(diagnosis)
     for name, objects in sorted(by_name.items()):
-        yield from _unknown(diagnosis, name, objects)
+        yield from _uncatalogued(diagnosis, operators, name, objects)
     for addon, held in sorted(by_addon.items()):
         yield from _known(diagnosis, CATALOG[addon], list(held.values()))
 
@@ -111,20 +120,18 @@ def _holders(diagnosis: Diagnosis, entry: Entry, defined: Sequence[Kind]) -> lis
 def _known(diagnosis: Diagnosis, entry: Entry, objects: list[Obj]) -> Iterator[Problem]:
     health = diagnosis.of_controller(entry)
     if health.state >= State.RESTARTING:
-        objects = [obj for obj in objects if diagnosis.is_overdue(obj["metadata"]["deletionTimestamp"])]
+        hung = list(hangs(diagnosis, entry, health, objects))
+        yield from hung
+        objects = _overdue(diagnosis, _besides(hung, objects))
     if not objects:
         return
     names = sorted(
         (entry.teardown.finalizers | entry.teardown.pod_finalizers) & {n for obj in objects for n in finalizers_of(obj)}
     )
-    fixes = {
-        State.ABSENT: "Remove that finalizer, after any dead webhook. What the controller would have cleaned up "
-        "outside the cluster stays.",
-        State.STOPPED: way_back(health),
-    }
+    fixes = {State.ABSENT: _STRIP, State.STOPPED: way_back(health)}
     held = diagnosis.held_by(objects)
     finding = Finding(
-        "stuck-crd" if any(ref.kind == kinds.CRD for ref in held) else "stuck-finalizer",
+        _stuck_id(held),
         f"{count(len(objects), 'object')} cannot be deleted until {entry.name} lets go",
         cause=f"Only {entry.name}'s controller releases {', '.join(names)}.",
         fix=fixes.get(health.state, "It runs, so they are most likely still in use. Its log says by what."),
@@ -135,6 +142,19 @@ def _known(diagnosis: Diagnosis, entry: Entry, objects: list[Obj]) -> Iterator[P
     chain = (*stays_terminating(held), f"{', '.join(names)} holds {some(refs(objects), 3)}", health.reason)
     steps = _stripping_steps(diagnosis, entry, health, objects) if health.state is State.ABSENT else []
     yield Problem(finding, chain, tuple(steps), held, frozenset(map(namespace_of, objects)))
+
+
+def _stuck_id(held: Sequence[Ref]) -> str:
+    return "stuck-crd" if any(ref.kind == kinds.CRD for ref in held) else "stuck-finalizer"
+
+
+def _overdue(diagnosis: Diagnosis, objects: Sequence[Obj]) -> list[Obj]:
+    return [obj for obj in objects if diagnosis.is_overdue(obj["metadata"]["deletionTimestamp"])]
+
+
+def _besides(problems: Sequence[Problem], objects: Sequence[Obj]) -> list[Obj]:
+    explained = {ref for problem in problems for ref in problem.finding.objects}
+    return [obj for obj in objects if Ref.of(obj) not in explained]
 
 
 def _stripping_steps(diagnosis: Diagnosis, entry: Entry, health: Health, objects: Sequence[Obj]) -> list[Remedy]:
@@ -163,6 +183,11 @@ def _operand_removals(diagnosis: Diagnosis, entry: Entry, strips: Sequence[Remed
             if uids and owners.keys() >= set(uids) and not is_terminating(obj):
                 owner = owners[uids[0]]
                 yield Remedy(Action.DELETE, obj, f"{owner.ref} owns it", owner.namespaces)
+    for name in sorted({name for step in owners.values() for name in step.names}):
+        scope = frozenset(place for step in owners.values() for place in step.namespaces)
+        for obj in companions_of(diagnosis, name, [step.target for step in owners.values()]):
+            if not is_terminating(obj):
+                yield Remedy(Action.DELETE, obj, f"{name} would have deleted it", scope | {namespace_of(obj)})
     is_first = entry.operands.is_ended_first
     for daemons in filter(is_first, diagnosis.snapshot.each(kinds.DAEMON_SET)) if is_first else ():
         for owner in (step for step in owners.values() if is_owned_by(daemons, step.target)):
@@ -176,8 +201,54 @@ def _home_of(crd: Obj) -> str:
     return origin.namespace if origin else ""
 
 
+def _uncatalogued(diagnosis: Diagnosis, operators: Operators, name: str, objects: list[Obj]) -> Iterator[Problem]:
+    by_kind: dict[Kind, list[Obj]] = defaultdict(list)
+    for obj in objects:
+        by_kind[Kind.of(obj)].append(obj)
+    unjudged: list[Obj] = []
+    for _, held in sorted(by_kind.items()):
+        try:
+            operator = operators.holding(name, held)
+            yield from list(_of_operator(diagnosis, operator, name, held)) if operator else ()
+        except Unreadable:
+            operator = None
+        unjudged += [] if operator else held
+    yield from _unknown(diagnosis, name, unjudged)
+
+
+def _of_operator(diagnosis: Diagnosis, operator: Operator, name: str, objects: list[Obj]) -> Iterator[Problem]:
+    entry, health = operator.entry, operator.health
+    hung = list(hangs(diagnosis, entry, health, objects)) if health.state >= State.RESTARTING else []
+    yield from hung
+    objects = _besides(hung, objects)
+    overdue, is_dead = _overdue(diagnosis, objects), health.state <= State.STOPPED and not operator.doubt
+    stuck = overdue or [obj for obj in objects if is_dead or diagnosis.held_by([obj])]
+    if not stuck:
+        return
+    held = diagnosis.held_by(stuck)
+    living = f"{_BY_HAND} Its log says what it waits for."
+    if any(namespace_of(obj) in diagnosis.dying_namespaces for obj in stuck):
+        living += " If that is something new in a terminating namespace, it will never come."
+    finding = Finding(
+        _stuck_id(held),
+        f"The finalizer {name} holds {count(len(stuck), 'object')}",
+        cause=f"Only the controller of {entry.name} releases it.",
+        fix={State.ABSENT: _STRIP, State.STOPPED: way_back(health)}.get(health.state, living),
+        objects=refs(stuck),
+        severity=Severity.BLOCKER if overdue or is_dead else Severity.WARNING,
+    )
+    reason = "no controller for it was found" if operator.doubt else health.reason
+    chain = (*stays_terminating(held), f"{name} holds {some(refs(stuck), 3)}", reason)
+    steps = [] if health.state else _stripping_steps(diagnosis, entry, replace(health, reason=reason), stuck)
+    problem = Problem(finding, chain, tuple(steps), held, frozenset(map(namespace_of, stuck)))
+    # An object that a dead converter hid is deleted long after its CRD or namespace.
+    is_old = overdue or all(_overdue(diagnosis, diagnosis.holders_of(obj)) for obj in stuck)
+    doubt = operator.doubt or ("" if is_old else "The deletion is new, and the controller may be on its way back")
+    yield problem.if_named(f"finalizer/{name}", doubt) if steps and doubt else problem
+
+
 def _unknown(diagnosis: Diagnosis, name: str, objects: list[Obj]) -> Iterator[Problem]:
-    overdue = [obj for obj in objects if diagnosis.is_overdue(obj["metadata"]["deletionTimestamp"])]
+    overdue = _overdue(diagnosis, objects)
     stuck = overdue or [obj for obj in objects if diagnosis.held_by([obj])]
     if not stuck:
         return
@@ -187,9 +258,7 @@ def _unknown(diagnosis: Diagnosis, name: str, objects: list[Obj]) -> Iterator[Pr
         f"The finalizer {name} holds {count(len(stuck), 'object')}",
         cause="The catalog does not know what it protects, so it is never stripped."
         + ("" if overdue else " Its controller may still be at work."),
-        fix=_KUBERNETES_FINALIZERS.get(
-            name, "Have its controller release it, or remove it once you know that is safe."
-        ),
+        fix=_KUBERNETES_FINALIZERS.get(name, _BY_HAND),
         objects=refs(stuck),
         severity=Severity.BLOCKER if overdue else Severity.WARNING,
     )

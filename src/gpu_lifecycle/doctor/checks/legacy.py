@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from gpu_lifecycle.catalog import CATALOG, kueue
+from gpu_lifecycle.catalog import CATALOG, queue_drains
 from gpu_lifecycle.doctor.diagnosis import Diagnosis
 from gpu_lifecycle.doctor.problems import Action, Problem, Remedy
 from gpu_lifecycle.model.findings import Finding, Severity
-from gpu_lifecycle.model.objects import is_terminating, name_of, namespace_of, refs
+from gpu_lifecycle.model.objects import Ref, is_terminating, namespace_of, refs
 from gpu_lifecycle.model.text import count, some
 
 
@@ -18,12 +18,11 @@ def orphans(diagnosis: Diagnosis) -> Iterator[Problem]:
         )
         if not found:
             continue
-        queues = kueue.CLUSTER_QUEUE.among(found)
-        workloads = list(diagnosis.snapshot.each(kueue.WORKLOAD)) if queues else []
+        busy = queue_drains.occupants(diagnosis.snapshot, found)
         drains = [
-            Remedy(Action.DRAIN, queue, f"this evicts {some(admitted, 100)}", namespaces)
-            for queue in queues
-            if (admitted := refs(each for each in workloads if kueue.holding_queue(each) == name_of(queue)))
+            Remedy(Action.DRAIN, obj, f"this evicts {some(busy[Ref.of(obj)], 100)}", namespaces)
+            for obj in found
+            if Ref.of(obj) in busy
         ]
         deletions = [Remedy(Action.DELETE, obj, f"an earlier {entry.name} left it", namespaces) for obj in found]
         finding = Finding(
@@ -35,11 +34,7 @@ def orphans(diagnosis: Diagnosis) -> Iterator[Problem]:
             addon=entry.name,
             severity=Severity.WARNING,
         )
-        risks = (
-            kueue.admitted_work(diagnosis.snapshot, entry.name, set(map(name_of, queues)).__contains__)
-            if drains
-            else []
-        )
+        risks = queue_drains.evictions(diagnosis.snapshot, entry.name, list(busy))
         # Nothing is deleted until every queue is empty, so that a drain which fails leaves them all whole.
         yield Problem(
             finding, remedies=tuple(drains or deletions), namespaces=namespaces, on_request=True, risks=tuple(risks)
