@@ -6,7 +6,6 @@ from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Removal
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Ref, uid_of
-from gpu_lifecycle.plan.images import image_fields
 from tests.decisions import network_and_dra_scenes as scenes
 from tests.decisions.network_and_dra_scenes import claim, image, macvlan, nic_policy, user
 from tests.support.listed import Listed, node
@@ -90,7 +89,7 @@ def test_a_policys_images_and_pull_secrets_fall_back_on_its_global_section():
     plan = plan_of(scenes.network_operator(policy) | NFD, **settings)
 
     (planned,) = scenes.NIC_POLICY.among(install_named(plan, NETWORK.name).objects)
-    assert {(each.image, each.per_os) for each in image_fields(planned)} == {
+    assert {(each.image, each.per_os) for each in NETWORK.operands.images(planned)} == {
         ("mirror.example/nvidia/mellanox/doca-driver:v1", True),
         ("mirror.example/shared/multus:v2", False),
         ("mirror.example/shared/plugins@sha256:ab", False),
