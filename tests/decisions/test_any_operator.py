@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpu_lifecycle.charts.manifests import parse_objects
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Ref, finalizers_of
 from tests.decisions.operator_scenes import (
@@ -22,6 +23,7 @@ from tests.fake import addons
 from tests.fake.acts import owner_reference
 from tests.support import objects
 from tests.support.admin import blockers, findings, steps
+from tests.support.sources import render_path
 
 NAMED = ("--target", f"finalizer/{FINALIZER}")
 ADMINS = role("cluster-admin", "*", verbs=["*"])
@@ -243,3 +245,28 @@ def test_a_failed_read_strips_nothing_whatever_is_named(fake, widget, plural):
         result = repair(fake, *NAMED).fails(code=3)
 
     assert [each["id"] for each in findings(result)] == ["stuck-finalizer", "unchecked"]
+
+
+def controllers_of(render, namespace):
+    """The workloads and RBAC of a published chart. Its CRDs would take seconds to parse."""
+    parts = render_path(render).read_text().split("\n---\n")
+    text = "\n---\n".join(part for part in parts if "\nkind: CustomResourceDefinition" not in part)
+    wanted = [item.obj for item in parse_objects(text, render, rendered=True)]
+    wanted = [obj for obj in wanted if Kind.of(obj) in (*kinds.RBAC, kinds.DEPLOYMENT)]
+    for obj in (obj for obj in wanted if Kind.of(obj) not in kinds.CLUSTER_SCOPED):
+        obj["metadata"].setdefault("namespace", namespace)
+    return wanted
+
+
+def test_kuberay_is_told_from_kueue_by_their_published_roles(fake):
+    kind, home = Kind("ray.io", "RayJob", "v1"), "kuberay-operator"
+    charts = [*controllers_of("kuberay-operator/v1.7.0", home), *controllers_of("kueue/v0.19.2", "kueue-system")]
+    fake.kubectl_apply([addons.crd(kind, "Namespaced"), *charts])
+    job = resource(fake, kind, "ray.io/rayjob-finalizer")
+    wedge(fake, job)
+    with no_writes(fake):
+        repair(fake).fails(f"Deployment {home}/{home} runs", code=3)
+
+    fake.delete(kinds.DEPLOYMENT.named(home, home))
+
+    assert steps(repair(fake).ok()) == [f"strip {job}"]

@@ -57,7 +57,8 @@ def companions_of(diagnosis: Diagnosis, finalizer: str, objects: Sequence[Obj]) 
 def _out_of_reach(
     diagnosis: Diagnosis, entry: Entry, finalizer: str, controllers: Sequence[Obj], objects: Sequence[Obj]
 ) -> Iterator[Problem]:
-    rule = COMPANIONS[finalizer]
+    # The steps do not name the add-on, whose notes for after a strip assume that it is gone.
+    rule, domain = COMPANIONS[finalizer], finalizer.partition("/")[0]
     reach = {name for controller in controllers for name in rule.reach(controller)}
     local = list(filter(rule.is_local, companions_of(diagnosis, finalizer, objects)))
     for namespace in sorted(set(map(namespace_of, local)) - reach):
@@ -66,7 +67,7 @@ def _out_of_reach(
         reason = f"its controller runs in {some(sorted(set(map(namespace_of, controllers))))}, and not in {namespace}"
         scope = frozenset(map(namespace_of, (*owners, *stranded)))
         steps = [
-            Remedy(Action.STRIP, obj, f"{finalizer}, as {reason}", scope, (finalizer,), entry.name)
+            Remedy(Action.STRIP, obj, f"{finalizer}, as {reason}", scope, (finalizer,), domain)
             if is_terminating(obj)
             else Remedy(Action.DELETE, obj, f"what it was made for is being deleted, and {reason}", scope)
             for obj in stranded
