@@ -21,7 +21,7 @@ from gpu_lifecycle.model.objects import (
 from gpu_lifecycle.model.ownership import INSTALL_LABEL
 from gpu_lifecycle.model.releases import hook_events
 from gpu_lifecycle.model.workloads import pod_spec, selects
-from gpu_lifecycle.sandbox.kubelet import FAILURE, exits_at_once, runs_command
+from gpu_lifecycle.sandbox.kubelet import FAILURE, exits_at_once, is_failure, runs_command
 from gpu_lifecycle.sandbox.nodes import REBOOT, REBOOTING, is_held, status_after_boot
 from gpu_lifecycle.sandbox.programs.habits import CALLERS, is_of_a_stack, missing_authority, secrets_to_make
 from tests.fake.acts import conditions, ensure, has_room_for, is_ready, report
@@ -257,7 +257,7 @@ def _run_pods(store):
             continue
         host = store.get(kinds.NODE.named(node))
         trouble = trouble or ("ContainerCreating" if host and is_held(host, name_of(pod)) else "")
-        if trouble == FAILURE and spec.get("restartPolicy", "Always") != "Always":
+        if is_failure(pod, trouble):
             _end(store, pod, node, "Failed", exitCode=1, reason=FAILURE)
             continue
         if not trouble and exits_at_once(pod):

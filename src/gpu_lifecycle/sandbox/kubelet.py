@@ -15,6 +15,8 @@ from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.model.workloads import containers, has_ended, selects
 from gpu_lifecycle.sandbox.nodes import REBOOT, REBOOTING, is_held, status_after_boot
 from gpu_lifecycle.sandbox.programs.base import Program
+from gpu_lifecycle.sandbox.programs.habits import secrets_to_make
+from gpu_lifecycle.sandbox.programs.serving import authority_bundle
 from gpu_lifecycle.sandbox.world import NotYetKnown, World
 
 # On a pod or its namespace: the reason for which its containers wait, such as CrashLoopBackOff.
@@ -73,8 +75,12 @@ class Kubelet:
             self._finish(pod)
         elif waiting := self._obstacle(pod):
             self._stop(uid)
-            self._report(pod, "Running" if waiting == "CrashLoopBackOff" else "Pending", waiting=waiting)
+            if is_failure(pod, waiting):
+                self._report(pod, "Failed", exit_code=1)
+            else:
+                self._report(pod, "Running" if waiting == "CrashLoopBackOff" else "Pending", waiting=waiting)
         elif exits_at_once(pod):
+            self._act_as_hook(pod)
             has_run = self._report(pod, "Succeeded")
             if has_run and runs_command(pod, REBOOT) and (node := self._node_of(pod)):
                 self._report_node(node, REBOOTING)
@@ -87,6 +93,11 @@ class Kubelet:
             self._report(pod, "Running", ready=running.is_ready, waiting=waiting)
             running.program.step()
 
+    def _act_as_hook(self, pod: Obj) -> None:
+        # Read afresh: the cache may show the pod before its Job, and the pod runs only once.
+        for secret in secrets_to_make(pod, self._world.cluster.get, authority_bundle(self._world)):
+            self._world.cluster.create(secret, manager="hook")
+
     def _stop(self, uid: str) -> None:
         if running := self._running.pop(uid, None):
             with _surviving(f"stopping {Ref.of(running.program.pod)}"):
@@ -94,7 +105,7 @@ class Kubelet:
 
     def _finish(self, pod: Obj) -> None:
         if not has_ended(pod):
-            self._report(pod, "Failed")
+            self._report(pod, "Failed", exit_code=143)
         if pod["metadata"].get("deletionGracePeriodSeconds"):
             self._world.cluster.delete(pod, grace_seconds=0)
 
@@ -117,11 +128,11 @@ class Kubelet:
         if written := self._world.cluster.patch(node, {"status": status}, subresource="status", manager="kubelet"):
             self._world.expect(written)
 
-    def _report(self, pod: Obj, phase: str, *, ready: bool = False, waiting: str = "") -> bool:
+    def _report(self, pod: Obj, phase: str, *, ready: bool = False, waiting: str = "", exit_code: int = 0) -> bool:
         """Write a pod's status, and tell whether that changed it."""
         state: Obj = {"waiting": {"reason": waiting}} if waiting else {"running": {}}
         if phase in ("Succeeded", "Failed"):
-            state = {"terminated": {"exitCode": 0 if phase == "Succeeded" else 143}}
+            state = {"terminated": {"exitCode": exit_code, "reason": FAILURE if exit_code else "Completed"}}
         first = dig(pod, "status", "containerStatuses", default=[{}])[0]
         reported = (
             pod["status"].get("phase"),
@@ -163,6 +174,10 @@ def runs_command(pod: Obj, name: str) -> bool:
 def exits_at_once(pod: Obj) -> bool:
     """Tell whether a pod succeeds at once, as a Job's pod does unless its command is `sleep`."""
     return pod["spec"].get("restartPolicy", "Always") != "Always" and not runs_command(pod, "sleep")
+
+
+def is_failure(pod: Obj, fault: str) -> bool:
+    return fault == FAILURE and pod["spec"].get("restartPolicy", "Always") != "Always"
 
 
 def _mounted(pod: Obj) -> Iterator[Ref]:

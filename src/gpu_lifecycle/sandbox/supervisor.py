@@ -17,6 +17,7 @@ from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.sandbox.controlplane import ControlPlane
 from gpu_lifecycle.sandbox.egress import Egress
 from gpu_lifecycle.sandbox.kubelet import Kubelet
+from gpu_lifecycle.sandbox.logs import LogServer
 from gpu_lifecycle.sandbox.nodes import DEFAULT_NODES, simulated_node
 from gpu_lifecycle.sandbox.processes import guard_process_group
 from gpu_lifecycle.sandbox.programs import chooser
@@ -44,12 +45,14 @@ def _run(folder: Path, options: Options, ending: threading.Event) -> None:
         egress, plane = Egress(socket), ControlPlane(folder, socket, CONTROL_PLANES[options.kubernetes])
         world = World(plane.cluster, plane.authority, folder)
         kubelet = Kubelet(world, chooser(real_kueue=options.real_kueue, real_nfd=options.real_nfd))
-        egress.route = kubelet.route
+        logs = LogServer(world)
+        egress.route = lambda address, port: logs.route(address, port) or kubelet.route(address, port)
         try:
             plane.start(options.limited_priority_classes)
             for instance_type, number in Counter(options.nodes).items():
                 for index in range(number):
-                    plane.cluster.create(simulated_node(f"{instance_type}-{index}", instance_type), manager="kubelet")
+                    node = simulated_node(f"{instance_type}-{index}", instance_type)
+                    plane.cluster.create(logs.announced(node), manager="kubelet")
             (folder / READY_FILE).touch()
             while not ending.is_set():
                 plane.require_running()

@@ -11,6 +11,7 @@ from gpu_lifecycle.sandbox.programs import cert_manager, csi, gpustack, kmm, kue
 from gpu_lifecycle.sandbox.programs.amd import node_programs as amd_nodes
 from gpu_lifecycle.sandbox.programs.amd import operator as amd
 from gpu_lifecycle.sandbox.programs.base import Program
+from gpu_lifecycle.sandbox.programs.generic import Generic
 from gpu_lifecycle.sandbox.programs.nvidia import node_programs as nvidia_nodes
 from gpu_lifecycle.sandbox.programs.nvidia import operator as nvidia
 from gpu_lifecycle.sandbox.programs.nvidia.gpu_cluster import KUBELET_PLUGIN
@@ -62,4 +63,4 @@ def chooser(*, real_kueue: bool, real_nfd: bool) -> Callable[[Obj], type[Program
     programs: dict[type[Program], _PodTest] = {RealKueue: is_real_version} if real_kueue else {}
     programs |= {RealMaster: _STAND_INS[nfd.Master]} if real_nfd else {}
     programs |= _STAND_INS
-    return lambda pod: next((program for program, runs_in in programs.items() if runs_in(pod)), Program)
+    return lambda pod: next((program for program, runs_in in programs.items() if runs_in(pod)), Generic)

@@ -7,7 +7,7 @@ from gpu_lifecycle.sandbox.programs.serving import ServingProgram, authority_bun
 
 _GROUP = "cert-manager.io"
 _CERTIFICATE, _REQUEST = Kind(_GROUP, "Certificate"), Kind(_GROUP, "CertificateRequest")
-_SOURCES = {
+SOURCES = {
     f"{_GROUP}/inject-ca-from": _CERTIFICATE,
     f"{_GROUP}/inject-ca-from-secret": kinds.SECRET,
 }
@@ -42,7 +42,7 @@ class Injector(Program):
     def step(self) -> None:
         self.hold_lease("cert-manager-cainjector-leader-election", "kube-system")
         for obj in (obj for kind in (*kinds.REGISTRATIONS, kinds.CRD) for obj in self.world.all(kind)):
-            for annotation, kind in _SOURCES.items():
+            for annotation, kind in SOURCES.items():
                 namespace, _, name = annotations_of(obj).get(annotation, "").partition("/")
                 if name and self.world.get(kind.named(name, namespace)):
                     inject_authority(self, obj)

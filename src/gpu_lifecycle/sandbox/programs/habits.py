@@ -13,6 +13,7 @@ Lookup = Callable[[Ref], Obj | None]
 
 CALLERS = (*kinds.REGISTRATIONS, kinds.CRD)
 _SECRET_FLAG = re.compile(r"(?:^|\s)--?[\w-]*(?i:secret(?:-?name)?)[= ]([a-z0-9][a-z0-9.-]*)(?=\s|$)")
+_NO_AUTHORITY = (None, "", "Cg==")  # Kubebuilder's placeholder is a line break.
 _SETTING_UP = ("pre-install", "post-install", "pre-upgrade", "post-upgrade")
 _POD_MAKERS = (*kinds.WORKLOADS, kinds.REPLICA_SET)
 
@@ -32,15 +33,15 @@ def is_of_a_stack(pod: Obj, get: Lookup) -> bool:
 
 def secrets_to_make(pod: Obj, get: Lookup, authority: str) -> list[Obj]:
     """Return the missing Secrets that the command line of an install or upgrade hook names, as a certificate hook's."""
-    if not any(event in _SETTING_UP for obj in lineage(pod, get) for event in hook_events(obj)):
-        return []
     lines = (" ".join([*(each.get("command") or []), *(each.get("args") or [])]) for each in containers(pod))
     names = sorted({name for line in lines for name in _SECRET_FLAG.findall(line)})
+    if not names or not any(event in _SETTING_UP for obj in lineage(pod, get) for event in hook_events(obj)):
+        return []
     secrets = (kinds.SECRET.new(name, namespace_of(pod), data={"ca.crt": authority}) for name in names)
     return [secret for secret in secrets if not get(Ref.of(secret))]
 
 
-def clients_of(obj: Obj) -> list[Obj]:
+def _clients_of(obj: Obj) -> list[Obj]:
     """Return each place where a webhook configuration, an APIService or a CRD names a backend and its CA."""
     if Kind.of(obj) in kinds.WEBHOOKS:
         return [hook["clientConfig"] for hook in obj.get("webhooks") or []]
@@ -49,7 +50,7 @@ def clients_of(obj: Obj) -> list[Obj]:
     return [dig(obj, "spec", "conversion", "webhook", "clientConfig", default={})]
 
 
-def calls(client: Obj, services: set[Ref]) -> bool:
+def _calls(client: Obj, services: set[Ref]) -> bool:
     service = client.get("service") or {}
     return kinds.SERVICE.named(service.get("name", ""), service.get("namespace", "")) in services
 
@@ -58,10 +59,11 @@ def missing_authority(obj: Obj, services: set[Ref], authority: str) -> Obj:
     """Return the patch that gives a CA to an object's calls to these Services that lack one. It may be empty."""
 
     def addition(client: Obj) -> Obj:
-        is_due = calls(client, services) and not (client.get("caBundle") or client.get("insecureSkipTLSVerify"))
+        has_none = client.get("caBundle") in _NO_AUTHORITY and not client.get("insecureSkipTLSVerify")
+        is_due = has_none and _calls(client, services)
         return {"caBundle": authority} if is_due else {}
 
-    if not any(map(addition, clients_of(obj))):
+    if not any(map(addition, _clients_of(obj))):
         return {}
     if Kind.of(obj) in kinds.WEBHOOKS:
         return {

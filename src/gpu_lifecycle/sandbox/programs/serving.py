@@ -4,15 +4,15 @@ import base64
 import json
 import ssl
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from functools import cached_property
+from http import HTTPStatus
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import converter_of
 from gpu_lifecycle.model.objects import Obj, Ref, dig
 from gpu_lifecycle.model.workloads import backends, selects
-from gpu_lifecycle.sandbox.processes import LOOPBACK
 from gpu_lifecycle.sandbox.programs.base import Program
+from gpu_lifecycle.sandbox.tls import TlsServer, issued_context
 from gpu_lifecycle.sandbox.world import World
 
 
@@ -21,8 +21,9 @@ class ServingProgram(Program):
 
     def __init__(self, world: World, pod: Obj) -> None:
         super().__init__(world, pod)
-        self._server = _Server(self)
-        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        self._server: TlsServer | None = None
+        self._has_stopped = False
+        self._lock = threading.Lock()
 
     def objection(self, request: Obj) -> str:
         """Say why an admission request is denied, or ""."""
@@ -32,11 +33,21 @@ class ServingProgram(Program):
         return []
 
     def loopback_port(self, target: int | str) -> int | None:
-        return self._server.server_port
+        """Start to listen at the first call, since most pods never get one."""
+        with self._lock:
+            if self._has_stopped:
+                return None
+            self._server = self._server or TlsServer(self.tls_context, self._respond, "application/json")
+            return self._server.server_port
+
+    def tls_context(self) -> ssl.SSLContext:
+        return self._issued_context
 
     def stop(self) -> None:
-        self._server.shutdown()
-        self._server.server_close()
+        with self._lock:
+            self._has_stopped = True
+        if self._server:
+            self._server.stop()
 
     @property
     def services(self) -> set[Ref]:
@@ -52,6 +63,31 @@ class ServingProgram(Program):
             if converter_of(crd) in services:
                 inject_authority(self, crd)
 
+    @cached_property
+    def _issued_context(self) -> ssl.SSLContext:
+        return issued_context(self.world.authority, f"*.{self.namespace}.svc")
+
+    def _respond(self, path: str, body: bytes) -> tuple[int, bytes]:
+        answer = self._review(json.loads(body)) if body else self._discovery(path)
+        return HTTPStatus.OK if answer else HTTPStatus.NOT_FOUND, json.dumps(answer).encode()
+
+    def _discovery(self, path: str) -> Obj:
+        parts = path.partition("?")[0].strip("/").split("/")
+        if len(parts) != 3 or parts[0] != "apis":
+            return {}
+        listing = {"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": "/".join(parts[1:])}
+        return {**listing, "resources": self.api_resources(listing["groupVersion"])}
+
+    def _review(self, review: Obj) -> Obj:
+        request = review.pop("request")
+        if review["kind"] == "ConversionReview":
+            converted = [{**obj, "apiVersion": request["desiredAPIVersion"]} for obj in request["objects"]]
+            response: Obj = {"result": {"status": "Success"}, "convertedObjects": converted}
+        else:
+            objection = self.objection(request)
+            response = {"allowed": not objection, "status": {"message": objection}}
+        return {**review, "response": {"uid": request["uid"], **response}}
+
 
 def authority_bundle(world: World) -> str:
     return base64.b64encode(world.authority.cert_pem.bytes()).decode()
@@ -66,53 +102,3 @@ def inject_authority(program: Program, obj: Obj) -> None:
         program.update(obj, {"spec": bundle})
     elif dig(obj, "spec", "conversion", "webhook"):
         program.update(obj, {"spec": {"conversion": {"webhook": {"clientConfig": bundle}}}})
-
-
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 128
-
-    def __init__(self, program: ServingProgram) -> None:
-        super().__init__((LOOPBACK, 0), _Handler)
-        self.program = program
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        program.world.authority.issue_cert(f"*.{program.namespace}.svc").configure_cert(context)
-        self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
-
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        """Stay silent, since connections are cut whenever a pod or Service is deleted."""
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-    server: _Server
-
-    def do_GET(self) -> None:
-        parts = self.path.partition("?")[0].strip("/").split("/")
-        if len(parts) == 3 and parts[0] == "apis":
-            listing = {"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": "/".join(parts[1:])}
-            self._answer(200, {**listing, "resources": self.server.program.api_resources("/".join(parts[1:]))})
-        else:
-            self._answer(404, {})
-
-    def do_POST(self) -> None:
-        review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        request = review.pop("request")
-        if review["kind"] == "ConversionReview":
-            converted = [{**obj, "apiVersion": request["desiredAPIVersion"]} for obj in request["objects"]]
-            response: Obj = {"result": {"status": "Success"}, "convertedObjects": converted}
-        else:
-            objection = self.server.program.objection(request)
-            response = {"allowed": not objection, "status": {"message": objection}}
-        self._answer(200, {**review, "response": {"uid": request["uid"], **response}})
-
-    def _answer(self, status: int, document: Obj) -> None:
-        body = json.dumps(document).encode()
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, format: str, *args: Any) -> None:
-        pass
