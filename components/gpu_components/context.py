@@ -1,6 +1,6 @@
 """What a platform passes down while it declares its resources."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,6 +60,9 @@ class BuildContext:
     namespaces: Mapping[str, pulumi.Resource]
     secrets: Secrets
     served_versions: Mapping[Kind, Sequence[str]]
+    installs: Sequence[Install]
+    homes: Collection[str]  # The installs that an object may have belonged to in an earlier run.
+    actions: Mapping[str, str]  # By install with hooks, what Helm would call this run.
     has_placeholders: bool = False
     crds: dict[Kind, pulumi.Resource] = field(default_factory=dict)  # Filled as the installs are made.
 

@@ -1,6 +1,6 @@
 """A platform's resources, declared in the order of their creation. They are deleted in the reverse.
 
-Preflight -> StackLease -> namespaces -> the installs, by tier -> TeardownGate and Readiness
+Preflight -> StackLease -> namespaces -> the installs, in their order -> TeardownGate and Readiness
 """
 
 import sys
@@ -19,6 +19,7 @@ from gpu_components.planning import Planned
 from gpu_components.preflight_inputs import Options, preflight_inputs
 from gpu_components.siblings import Siblings
 from gpu_components.transforms import keep_options_through_transforms
+from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.cluster.credential_helper import provider_kubeconfig
 from gpu_lifecycle.cluster.credentials import Endpoint
 from gpu_lifecycle.install.address import address_of
@@ -29,7 +30,7 @@ from gpu_lifecycle.model.ownership import CONTENT_DIGEST
 from gpu_lifecycle.model.packing import digest, pack
 from gpu_lifecycle.model.target import ClusterTarget
 from gpu_lifecycle.ordering.rules import POLICY_WAIVERS, VIOLATION
-from gpu_lifecycle.plan.installs import inventory, is_plain
+from gpu_lifecycle.plan.installs import inventory, is_plain, traits_input
 from gpu_lifecycle.toolchain.tools import PROVIDER
 
 
@@ -62,7 +63,7 @@ class PlatformGraph:
             self.installs: dict[str, InstallComponent] = build_installs(
                 self._plan.installs, self._context(namespaces), [*first, *namespaces.values()], place.earlier
             )
-            last = [*namespaces.values(), *(component.drain for component in self.installs.values())]
+            last = [*namespaces.values(), *(end for component in self.installs.values() for end in component.ends)]
             self.gate, self.readiness = self._gate(last), self._readiness(last)
 
     def _declare_preflight(self) -> resources.Preflight:
@@ -109,6 +110,9 @@ class PlatformGraph:
             namespaces,
             planned.arguments.secrets,
             planned.prepared.served_versions,
+            self._plan.installs,
+            {*CATALOG, *self._plan.versions, *planned.prepared.live_installs},
+            planned.prepared.actions,
             has_placeholders=bool(planned.unknown),
         )
 
@@ -143,6 +147,7 @@ class PlatformGraph:
         plan, endpoint = self._plan, self.planned.prepared.endpoint
         gate = {
             **self._identity,
+            **traits_input(plan.installs),
             "address": address_of(endpoint) if endpoint else pulumi.UNKNOWN,
             "inventory": inventory(plan.objects),
             "timeout": max((install.timeout for install in plan.installs), default=60),

@@ -39,7 +39,9 @@ class Group(pulumi.ComponentResource):
         # Only direct edges order a deletion, so each leaf names all that it needs.
         needs = (self._context.namespaces.get(ref.namespace), self._context.crds.get(ref.kind))
         names = self._context.names
-        homes = sorted({(INSTALL_TYPES[entry.role], names.of_leaf(name, ref.key)) for name, entry in CATALOG.items()})
+        homes = sorted(
+            {(INSTALL_TYPES[CATALOG[name].role], names.of_leaf(name, ref.key)) for name in self._context.homes}
+        )
         own = ((INSTALL_TYPES[self._install.entry.role], self._leaf_name(obj)), types[0])
         others = (place for place in product(homes, types) if place != own)
         aliases: list[Any] = [

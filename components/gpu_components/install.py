@@ -11,12 +11,13 @@ from gpu_components import resources
 from gpu_components.apiservices import ApiServices
 from gpu_components.context import INSTALL_TYPES, TYPE_PREFIX, BuildContext, Edges
 from gpu_components.crds import Crds
+from gpu_components.hooks import hook_inputs
 from gpu_components.objects import Objects
 from gpu_components.webhooks import Webhooks
 from gpu_lifecycle.catalog.entry import Role
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, Ref
-from gpu_lifecycle.plan.installs import Install, aggregated_roles, inventory, serving_workloads
+from gpu_lifecycle.plan.installs import Install, aggregated_roles, inventory, serving_workloads, traits_input
 from gpu_lifecycle.teardown.order import CREATION_ORDER, Stage, batches, drain_stage
 
 
@@ -29,6 +30,7 @@ class InstallComponent(pulumi.ComponentResource):
 
     by_role: ClassVar[dict[Role, type["InstallComponent"]]] = {}
     drain: pulumi.Resource
+    ends: Edges  # What a later install waits for: the drain, and the guard of the hooks that follow it.
     version: pulumi.Output[str]
     namespace: pulumi.Output[str]
 
@@ -45,14 +47,16 @@ class InstallComponent(pulumi.ComponentResource):
         self._own_name = context.names.of(install.name)
         super().__init__(TYPE_PREFIX + INSTALL_TYPES[install.entry.role], self._own_name, None, options)
         self._install, self._context, self._first, self._earlier = install, context, first, earlier
+        self._traits = traits_input(each for each in context.installs if each is install or each.served_in(install))
         self._objects = Objects(install, context, self)
         self._declared: dict[Stage, list[pulumi.Resource]] = {}
         for stage in CREATION_ORDER:
             # Every leaf names all earlier stages: an edge to the last one alone does not hold on delete.
             self._declared[stage] = self._declare(stage, [each for done in self._declared.values() for each in done])
-        (self.drain,) = self._declared[Stage.DRAIN]
-        self.version = self.drain.urn.apply(lambda _: context.hidden(install.version))
-        self.namespace = self.drain.urn.apply(lambda _: install.namespace)
+        self.ends = self._declared[Stage.DRAIN]
+        self.drain = self.ends[0]
+        self.version = self.ends[-1].urn.apply(lambda _: context.hidden(install.version))
+        self.namespace = self.ends[-1].urn.apply(lambda _: install.namespace)
         self.register_outputs({"version": context.hidden(install.version), "namespace": install.namespace})
 
     def _declare(self, stage: Stage, after: Edges) -> list[pulumi.Resource]:
@@ -61,11 +65,11 @@ class InstallComponent(pulumi.ComponentResource):
         match stage:
             case Stage.RESIDUE_CHECK:
                 releases = [[each.namespace, each.name] for each in install.releases]
-                adopting = (
-                    {"adopting": {"releases": releases, "objects": inventory(install.objects)}} if releases else {}
-                )
+                keys = sorted({*inventory(install.objects), *inventory(install.hook_objects)})
+                adopting = {"adopting": {"releases": releases, "objects": keys}} if releases else {}
                 leftovers = {"aggregatedRoles": aggregated_roles(install.objects), "byProducts": install.by_products}
-                return self._guard(resources.ResidueCheck, self._first, **shared, **leftovers, **adopting)
+                products = {"hasProducts": True} if install.hooks or not install.is_built_in else {}
+                return self._guard(resources.ResidueCheck, self._first, **shared, **leftovers, **adopting, **products)
             case Stage.CRDS:
                 return self._crds(after)
             case Stage.CONFIGURATION:
@@ -85,14 +89,22 @@ class InstallComponent(pulumi.ComponentResource):
                 return self._resources(install.phases[stage], after)
             case Stage.DRAIN:
                 keys = inventory(install.objects)
-                return self._guard(resources.FinalizerDrain, [*after, self._check], **checking, inventory=keys)
+                drain = self._guard(resources.FinalizerDrain, [*after, self._check], **checking, inventory=keys)
+                return [*drain, *self._hooks(resources.PostHooks, "post", [*after, *drain])]
         return []  # The other stages are the whole stack's.
 
     def _guard(self, guard: type[resources.Dynamic], after: Edges, **inputs: Any) -> list[pulumi.Resource]:
-        inputs |= {"site": self._context.preflight.site, "timeout": self._install.timeout}
+        inputs |= {"site": self._context.preflight.site, "timeout": self._install.timeout, **self._traits}
         # Deleting first lets a replacement inherit what the old copy has recorded.
         options = pulumi.ResourceOptions(parent=self, depends_on=list(after), delete_before_replace=True)
         return [guard(self._own_name, inputs, options)]
+
+    def _hooks(self, guard: type[resources.Dynamic], moment: str, after: Edges) -> list[pulumi.Resource]:
+        install, context = self._install, self._context
+        if not install.hooks:
+            return []
+        inputs = hook_inputs(install, moment, context.actions.get(install.name, "install"))
+        return self._guard(guard, after, install=install.name, kinds=context.preflight.kinds, **inputs)
 
     def _in_use_check(self, inputs: dict[str, Any]) -> pulumi.Input[pulumi.Resource]:
         """This guard must be both created and deleted before the workloads, which no edge can say.
@@ -105,7 +117,9 @@ class InstallComponent(pulumi.ComponentResource):
         layer = pulumi.ComponentResource(TYPE_PREFIX + "Layer", self._own_name, None, beside_workloads)
         layer.register_outputs({})
         options = pulumi.ResourceOptions(parent=layer, delete_before_replace=True)
-        self._check = resources.InUseCheck(self._own_name, {**inputs, "site": self._context.preflight.site}, options)
+        self._check = resources.InUseCheck(
+            self._own_name, {**inputs, **self._traits, "site": self._context.preflight.site}, options
+        )
 
         async def once_created() -> pulumi.Resource:
             await self._check.urn.future()
@@ -123,7 +137,16 @@ class InstallComponent(pulumi.ComponentResource):
         return [*made, group.add(crds[-1], [*after, *made])]
 
     def _configuration(self, after: Edges) -> list[pulumi.Resource]:
-        objects = self._install.phases[Stage.CONFIGURATION]
+        """Pre-install hooks come before the chart's objects, and after the user's, such as a pull Secret or a quota."""
+        install, objects = self._install, self._install.phases[Stage.CONFIGURATION]
+        early = install.users_objects | install.before_hooks if install.hooks else set()
+        first = self._objects_in_order([obj for obj in objects if Ref.of(obj) in early], after)
+        crds = self._declared[Stage.CRDS]
+        hooks = self._hooks(resources.PreHooks, "pre", [*after, *crds, *first, *self._earlier])
+        rest = self._objects_in_order([obj for obj in objects if Ref.of(obj) not in early], [*after, *hooks])
+        return [*first, *hooks, *rest]
+
+    def _objects_in_order(self, objects: Sequence[Obj], after: Edges) -> list[pulumi.Resource]:
         built_in = [obj for obj in objects if kinds.is_built_in(Kind.of(obj))]
         made = {Ref.of(obj): self._objects.add(obj, after) for obj in built_in if "aggregationRule" not in obj}
         custom = self._resources(
@@ -164,9 +187,9 @@ class InstallComponent(pulumi.ComponentResource):
 def build_installs(
     installs: Sequence[Install], context: BuildContext, first: Edges, others: Edges
 ) -> dict[str, InstallComponent]:
-    """Each starts after those of lower tiers, and after `others`: the drains of the platforms that this one needs."""
+    """Each starts after those that the plan puts first, and after `others`: the ends of the platforms it needs."""
     built: dict[str, InstallComponent] = {}
     for install in installs:
-        earlier = [built[other.name].drain for other in installs if other.entry.tier < install.entry.tier]
+        earlier = [end for name in install.after for end in built[name].ends]
         built[install.name] = InstallComponent.by_role[install.entry.role](install, context, first, [*others, *earlier])
     return built

@@ -9,10 +9,12 @@ from gpu_components.groups import Group
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, Ref
 from gpu_lifecycle.model.ownership import FIELD_MANAGER, with_metadata
+from gpu_lifecycle.model.releases import is_kept_data
 from gpu_lifecycle.plan.installs import is_plain
 
 # Groups whose kinds have had one version for longer than this project has existed.
 _SETTLED_GROUPS = ("", "apps", "batch", "rbac.authorization.k8s.io")
+_INGRESS = Kind("networking.k8s.io", "Ingress")
 _USUAL_VERSIONS = ("v1", "v2", "v1beta1", "v1beta2", "v1beta3", "v1alpha1")
 
 
@@ -38,7 +40,9 @@ class Objects(Group):
             provider=self._context.provider,
             replacement_trigger=self._context.preflight.revivals.apply(lambda counts: counts.get(ref.key, 0)),
             replace_on_changes=kinds.IMMUTABLE_FIELDS.get(ref.kind),
-            retain_on_delete=ref.kind in kinds.STORAGE or None,  # False would override the platform's option.
+            retain_on_delete=ref.kind in kinds.STORAGE
+            or is_kept_data(obj)
+            or None,  # False would override the platform's.
             custom_timeouts=pulumi.CustomTimeouts(create=timeout, update=timeout, delete=timeout),
         )
         manifest = self._context.manifest(with_provider_hints(obj), self._install)
@@ -58,7 +62,8 @@ def with_provider_hints(obj: Obj) -> Obj:
         # Foreground deletion waits for the garbage collector. The reaper awaits the pods.
         "pulumi.com/deletionPropagationPolicy": "background",
     }
-    # Readiness awaits DaemonSets, and a registration its Service. A claim may bind only once a pod uses it.
-    if Kind.of(obj) in (kinds.DAEMON_SET, kinds.SERVICE, *kinds.STORAGE):
+    # Readiness awaits DaemonSets, and a registration its Service. A claim may bind only once a pod uses it, and an
+    # Ingress get its address only from a later add-on.
+    if Kind.of(obj) in (kinds.DAEMON_SET, kinds.SERVICE, _INGRESS, *kinds.STORAGE):
         hints["pulumi.com/skipAwait"] = "true"
     return with_metadata(obj, "annotations", hints)

@@ -47,7 +47,7 @@ class PlatformArgs(TypedDict, total=False):
 
 
 class GpuPlatform(pulumi.ComponentResource):
-    """Installs add-ons on one cluster in the order of their tiers, and removes them in the reverse.
+    """Installs add-ons on one cluster in the order that they need, and removes them in the reverse.
 
     Give the add-ons as `addons`, or all settings at once as `settings`. The cluster is that of the Kubernetes provider
     in `opts`, of `kubeconfig`, or of `cluster` in the settings.
@@ -165,7 +165,8 @@ class GpuPlatform(pulumi.ComponentResource):
                     awaits_resources=not all(await cluster.ids_of(await self._needs())),
                 )
             )
-            drains = [c.drain for graph in earlier if graph.planned in planned.earlier for c in graph.installs.values()]
+            before = (c for graph in earlier if graph.planned in planned.earlier for c in graph.installs.values())
+            drains = [end for component in before for end in component.ends]
             makers = resolver.resources.union(*(source.needs for source in sources))
             provider_urn = await provider.urn.future() if provider else ""
             return self._declare(planned, provider, list(makers), drains, provider_urn or "")

@@ -14,7 +14,7 @@ from gpu_lifecycle.model.crds import stored_kind
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, labels_of, name_of
 from gpu_lifecycle.model.ownership import marked
 from gpu_lifecycle.model.packing import digest, pack
-from gpu_lifecycle.plan.installs import aggregated_roles, inventory, is_plain
+from gpu_lifecycle.plan.installs import aggregated_roles, inventory, is_plain, traits_input
 from gpu_lifecycle.plan.namespaces import ENFORCE_LABEL
 from gpu_lifecycle.plan.stamps import flattened
 
@@ -32,6 +32,7 @@ def preflight_inputs(planned: Planned, options: Options) -> dict[str, Any]:
     prepared, settings, secrets = planned.prepared, planned.settings, planned.arguments.secrets
     plan, marker = prepared.plan, prepared.found_marker or planned.arguments.marker
     placed = [*((obj, "") for obj in plan.namespaces), *((obj, i.name) for i in plan.installs for obj in i.objects)]
+    hooks = [(obj, install.name) for install in plan.installs for obj in install.hook_objects]
     waivers = filter(None, (allowance.waiver(plan.versions) for allowance in settings.allow))
     applied = [_as_applied(obj, marker, install) for obj, install in placed if install and Kind.of(obj) != kinds.CRD]
     changing = [obj for obj in applied if Ref.of(obj) in prepared.changing and is_plain(Kind.of(obj))]
@@ -52,6 +53,7 @@ def preflight_inputs(planned: Planned, options: Options) -> dict[str, Any]:
         **_binding(planned),
         **({"provider": options.provider_urn} if options.provider_urn else {}),
         **({"retains": True} if options.retain_on_delete else {}),
+        **traits_input(plan.installs),
         "stateId": "",
         "kinds": [],
         "revivals": {},
@@ -66,7 +68,7 @@ def preflight_inputs(planned: Planned, options: Options) -> dict[str, Any]:
             "comingNamespaces": [name_of(namespace) for each in earlier for namespace in each.namespaces],
             "overridden": {name: list(flattened(each.given)) for name, each in plan.renders.items()},
             "adopting": {i.name: [[each.namespace, each.name] for each in i.releases] for i in plan.installs},
-            "objects": [{**Ref.of(obj).to_json(), "install": install} for obj, install in placed],
+            "objects": [{**Ref.of(obj).to_json(), "install": install} for obj, install in (*hooks, *placed)],
             "definedKinds": [
                 *(stored_kind(crd).key for each in (plan, *earlier) for crd in kinds.CRD.among(each.objects)),
                 *(kind.key for install in plan.installs for kind in install.entry.controller.runtime_kinds),

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import pulumi
 from pulumi import dynamic
 
-from gpu_components.providers import guards, objects, preflight
+from gpu_components.providers import guards, hooks, objects, preflight
 
 # State holds each provider's pickle. `pulumi.dynamic.Resource` writes it with the default protocol, which is 5 from
 # Python 3.14, so a run on another Python would update every resource.
@@ -53,6 +53,8 @@ Registration = _resource_type("Registration", objects.RegistrationProvider)
 CustomObject = _resource_type("CustomObject", objects.CustomObjectProvider)
 ResidueCheck = _resource_type("ResidueCheck", guards.ResidueCheckProvider)
 WebhookReaper = _resource_type("WebhookReaper", guards.WebhookReaperProvider)
+PreHooks = _resource_type("PreHooks", hooks.PreHooksProvider)
+PostHooks = _resource_type("PostHooks", hooks.PostHooksProvider)
 InUseCheck = _resource_type("InUseCheck", guards.InUseCheckProvider)
 FinalizerDrain = _resource_type("FinalizerDrain", guards.FinalizerDrainProvider)
 TeardownGate = _resource_type("TeardownGate", guards.TeardownGateProvider)

@@ -29,6 +29,8 @@ class AddonArgs(PlatformArgs, total=False):
     protect: bool
     timeout: int | str  # For each wait.
     ignore_changes: Sequence[Mapping[str, Any]]
+    finalizers: Sequence[str]  # Its own, beside those in the API groups of its CRDs.
+    hooks: Mapping[str, str]  # `run` or `skip`, by a hook's name or a glob.
 
 
 class Standalone(GpuPlatform, metaclass=ABCMeta):

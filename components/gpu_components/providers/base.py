@@ -13,9 +13,12 @@ from gpu_lifecycle.cluster.binding import require_finished_move
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.install.lease import namesake_findings
 from gpu_lifecycle.model.errors import ClusterError, ConfigError, LifecycleError
+from gpu_lifecycle.model.objects import Kind
+from gpu_lifecycle.model.ownership import install_of
 from gpu_lifecycle.model.progress import configure_logging, record_error, say
 from gpu_lifecycle.model.target import REBOUND_TO, ClusterTarget
 from gpu_lifecycle.model.text import printable
+from gpu_lifecycle.model.traits import stored_traits
 from gpu_lifecycle.model.values import whole_numbers
 
 FORMAT = 1
@@ -30,6 +33,8 @@ def session_of(props: Props) -> Session:
     if props.get("format", FORMAT) > FORMAT:
         raise LifecycleError("This stack's state was written by a newer gpu-lifecycle. Upgrade the package.")
     configure_logging()
+    for install, traits in stored_traits(props).items():
+        run_of(props).traits.setdefault(install, traits)
     return RUN.session(ClusterTarget.model_validate(props["site"]))
 
 
@@ -68,6 +73,14 @@ def _require_no_namesake(session: Session, run: PlatformRun, state_id: str) -> N
     if state_id not in run.lease_holders:
         session.judge(namesake_findings(session, state_id))
         run.lease_holders.add(state_id)
+
+
+def _traits_for(session: Session, props: Props) -> Props:
+    """Return the traits of a resource's install, and of the one that serves its kind."""
+    manifest, known = props.get("manifest"), RUN.of(session).traits
+    server = session.catalog.finalizing(Kind.of(manifest)) if manifest else None
+    names = (props.get("install"), manifest and install_of(manifest), server and server.name)
+    return {name: known[name] for name in names if name and known.get(name)}
 
 
 class Provider(dynamic.ResourceProvider):
@@ -111,6 +124,8 @@ class Provider(dynamic.ResourceProvider):
         return dynamic.UpdateResult(self._outputs(news, olds))
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
+        if "traits" in olds and not self.goes_by_markers and "traits" not in news:
+            return dynamic.DiffResult(changes=True)
         is_unfinished = REBOUND_TO in olds or (olds.get("partial") and not RUN.is_partial)
         if is_unfinished or any(olds.get(key) != value for key, value in news.items() if key not in self.input_only):
             return dynamic.DiffResult(changes=True)
@@ -162,6 +177,9 @@ class Provider(dynamic.ResourceProvider):
                 olds = {}
             extra = self.apply(session, whole_numbers(props), olds) or {}
         if self.goes_by_markers:
+            # Stored, but not compared: a destroy can begin here, and a change of traits must not touch the object.
+            if "traits" not in props and (traits := _traits_for(session, props)):
+                extra["traits"] = traits
             update = RUN.of(session).update
             extra["stateId"] = update.state_id if update else olds.get("stateId", "")
         return {key: value for key, value in props.items() if key not in self.input_only} | extra | {"format": FORMAT}

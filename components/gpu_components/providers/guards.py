@@ -38,6 +38,7 @@ from gpu_lifecycle.teardown.inventory import take_inventory
 from gpu_lifecycle.teardown.namespaces import restore_borrowed_namespaces
 from gpu_lifecycle.teardown.nodes import take_baseline
 from gpu_lifecycle.teardown.originals import Originals, note_originals
+from gpu_lifecycle.teardown.products import note_products, note_products_of_left_hooks, reap_products
 from gpu_lifecycle.teardown.reap import reap_by_products, reap_ghosts, reap_install
 from gpu_lifecycle.teardown.sweep import sweep, sweep_running
 
@@ -94,7 +95,8 @@ class ResidueCheckProvider(Provider):
             adopt(session, props["install"], _releases(adopting), adopting["objects"])
         clear_the_way(session, _in_the_way(session, props["install"]), props["timeout"])
         # A chart that drops a Certificate leaves its Secret behind.
-        return {"allByProducts": sorted({*olds.get("allByProducts", []), *props["byProducts"]})}
+        by_products = sorted({*olds.get("allByProducts", []), *props["byProducts"]})
+        return {"allByProducts": by_products, **({"hasProducts": True} if olds.get("hasProducts") else {})}
 
     def has_drifted(self, session: Session, props: Props, olds: Props) -> bool:
         adopting = props.get("adopting")
@@ -105,6 +107,9 @@ class ResidueCheckProvider(Provider):
 
     def remove(self, session: Session, props: Props) -> None:
         if leaving := closing(session, props["install"]):
+            if props.get("hasProducts"):
+                note_products_of_left_hooks(leaving, props["install"])
+                reap_products(leaving, props["install"])
             sweep(leaving, props["kinds"], lambda obj: install_of(obj) == props["install"], props["timeout"])
             reap_ghosts(leaving, map(Ref.from_key, props["aggregatedRoles"]))
             reap_by_products(leaving, props["allByProducts"])
@@ -216,6 +221,14 @@ class TeardownGateProvider(Provider):
 
     refuses = True
 
+    def apply(self, session: Session, props: Props, olds: Props) -> Props:
+        """A dropped add-on is removed after this, and a destroy may have to finish that."""
+        run = RUN.of(session)
+        dropped = {
+            name: traits for name, traits in run.traits.items() if run.update and name not in run.update.installs
+        }
+        return {"formerTraits": dropped} if dropped else {}
+
     def remove(self, session: Session, props: Props) -> None:
         session.judge(address_findings(session.cluster, props["address"]))
         session.judge(lease.namesake_findings(session, props.get("stateId")) if props["inventory"] else ())
@@ -241,6 +254,9 @@ class ReadinessProvider(Provider):
         for install in props["installs"]:
             inventory = list(map(Ref.from_key, install["inventory"]))
             _await_ready(session, install["name"], inventory, install["timeout"])
+            if session.catalog[install["name"]].traits:
+                own = take_inventory(session.cluster, session.stack, [kinds.SERVICE.key], crds=())
+                note_products(session, own.footprint(install["name"]))
             _migrate_storage(session, install["name"], install["convertible"], install["timeout"])
         unfinished.sweep(session, max((each["timeout"] for each in props["installs"]), default=0))
         return {"rotations": _rotations(update, olds), "skipped": skipped_updates(session, unpack(props["digests"]))}

@@ -82,6 +82,8 @@ class RegistrationProvider(ManifestProvider):
         manifest, ref = props["manifest"], Ref.of(props["manifest"])
         probe = CATALOG[ownership.install_of(manifest)].controller.webhook_probe
         apply_own(session, manifest, props["timeout"], force=True)
+        if props.get("awaitsHooks"):
+            return
         advice = "Look at the controller's log, then run again."
         try:
             await_answer(ref, "to answer", lambda: silence(session.cluster, ref, probe), props["timeout"], advice)

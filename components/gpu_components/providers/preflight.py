@@ -11,6 +11,7 @@ from gpu_components.providers.base import Props, Provider, is_unknown, run_of, s
 from gpu_components.providers.binding import bind, choose_marker, require_own_identity
 from gpu_components.providers.guards import close_stack
 from gpu_components.providers.run import Update
+from gpu_lifecycle.catalog import BUILT_IN
 from gpu_lifecycle.cluster.session import Session, report
 from gpu_lifecycle.install import lease
 from gpu_lifecycle.install.preflight import Intent, install_findings, namesake_objects, takeover_findings
@@ -25,6 +26,7 @@ from gpu_lifecycle.model.progress import record_error
 from gpu_lifecycle.model.releases import Release
 from gpu_lifecycle.model.target import ClusterTarget
 from gpu_lifecycle.model.text import printable
+from gpu_lifecycle.model.traits import stored_traits
 from gpu_lifecycle.model.values import whole_numbers
 from gpu_lifecycle.model.waivers import environment_waivers
 from gpu_lifecycle.plan.installs import is_deleted_by_name, is_plain
@@ -82,6 +84,10 @@ def _check(olds: Props, news: Props, plan: Props, intent: Intent, *, has_moved: 
     wanted, installs = frozenset(ref.key for ref in intent.objects), frozenset(intent.installs)
     run = run_of(news)
     run.update = update = Update(ClusterTarget.model_validate(news["site"]), _waivers(plan), installs, wanted)
+    # A dropped add-on is judged by what state says of it. One that stays has only the traits that it is given now.
+    former = {name: traits for name, traits in stored_traits(olds).items() if name not in installs}
+    run.traits = {name: {} for name in installs & BUILT_IN.keys() if name in olds.get("traits", {})}
+    run.traits |= {**news.get("traits", {}), **former}
     session, had_objects = session_of(news), bool(olds.get("inventory"))
     is_takeover = session.stack in lost_stacks() and lease.holder(session) != news["stateId"]
     if not is_takeover and (namesake := lease.namesake_findings(session, news["stateId"])):
@@ -97,6 +103,8 @@ def _check(olds: Props, news: Props, plan: Props, intent: Intent, *, has_moved: 
     # Marked objects with no Lease are those of a state from before there were ids.
     elif removal.inventory.objects and not had_objects and (wanted or not olds) and not lease.holder(session):
         raise Refused([namesake_objects(session.stack, removal.inventory.objects)])
+    if former := {name: traits for name, traits in former.items() if name in removal.inventory.installs}:
+        news["formerTraits"] = former  # For the next run, should this one not get to remove them.
     crds = (crd for crd in kinds.CRD.among(removal.inventory.objects) if not is_terminating(crd))
     digests = {name_of(crd): annotations_of(crd).get(CONTENT_DIGEST, "") for crd in crds}
     news |= {"isHeir": True} if is_takeover or olds.get("isHeir") else {}

@@ -17,6 +17,7 @@ from typing import Any
 
 import psutil
 
+from gpu_lifecycle.catalog import Catalog
 from gpu_lifecycle.cluster.binding import connect_bound, verified
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.session import Session
@@ -81,6 +82,8 @@ class PlatformRun:
     drained: set[str] = field(default_factory=set)  # The installs whose drain has run.
     lease_holders: set[str] = field(default_factory=set)  # The state ids that were seen to have no namesake.
     edited: dict[Ref, float] = field(default_factory=dict)  # Custom resources that it has updated, and when.
+    traits: dict[str, Obj] = field(default_factory=dict)  # By install, as the first resource that had them stores them.
+    first_actions: dict[str, str] = field(default_factory=dict)  # By install: what its first hooks were run for.
     has_moved: bool = False  # The platform is on another cluster now, and this one gets no further request.
     is_unreachable: bool = False  # As of the last attempt, where the user lets such a cluster's resources be dropped.
 
@@ -123,7 +126,7 @@ class Run:
                 self._clusters[place] = connect_bound(*place)
         cluster = self._clusters[place] if is_new else verified(self._clusters[place], *place)
         waivers = [*environment_waivers(), *(run.update.waivers if run.update else ())]
-        return Session(cluster, target, waivers, run.is_leaving)
+        return Session(cluster, target, waivers, run.is_leaving, Catalog.of_state(run.traits))
 
 
 _lock = threading.Lock()

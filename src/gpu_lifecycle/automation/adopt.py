@@ -22,9 +22,9 @@ from gpu_lifecycle.model.objects import Obj, dig
 from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.model.redaction import scrub
 from gpu_lifecycle.model.releases import Release
-from gpu_lifecycle.model.settings import MASKED
+from gpu_lifecycle.model.settings import MASKED, NAME
 from gpu_lifecycle.model.text import some, suggest
-from gpu_lifecycle.model.values import Path, leaves
+from gpu_lifecycle.model.values import Path, at_path, leaves
 from gpu_lifecycle.plan.secrets import Secrets
 from gpu_lifecycle.program.prepare import connect, connection_of
 from gpu_lifecycle.program.project import Project, short_name
@@ -51,13 +51,14 @@ def write_entry(
     with chdir(project.root):
         cluster, _ = connect(settings, connection_of(settings))
     content = running_content(cluster, release) or _no_such_release(cluster, release)
-    catalogued = _catalog_entry(content, release)
+    catalogued = _catalog_entry(content, release, overrides)
     name = result.addon = catalogued.name
     if any(listed == name and not addon.external for listed, addon in settings.addons.items()):
         raise ConfigError(
             f"The stack already lists {name}. To take the release over with that entry, add `adopt: true`."
         )
-    entry = {"version": content["chart"]["metadata"]["version"], **overrides}
+    metadata, source = content["chart"]["metadata"], {key: value for key, value in overrides.items() if key != "name"}
+    entry = {"version": metadata["version"], **({} if name in CATALOG else {"chart": metadata["name"]}), **source}
     _check_version(catalogued, entry["version"], content.get("config") or {})
     entry |= {"namespace": release.namespace, "release": release.name, "adopt": True}
     public, private, secret_paths = _split(content)
@@ -113,17 +114,23 @@ def _no_such_release(cluster: Cluster, release: Release) -> Obj:
     raise ConfigError(f"There is no {release}. {hint}")
 
 
-def _catalog_entry(content: Obj, release: Release) -> Entry:
+def _catalog_entry(content: Obj, release: Release, overrides: Obj) -> Entry:
     for entry in CATALOG.values():
         if release.name in entry.controller.runtime_releases:
             raise ConfigError(
                 f"{entry.name} installed {release}. Adopt {entry.chart.release}, which takes all of them over."
             )
-    chart = dig(content, "chart", "metadata", "name")
-    charts = {CATALOG[name].chart.name: CATALOG[name] for name in CATALOG.listable}
-    if chart not in charts:
-        raise ConfigError(f"{release} is of the chart {chart}. Only these can be adopted: {', '.join(sorted(charts))}.")
-    return charts[chart]
+    chart, name = dig(content, "chart", "metadata", "name"), overrides.get("name")
+    if known := next((CATALOG[each] for each in CATALOG.listable if CATALOG[each].chart.name == chart), None):
+        if name not in (None, known.name):
+            raise ConfigError(f"The chart {chart} is the add-on `{known.name}`, which has no other name. Drop --name.")
+        return known
+    name = name or release.name
+    if name in CATALOG or not re.fullmatch(NAME, name):
+        raise ConfigError(f"'{name}' cannot be the add-on's name. Give another with --name, of a-z, 0-9 and '-'.")
+    if not overrides.keys() & {"chart", "repo"}:
+        raise ConfigError(f"Helm does not record where the chart {chart} came from. Name its --repo, or its --chart.")
+    return CATALOG[name]
 
 
 def _check_version(entry: Entry, version: str, values: Obj) -> None:
@@ -149,15 +156,11 @@ def _split(content: Obj) -> tuple[Obj, Obj, set[Path]]:
             return False
         is_rendered = len(value) >= _SHORTEST_MATCHED and Secrets([value]).redact(in_secrets) != in_secrets
         # As in an `env` list, where the name stands beside the value.
-        label = str(_at(values, path[:-1]).get("name", "")) if path[-1] == "value" else str(path[-1])
+        label = str(at_path(values, path[:-1]).get("name", "")) if path[-1] == "value" else str(path[-1])
         return bool(is_rendered or _SECRET_KEY.search(label) or scrub(value) != value)
 
     secret_paths = {path for path, value in leaves(values) if is_secret(path, value)}
     return *_parted(values, secret_paths, ()), secret_paths
-
-
-def _at(value: Any, path: Path) -> Any:
-    return _at(value[path[0]], path[1:]) if path else value
 
 
 def _parted(values: Obj, secret_paths: set[Path], path: Path) -> tuple[Obj, Obj]:

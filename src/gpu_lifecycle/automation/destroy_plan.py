@@ -11,6 +11,7 @@ from gpu_lifecycle.automation.engine import Engine, Request
 from gpu_lifecycle.automation.report import Report
 from gpu_lifecycle.automation.steps import Step, start_order
 from gpu_lifecycle.automation.stored import StoredPlatform, StoredStack
+from gpu_lifecycle.catalog import Catalog
 from gpu_lifecycle.cluster.binding import require_finished_move
 from gpu_lifecycle.cluster.claims import ClusterWithout
 from gpu_lifecycle.cluster.session import Session
@@ -21,6 +22,7 @@ from gpu_lifecycle.model.errors import ClusterError, ConfigError, Refused
 from gpu_lifecycle.model.findings import Finding, Waiver, apply_waivers
 from gpu_lifecycle.model.objects import Ref
 from gpu_lifecycle.model.text import count, some
+from gpu_lifecycle.model.traits import stored_traits
 from gpu_lifecycle.ordering.graph import ANCHOR, GATE, PREFLIGHT, Graph, Node
 from gpu_lifecycle.review.page import Section
 from gpu_lifecycle.teardown.assessment import Scope, assess
@@ -164,7 +166,7 @@ def _gate_findings(graph: Graph, platform: StoredPlatform, waivers: Sequence[Wai
         if target.forgets_unreachable:
             return []
         raise
-    session = Session(cluster, target, waivers, lambda install: True)
+    session = Session(cluster, target, waivers, lambda install: True, Catalog.of_state(stored_traits(preflight)))
     found, state_id = address_findings(session.cluster, gate["address"]) if gate else [], preflight.get("stateId")
     found += lease.namesake_findings(session, state_id) if gate.get("inventory") else []
     if lease.owns_markers(session, state_id, any(node.obj for node in platform.nodes)):

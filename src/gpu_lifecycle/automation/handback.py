@@ -19,7 +19,7 @@ from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, refs
 from gpu_lifecycle.model.ownership import owned_by
 from gpu_lifecycle.model.progress import say
-from gpu_lifecycle.model.releases import Release
+from gpu_lifecycle.model.releases import Release, hook_events
 from gpu_lifecycle.model.rendered import Rendered
 from gpu_lifecycle.model.text import count, some, suggest
 from gpu_lifecycle.ordering.graph import install_in
@@ -27,8 +27,9 @@ from gpu_lifecycle.plan.installs import Install, inventory
 from gpu_lifecycle.plan.secrets import Secrets
 from gpu_lifecycle.program.prepare import connection_of, prepare
 from gpu_lifecycle.program.project import Project
-from gpu_lifecycle.program.stackfile import PREFIX, inherited_addons
+from gpu_lifecycle.program.stackfile import PREFIX, inherited_addons, looks_built_in
 from gpu_lifecycle.teardown.namespaces import set_borrowed_labels
+from gpu_lifecycle.teardown.products import forget_product, noted_products
 
 
 @dataclass
@@ -73,6 +74,7 @@ def hand_back(project: Project, stack: str, addon: str, confirm: Callable[[str],
     rendered = prepared.plan.renders[addon]
     templated = _templated(rendered, installs)
     concurrently(lambda pair: hand_over(session, pair.live, release if Ref.of(pair.live) in templated else None), pairs)
+    _let_go_of_leftovers(session, installs)
     write_record(session, release, _record(rendered, templated))
     home = session.cluster.get(kinds.NAMESPACE.named(release.namespace), metadata_only=True)
     others = (install for install in prepared.plan.installs if install not in installs)
@@ -86,10 +88,28 @@ def hand_back(project: Project, stack: str, addon: str, confirm: Callable[[str],
             if isinstance(values.get("inventory"), list):
                 values["inventory"] = [key for key in values["inventory"] if key not in keys]
     state.save()
-    pulumi(project, stack, "config", "rm", "--path", f'{PREFIX}addons["{addon}"]')
-    set_value(project, stack, (addon, "external"), True)
+    listing = _make_external(project, stack, addon)
     result.applied = True
-    say(f"{release} is Helm's again. Commit the stack file, which now lists {addon} as external.")
+    say(f"{release} is Helm's again. Commit the stack file, which {listing}.")
+
+
+def _make_external(project: Project, stack: str, addon: str) -> str:
+    """Change the stack file, and say how."""
+    pulumi(project, stack, "config", "rm", "--path", f'{PREFIX}addons["{addon}"]')
+    if addon not in CATALOG and looks_built_in(addon):  # With no source, it would read as a misspelt name.
+        return f"no longer lists {addon}"
+    set_value(project, stack, (addon, "external"), True)
+    return f"now lists {addon} as external"
+
+
+def _let_go_of_leftovers(session: Session, installs: Sequence[Install]) -> None:
+    """What hooks and controllers have left is in no release, and the stack must not sweep it."""
+    for install in installs:
+        for hook in session.cluster.lookup(map(Ref.of, install.hook_objects)).values():
+            if owned_by(hook, session.stack):
+                hand_over(session, hook, None)
+        for obj in noted_products(session, install.name):
+            forget_product(session, obj)
 
 
 def _templated(rendered: Rendered, installs: Sequence[Install]) -> dict[Ref, Obj]:
@@ -100,13 +120,15 @@ def _templated(rendered: Rendered, installs: Sequence[Install]) -> dict[Ref, Obj
     for item in rendered.chart_objects:
         ref = Ref.of(item.obj)
         is_crd_file = ref.kind == kinds.CRD and "/crds/" in item.template and "/templates/" not in item.template
-        if not is_crd_file and (place := ref if ref in exact else planned.get((ref.kind, ref.name))):
+        if not (is_crd_file or hook_events(item.obj)) and (
+            place := ref if ref in exact else planned.get((ref.kind, ref.name))
+        ):
             found[place] = item.obj
     return found
 
 
 def _record(rendered: Rendered, templated: dict[Ref, Obj]) -> Obj:
-    metadata = {"apiVersion": "v2", "name": CATALOG[rendered.addon].chart.name, "version": rendered.version}
+    metadata = {"apiVersion": "v2", "name": rendered.chart, "version": rendered.version}
     # Helm deletes what its record has and the next render lacks, so no CRD is in it. It adopts them by their marks.
     objects = [obj for ref, obj in templated.items() if ref.kind != kinds.CRD]
     return {

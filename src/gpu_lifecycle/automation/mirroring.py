@@ -1,12 +1,13 @@
 """This module lists a stack's images and downloads its charts, for an air-gapped site. Neither needs the cluster."""
 
+import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpu_lifecycle.catalog import CATALOG
-from gpu_lifecycle.charts.fetch import file_digest, locate_chart
+from gpu_lifecycle.charts.fetch import file_digest, locate_chart, published_version
 from gpu_lifecycle.charts.helm import Capabilities
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.images import mirrored, qualified
@@ -42,7 +43,7 @@ def list_images(settings: StackSettings, root: Path, kube_version: str, systems:
     registry, upstream = settings.image_registry, settings.model_copy(update={"image_registry": None})
     found: dict[str, Image] = {}
     for install in plan_stack(upstream, root, Capabilities(kube_version, []), {}).installs:
-        for field in (field for obj in install.objects for field in image_fields(obj)):
+        for field in image_fields(install):
             for suffix in [f"-{name}" for name in systems or [ANY_OS]] if field.per_os else [""]:
                 name = qualified(field.image) + suffix
                 if name not in found or not found[name].used:
@@ -51,14 +52,17 @@ def list_images(settings: StackSettings, root: Path, kube_version: str, systems:
 
 
 def pull_charts(settings: StackSettings, root: Path, folder: Path) -> list[PulledChart]:
-    pulled = []
+    pulled: list[tuple[Path, PulledChart]] = []
     for name, addon in settings.addons.items():
         if addon.external or addon.manifests or addon.is_local_chart:
             say(f"{name}: it names no remote chart, so there is nothing to pull")
             continue
         entry = CATALOG[name]
         archive = locate_chart(entry, addon, root, settings.repositories)
-        file = folder / f"{entry.chart.name}-{entry.chart.version_prefix}{(addon.version or '').removeprefix('v')}.tgz"
+        stem = entry.chart.name if name in CATALOG else (addon.chart or name).rstrip("/").rpartition("/")[2]
+        file = folder / f"{re.sub(r'[^a-zA-Z0-9._-]', '-', stem)}-{published_version(entry, addon)}.tgz"
+        if any(other.chart == str(file) and file_digest(source) != file_digest(archive) for source, other in pulled):
+            file = file.with_name(f"{name}-{file.name}")  # Two publishers can have charts of one name.
         pulled.append((archive, PulledChart(name, str(file), f"sha256:{file_digest(archive)}")))
     folder = root / folder
     try:

@@ -34,14 +34,14 @@ def _rule(groups: Iterable[str], resources: Iterable[str], *verbs: str) -> Obj:
     return {"apiGroups": sorted(groups), "resources": list(resources), "verbs": list(verbs)}
 
 
-def _rules(role: str) -> list[Obj]:
+def _rules(role: str, more_groups: Iterable[str]) -> list[Obj]:
     add_ons = {
         group
         for entry in CATALOG.values()
         for group in (*entry.controller.crd_groups, *entry.controller.shared_crd_groups)
     }
     # Whoever may approve a certificate request can become anyone.
-    groups = {*kinds.BUILT_IN_GROUPS, *add_ons, *_CHART_OPTIONS} - {"", "certificates.k8s.io"}
+    groups = {*kinds.BUILT_IN_GROUPS, *add_ons, *_CHART_OPTIONS, *more_groups} - {"", "certificates.k8s.io"}
     verbs = ["get"] if role == "read" else ["get", "watch", "create", "update", "patch", "delete"]
     rules = [
         _rule(["*"], ["*"], "list"),  # Before a namespace goes, everything in it is looked at.
@@ -58,11 +58,11 @@ def _rules(role: str) -> list[Obj]:
     return rules
 
 
-def role_objects(role: str) -> list[Obj]:
+def role_objects(role: str, more_groups: Iterable[str] = ()) -> list[Obj]:
     name = f"gpu-lifecycle-{role}"
     return [
         kinds.SERVICE_ACCOUNT.new(name, ACCOUNT_NAMESPACE),
-        kinds.CLUSTER_ROLE.new(name, rules=_rules(role)),
+        kinds.CLUSTER_ROLE.new(name, rules=_rules(role, more_groups)),
         kinds.CLUSTER_ROLE_BINDING.new(
             name,
             roleRef={"apiGroup": kinds.CLUSTER_ROLE.group, "kind": kinds.CLUSTER_ROLE.name, "name": name},
@@ -71,7 +71,7 @@ def role_objects(role: str) -> list[Obj]:
     ]
 
 
-def role_text(role: str) -> str:
+def role_text(role: str, more_groups: Iterable[str] = ()) -> str:
     about = f"An account for gpu-lifecycle, from `gpu-lifecycle rbac {role}`.\n{ROLES[role]}"
     header = "".join(f"# {line}\n" for line in about.splitlines())
-    return header + yaml.safe_dump_all(role_objects(role), sort_keys=False)
+    return header + yaml.safe_dump_all(role_objects(role, more_groups), sort_keys=False)

@@ -43,7 +43,7 @@ class Step:
 
 def start_order(install: str) -> tuple[int, str]:
     """Return a sort key that puts the stack's own objects first, then the installs in the order that they start."""
-    return (CATALOG[install].tier if install in CATALOG else -1, install)
+    return (CATALOG[install].tier if install else -1, install)
 
 
 def in_order(steps: Iterable[Step]) -> list[Step]:

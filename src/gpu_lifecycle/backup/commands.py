@@ -17,6 +17,7 @@ from gpu_lifecycle.model.crds import group_of
 from gpu_lifecycle.model.errors import ClusterError, Unreadable
 from gpu_lifecycle.model.findings import Finding, Waiver, apply_waivers
 from gpu_lifecycle.model.objects import Obj, Ref, name_of
+from gpu_lifecycle.model.ownership import install_of, marking_stack
 from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.model.target import ClusterTarget, Connection
 from gpu_lifecycle.model.text import count
@@ -49,13 +50,15 @@ def _target(cluster: Cluster, connection: Connection) -> ClusterTarget:
 
 
 def back_up_all(cluster: Cluster, connection: Connection, parent: Path, outcome: Outcome) -> None:
-    """Every custom resource of every add-on in the catalog, whoever installed it: one file per add-on."""
+    """Save the custom resources of the catalog's add-ons, whoever installed them, and of any stack's other charts."""
     target, unreadable = _target(cluster, connection), []
     by_addon: dict[str, list[Obj]] = defaultdict(list)
     for listed in cluster.each(kinds.CRD, metadata_only=True):
-        if (entry := serving(group_of(listed))) and (crd := cluster.get(Ref.of(listed))):
+        entry = serving(group_of(listed))
+        addon = entry.name if entry else marking_stack(listed) and install_of(listed)
+        if addon and (crd := cluster.get(Ref.of(listed))):
             try:
-                by_addon[entry.name] += cluster.contents(crd)
+                by_addon[addon] += cluster.contents(crd)
             except Unreadable as error:
                 unreadable.append(f"  {name_of(crd)}: {error.reason}")
     folder = run_folder_in(parent, re.sub(r"[^\w-]", "-", connection.name)[-80:])

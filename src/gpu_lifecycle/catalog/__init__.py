@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cache, cached_property
+from typing import Any
 
 from gpu_lifecycle.catalog import (
     amd,
@@ -19,8 +20,9 @@ from gpu_lifecycle.catalog import (
 from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.catalog.packages import packaged_entries
 from gpu_lifecycle.model.errors import ConfigError
-from gpu_lifecycle.model.objects import Kind
+from gpu_lifecycle.model.objects import Kind, Obj
 from gpu_lifecycle.model.traits import Traits
+from gpu_lifecycle.model.waivers import environment_finalizers
 
 _SERVICES = (cert_manager.ENTRY, kueue.ENTRY, nfd.ENTRY, csi.NFS, csi.S3)
 _OPERATORS = (kmm.ENTRY, nvidia.ENTRY, amd.ENTRY, gpustack.ENTRY, network_operator.ENTRY, dra_driver.ENTRY)
@@ -39,17 +41,30 @@ class Catalog(Mapping[str, Entry]):
     def __init__(self, traits: Mapping[str, Traits] = {}) -> None:
         self._traits = dict(traits)
 
+    @classmethod
+    def of_state(cls, stored: Mapping[str, Obj]) -> "Catalog":
+        """Make the catalog of a run, from the traits in Pulumi's state and the finalizers in the environment."""
+        traits = {name: Traits.model_validate(each) for name, each in stored.items()}
+        for name, more in environment_finalizers().items():
+            if own := traits.get(name) or (Traits() if name in BUILT_IN else None):
+                traits[name] = own.model_copy(update={"finalizers": sorted(more.union(own.finalizers))})
+        return cls(traits) if traits else CATALOG
+
     @cached_property
     def _entries(self) -> dict[str, Entry]:
         entries = dict(_stated())
         for name, traits in self._traits.items():
             if traits.is_packaged and name not in entries:
                 raise ConfigError(f"The entry of {name} came from a Python package that is missing here. Install it.")
-            entries[name] = generic.with_traits(entries.get(name) or generic.named(Entry(name)), traits)
+            entry = generic.with_finalizers(entries.get(name) or generic.named(Entry(name)), traits.finalizers)
+            entries[name] = entry if name in BUILT_IN else generic.with_traits(entry, traits)
         return entries
 
     def __getitem__(self, name: str) -> Entry:
         return self._entries.get(name) or generic.with_traits(generic.named(Entry(name)), Traits())
+
+    def get(self, name: str, default: Any = None) -> Entry | None:  # type: ignore[override]
+        return self._entries.get(name, default)
 
     def __contains__(self, name: object) -> bool:
         return name in self._entries
@@ -65,10 +80,11 @@ class Catalog(Mapping[str, Entry]):
         """The names that a stack file can list with nothing but a version."""
         return [name for name, entry in _stated().items() if not entry.chart.is_subchart]
 
-    @cached_property
-    def shared_groups(self) -> frozenset[str]:
-        """The API groups whose CRDs several systems use, whichever chart brought them."""
-        return frozenset(generic.COMMON_GROUPS).union(*(each.controller.shared_crd_groups for each in self.values()))
+    def is_shared(self, group: str, install: str) -> bool:
+        """Tell whether an install's CRDs of this API group are only its copy of what other systems use too."""
+        shared = (each for entry in _stated().values() for each in entry.controller.shared_crd_groups)
+        is_own = install in _stated() and group in _stated()[install].controller.crd_groups
+        return not is_own and group in (*generic.COMMON_GROUPS, *shared)
 
     def defining(self, kind: Kind) -> Entry | None:
         """Return the add-on that this kind belongs to, if any."""

@@ -1,5 +1,6 @@
 """This module makes the entry of any chart, from the traits that its rendered objects show."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from gpu_lifecycle.catalog import cert_manager, kueue, nfd
@@ -34,5 +35,8 @@ def with_traits(entry: Entry, traits: Traits) -> Entry:
             crd_groups=tuple(sorted({*apis.crd_groups, *(kind.group for kind in defined)})),
         ),
         operands=replace(entry.operands, kinds=entry.operands.kinds or (_OPERAND_KINDS if defined else ())),
-        teardown=replace(entry.teardown, finalizers=entry.teardown.finalizers.union(traits.finalizers)),
     )
+
+
+def with_finalizers(entry: Entry, names: Iterable[str]) -> Entry:
+    return replace(entry, teardown=replace(entry.teardown, finalizers=entry.teardown.finalizers.union(names)))

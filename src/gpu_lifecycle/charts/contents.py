@@ -28,6 +28,7 @@ class Chart:
     schema: Any
     texts: list[str]  # Its files that name `Values`. A template can render any file with `tpl`.
     subcharts: list["Chart"]
+    templates: list[str]
 
 
 def read_chart(path: Path) -> Chart:
@@ -66,8 +67,9 @@ def _chart(files: Mapping[str, bytes]) -> Chart:
     subcharts += [_chart(each) for each in folders.values() if "Chart.yaml" in each]
     # A chart of apiVersion v1 lists its dependencies in a file of their own.
     metadata = _mapping(files, "Chart.yaml") | _mapping(files, "requirements.yaml")
+    templates = [content.decode(errors="replace") for name, content in files.items() if name.startswith("templates/")]
     schema = json.loads(files.get("values.schema.json") or "{}")
-    return Chart(metadata, _mapping(files, "values.yaml"), schema, texts, subcharts)
+    return Chart(metadata, _mapping(files, "values.yaml"), schema, texts, subcharts, templates)
 
 
 def _mapping(files: Mapping[str, bytes], name: str) -> Obj:

@@ -50,9 +50,15 @@ def locate_chart(entry: Entry, settings: AddonSettings, root: Path, repositories
     return chart
 
 
+def published_version(entry: Entry, settings: AddonSettings) -> str:
+    """Spell the version as the catalog knows the publisher does, or else as it was given."""
+    given = settings.version or ""
+    return entry.chart.version_prefix + given.removeprefix("v") if entry.chart.repo else given
+
+
 def _remotes(entry: Entry, settings: AddonSettings) -> list[_Remote]:
     """List the places that may have the chart, the preferred one first."""
-    version = entry.chart.version_prefix + (settings.version or "").removeprefix("v")
+    version = published_version(entry, settings)
     name = settings.chart or entry.chart.name
     if "://" in name:
         return [_Remote(name, "", version)]

@@ -1,19 +1,26 @@
 """This module turns an add-on's settings into its objects, whether they name a chart or plain manifests."""
 
 import re
+import time
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from statistics import mode
 
-from gpu_lifecycle.catalog import CATALOG
+from gpu_lifecycle.catalog import BUILT_IN, CATALOG, releasing
 from gpu_lifecycle.catalog.entry import Entry
+from gpu_lifecycle.charts.contents import read_chart
 from gpu_lifecycle.charts.fetch import locate_chart
 from gpu_lifecycle.charts.helm import Capabilities, run_helm, template
 from gpu_lifecycle.charts.known_keys import unknown_keys
 from gpu_lifecycle.charts.manifests import given_objects, parse_objects, read_objects, read_values
+from gpu_lifecycle.charts.randomness import pinning_keys, reads_clock
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import ConfigError
-from gpu_lifecycle.model.objects import Kind, Obj, labels_of, namespace_of
+from gpu_lifecycle.model.objects import Kind, Obj, namespace_of
+from gpu_lifecycle.model.releases import chart_of
 from gpu_lifecycle.model.rendered import Rendered, Sourced
 from gpu_lifecycle.model.settings import AddonSettings, RepositorySettings, same_version
 from gpu_lifecycle.model.values import merge
@@ -35,24 +42,46 @@ def render(
 ) -> Rendered:
     """Render one add-on. `derived` holds the values that the rest of the stack dictates, which win over the user's."""
     entry, users = CATALOG[name], user_values(settings, root)
-    defaults, unknown, values = {}, {}, merge(users, derived)
     if settings.manifests:
         objects = read_objects(root / Path(settings.manifests).expanduser(), rendered=True)
-        version, namespace = _version_of(entry, objects), _namespace_of(entry, settings, objects)
+        chart, version = _chart_in(entry, objects)
+        rendered = Rendered(name, version, _namespace_of(entry, settings, objects), objects, [], chart=chart)
     else:
-        chart = locate_chart(entry, settings, root, repositories)
-        defaults = _default_values(chart)
-        version, namespace = _chart_version(entry, chart), settings.namespace or entry.chart.namespace
-        text = template(chart, settings.release or entry.chart.release, namespace, values, capabilities)
-        objects = list(parse_objects(text, f"the rendered {name} chart", rendered=True))
-        unknown = unknown_keys(chart, users, derived)
-    if not any(Kind.of(item.obj) in kinds.WORKLOADS for item in objects):
-        # An empty or cut-off render would otherwise uninstall what it lacks.
-        raise ConfigError(f"addons.{name}: {settings.manifests or 'the chart'} holds no workload. Render it again.")
-    if settings.version and version and not same_version(settings.version, version):
-        raise ConfigError(f"addons.{name}.version says {settings.version}, but the source is {version}. Correct one.")
+        rendered = _from_chart(
+            entry, settings, locate_chart(entry, settings, root, repositories), users, derived, capabilities
+        )
+    # An empty or cut-off render would otherwise uninstall what it lacks. A chart of the user's may hold only CRDs.
+    is_built_in = name in BUILT_IN
+    if not any(Kind.of(item.obj) in kinds.WORKLOADS or not is_built_in for item in rendered.chart_objects):
+        source, lack = settings.manifests or "the chart", "workload" if is_built_in else "object"
+        raise ConfigError(f"addons.{name}: {source} holds no {lack}. Render it again.")
+    if settings.version and rendered.version and not same_version(settings.version, rendered.version):
+        raise ConfigError(
+            f"addons.{name}.version says {settings.version}, but the source is {rendered.version}. Correct one."
+        )
     own = [item for index, each in enumerate(settings.objects) for item in _own_objects(name, index, each, root)]
-    return Rendered(name, version or settings.version or "unknown", namespace, objects, own, defaults, values, unknown)
+    return replace(rendered, version=rendered.version or settings.version or "unknown", user_objects=own)
+
+
+def _from_chart(
+    entry: Entry, settings: AddonSettings, chart: Path, users: Obj, derived: Obj, capabilities: Capabilities
+) -> Rendered:
+    name, version = _chart_identity(entry, chart)
+    _refuse_other_addon(entry, {name})
+    namespace, values = settings.namespace or entry.chart.namespace, merge(users, derived)
+    text_of = partial(template, chart, settings.release or entry.chart.release, namespace, values, capabilities)
+    parsed = partial(parse_objects, origin=f"the rendered {entry.name} chart", rendered=True)
+    text, rendered_at = text_of(), time.time()
+    defaults, unknown = _default_values(chart), unknown_keys(chart, users, derived)
+    rendered = Rendered(entry.name, version, namespace, list(parsed(text)), [], defaults, values, unknown, name)
+    if entry.name in BUILT_IN:
+        return rendered
+    if reads_clock(contents := read_chart(chart)):
+        time.sleep(max(0, rendered_at + 1 - time.time()))  # So that a time in seconds shows as a difference.
+    if (again := text_of()) == text:
+        return rendered
+    pins = tuple(dict.fromkeys(pinning_keys(contents)))
+    return replace(rendered, second_render=[item.obj for item in parsed(again)], pins=pins)
 
 
 def _own_objects(addon: str, index: int, entry: str | Obj, root: Path) -> list[Sourced]:
@@ -65,15 +94,14 @@ def _own_objects(addon: str, index: int, entry: str | Obj, root: Path) -> list[S
     raise ConfigError(f"addons.{addon}.objects: {path} holds no object. If that is meant, take it off the list.")
 
 
-def _chart_version(entry: Entry, chart: Path) -> str:
+def _chart_identity(entry: Entry, chart: Path) -> tuple[str, str]:
     shown = run_helm(
         ["show", "chart", str(chart.absolute())],
         f"addons.{entry.name}.chart: {chart} is no Helm chart",
         "Name a chart archive or a folder with a Chart.yaml; for rendered output use `manifests`.",
     )
     metadata = parse_mapping(shown, str(chart))
-    _refuse_other_addon(entry, {metadata["name"]})
-    return str(metadata["version"])
+    return str(metadata["name"]), str(metadata["version"])
 
 
 def _default_values(chart: Path) -> Obj:
@@ -85,19 +113,28 @@ def _default_values(chart: Path) -> Obj:
 
 
 def _refuse_other_addon(entry: Entry, chart_names: set[str]) -> None:
-    other = next((other for other in CATALOG.values() if other.chart.name in chart_names), None)
-    if other and entry.chart.name not in chart_names:
+    other = next((CATALOG[name] for name in CATALOG.listable if CATALOG[name].chart.name in chart_names), None)
+    if other and (entry.name not in CATALOG or entry.chart.name not in chart_names):
         raise ConfigError(
             f"addons.{entry.name}: its source is the chart {other.chart.name}. List that as `{other.name}`."
         )
 
 
-def _version_of(entry: Entry, objects: Sequence[Sourced]) -> str:
-    labels = (labels_of(item.obj).get("helm.sh/chart") or "" for item in objects)
-    charts = {m[1]: m[2] for label in labels if (m := re.fullmatch(r"(.+?)-(v?\d+\.\d+\.\d+.*)", label))}
-    _refuse_other_addon(entry, {*charts, *(item.template.partition("/")[0] for item in objects)})
-    if entry.chart.name in charts:
-        return str(charts[entry.chart.name]).replace("_", "+")
+def _chart_in(entry: Entry, objects: Sequence[Sourced]) -> tuple[str, str]:
+    """Find the name and version of the chart that manifests were rendered from."""
+    labelled = [chart for item in objects if (chart := chart_of(item.obj))[0]]
+    versions, tops = dict(labelled), [item.template.partition("/")[0] for item in objects if item.template]
+    if entry.name in BUILT_IN:
+        _refuse_other_addon(entry, {*versions, *tops})
+        return entry.chart.name, versions.get(entry.chart.name) or _version_by_image(entry, objects)
+    # Without Helm's comments, a subchart of the catalog's can have more labels than its parent.
+    names = tops or [name for name, _ in labelled if not releasing("", name)] or list(versions)
+    name = mode(names or [entry.chart.name])
+    _refuse_other_addon(entry, {name})
+    return name, versions.get(name) or _version_by_image(entry, objects)
+
+
+def _version_by_image(entry: Entry, objects: Sequence[Sourced]) -> str:
     images = (c for item in objects if Kind.of(item.obj) in kinds.CONTROLLERS for c in containers(item.obj))
     tag = next((image_tag(c) for c in images if image_name(c) == entry.chart.versioned_image), "")
     return entry.chart.version_prefix + tag.removeprefix("v") if re.match(r"v?\d+\.\d+\.\d+", tag) else ""
@@ -105,10 +142,12 @@ def _version_of(entry: Entry, objects: Sequence[Sourced]) -> str:
 
 def _namespace_of(entry: Entry, settings: AddonSettings, objects: Sequence[Sourced]) -> str:
     """Find the namespace that manifests were rendered for. They name it in many places, so it cannot be changed."""
-    used = {namespace_of(item.obj) for item in objects if Kind.of(item.obj) in kinds.WORKLOADS} - {""}
+    named = [item.obj for item in objects if namespace_of(item.obj)]
+    used = [namespace_of(obj) for obj in named if Kind.of(obj) in kinds.WORKLOADS]
     if settings.namespace and used and settings.namespace not in used:
         raise ConfigError(
             f"addons.{entry.name}.namespace says {settings.namespace}, but the manifests were rendered for "
-            f"{', '.join(sorted(used))}. Render them again, or remove `namespace`."
+            f"{', '.join(sorted(set(used)))}. Render them again, or remove `namespace`."
         )
-    return settings.namespace or (used.pop() if len(used) == 1 else entry.chart.namespace)
+    is_clear = len(set(used)) == 1 or (used and entry.name not in BUILT_IN and entry.chart.namespace not in used)
+    return settings.namespace or (mode(used) if is_clear else entry.chart.namespace)

@@ -13,6 +13,8 @@ from gpu_lifecycle.cli import common
 @click.option("--namespace", "-n", required=True, metavar="NS", help="The release's namespace.")
 @click.option("--version", metavar="VERSION", help="Upgrade to this chart version with the takeover.")
 @click.option("--chart", metavar="PATH", help="Use this archive, folder or oci:// address, not the published chart.")
+@click.option("--repo", metavar="URL", help="The repository of a chart that is not built in.")
+@click.option("--name", metavar="ADDON", help="What the stack calls such a chart. By default the release's name.")
 @common.stack_options
 @common.dialog_options
 def adopt(release: str, namespace: str, stack: str, folder: Path, dialog: common.Dialog, **given: str) -> None:

@@ -30,11 +30,12 @@ def init(folder: Path, name: str, sandbox: bool) -> None:
 
 @click.command()
 @click.argument("role", type=click.Choice(["read", "apply"]))
-def rbac(role: str) -> None:
+@click.option("--group", "groups", multiple=True, metavar="NAME", help="An API group of a chart that is not built in.")
+def rbac(role: str, groups: tuple[str, ...]) -> None:
     """Print a ServiceAccount with the rights to plan (read), or to run up and destroy (apply)."""
     from gpu_lifecycle.automation.roles import role_text
 
-    click.echo(role_text(role), nl=False)
+    click.echo(role_text(role, groups), nl=False)
 
 
 def _run(

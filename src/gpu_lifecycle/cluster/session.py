@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from gpu_lifecycle.catalog import CATALOG, Catalog
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.model.errors import Refused
 from gpu_lifecycle.model.findings import Finding, Waiver, apply_waivers
@@ -25,6 +26,7 @@ class Session:
     waivers: Sequence[Waiver] = ()
     # Whether this run provably removes an install as a whole. Only then may its controller be stopped.
     is_leaving: Callable[[str], bool] = lambda install: False
+    catalog: Catalog = field(default_factory=lambda: CATALOG)  # With the entries of the stack's own charts.
 
     @property
     def stack(self) -> str:

@@ -38,7 +38,7 @@ def fold_helms_fields(session: Session, ref: Ref) -> None:
 
 def adoptable(session: Session, wanted: Sequence[Release], keys: Iterable[str]) -> list[Obj]:
     live = session.cluster.lookup(map(Ref.from_key, keys)).values() if wanted else ()
-    return [obj for obj in live if releases.release_of(obj) in wanted and not ownership.deployer_of(obj)]
+    return [obj for obj in live if releases.is_left_by(obj, wanted) and not ownership.deployer_of(obj)]
 
 
 def _retire(session: Session, release: Release) -> str | None:
@@ -64,7 +64,7 @@ def adopt(session: Session, install: str, wanted: Sequence[Release], keys: Itera
         rewrite_metadata(
             session, Ref.of(obj), lambda live: {**changes, "managedFields": _from_helm(live)}, ownership.FIELD_MANAGER
         )
-        announce("adopt", obj, f"from {releases.release_of(obj)}")
+        announce("adopt", obj, f"from {releases.release_of(obj) or wanted[0]}")
 
     concurrently(take, objects)
 

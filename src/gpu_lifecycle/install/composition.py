@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpu_lifecycle.catalog import CATALOG, nfd
+from gpu_lifecycle.catalog import BUILT_IN, CATALOG, nfd
 from gpu_lifecycle.catalog.nfd_settings import Labelling
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import group_of
@@ -107,12 +107,9 @@ def _moved(reader: Reader, stack: str, install: Install) -> Iterator[Finding]:
 
 
 def _handed_over(reader: Reader, stack: str, name: str) -> Iterator[Finding]:
-    crds = [
-        c
-        for c in _own(reader, stack, name, kinds.CRD)
-        if group_of(c) in CATALOG[name].controller.crd_groups and not is_kept(c)
-    ]
-    if crds:
+    groups = CATALOG[name].controller.crd_groups
+    own = (crd for crd in _own(reader, stack, name, kinds.CRD) if not is_kept(crd))
+    if crds := [crd for crd in own if group_of(crd) in groups or name not in BUILT_IN]:
         yield Finding(
             "two-step-change",
             f"{name} is to be external, but its CRDs are still the stack's",

@@ -27,7 +27,7 @@ def install_crd(session: Session, crd: Obj, markers: Obj, *, adopt: bool, timeou
     is_ours = live is None or ownership.owned_by(live, session.stack)
     if live and not is_ours and not is_borrowable(live, install):
         raise Refused([foreign_owner([live], ownership.describe_owner(live), install)])
-    if not is_ours and group_of(crd) in CATALOG[install].controller.shared_crd_groups:
+    if not is_ours and CATALOG.is_shared(group_of(crd), install):
         announce("borrow", crd, "someone else installed it; it is used as it is")
         return
     if is_ours or adopt:

@@ -5,14 +5,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpu_lifecycle.catalog import CATALOG
+from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.install.helm_records import still_deployed
+from gpu_lifecycle.install.pod_security import loosened
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import CRD_WARNING, group_of, stored_kind
-from gpu_lifecycle.model.findings import Finding, Severity
+from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, is_terminating, labels_of, refs
 from gpu_lifecycle.model.ownership import describe_owner, if_lost, is_aggregation_ghost, marking_stack, owned_by
-from gpu_lifecycle.model.releases import Release, release_of
+from gpu_lifecycle.model.releases import Release, is_left_by
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.plan.namespaces import ENFORCE_LABEL
 from gpu_lifecycle.teardown.assessment import Assessment
@@ -42,9 +44,7 @@ def install_findings(cluster: Cluster, stack: str, intent: Intent, removal: Asse
     held = {Ref.of(obj): obj for obj in removal.inventory.objects}
     live = held | cluster.lookup({*readable, *others_namespaces} - held.keys())
     theirs = {ref: obj for ref, obj in live.items() if ref in intent.objects and not owned_by(obj, stack)}
-    adopted = {
-        ref: obj for ref, obj in theirs.items() if release_of(obj) in intent.adopting.get(intent.objects[ref], ())
-    }
+    adopted = {ref: obj for ref, obj in theirs.items() if is_left_by(obj, intent.adopting.get(intent.objects[ref], ()))}
     collisions = list(_collisions({ref: obj for ref, obj in theirs.items() if ref not in adopted}, intent))
     for install in sorted(intent.adopting):
         collisions += still_deployed([obj for ref, obj in adopted.items() if intent.objects[ref] == install], install)
@@ -52,7 +52,7 @@ def install_findings(cluster: Cluster, stack: str, intent: Intent, removal: Asse
     return [
         *collisions,
         *_terminating(theirs),
-        *_duplicates(cluster, stack, newcomers, adopted),
+        *_duplicates(cluster, stack, [removal.catalog[name] for name in sorted(newcomers)], theirs, adopted),
         *_absent_externals(cluster, stack, intent.external),
         *_unserved_kinds(cluster, intent, removal),
         *_absent_namespaces(sorted(others_namespaces - live.keys() - intent.objects.keys())),
@@ -61,7 +61,7 @@ def install_findings(cluster: Cluster, stack: str, intent: Intent, removal: Asse
 
 
 def is_borrowable(crd: Obj, install: str) -> bool:
-    return not describe_owner(crd) or group_of(crd) in CATALOG[install].controller.shared_crd_groups
+    return not describe_owner(crd) or CATALOG.is_shared(group_of(crd), install)
 
 
 def foreign_owner(objects: Sequence[Obj], owner: str, install: str) -> Finding:
@@ -138,10 +138,15 @@ def _terminating(theirs: Mapping[Ref, Obj]) -> Iterator[Finding]:
             )
 
 
-def _duplicates(cluster: Cluster, stack: str, installs: Collection[str], adopted: Collection[Ref]) -> Iterator[Finding]:
-    for install in sorted(installs):
+def _duplicates(
+    cluster: Cluster, stack: str, entries: Sequence[Entry], theirs: Mapping[Ref, Obj], adopted: Collection[Ref]
+) -> Iterator[Finding]:
+    existing = set(map(group_of, kinds.CRD.among(theirs.values())))
+    for entry in entries:
+        install, groups = entry.name, set(entry.controller.crd_groups)
+        # A controller that is known by its images alone counts only where its CRDs exist too.
         foreign = (
-            Liveness(cluster).running_others(CATALOG[install], stack) if CATALOG[install].controller.crd_groups else []
+            Liveness(cluster).running_others(entry, stack) if (groups & existing if entry.traits else groups) else []
         )
         if running := [each for each in foreign if Ref.of(each) not in adopted]:
             owners = some(sorted(set(map(describe_owner, running)) - {""}))
@@ -157,7 +162,7 @@ def _duplicates(cluster: Cluster, stack: str, installs: Collection[str], adopted
 
 
 def _absent_externals(cluster: Cluster, stack: str, external: Sequence[str]) -> Iterator[Finding]:
-    for install in external:
+    for install in (name for name in external if name in CATALOG and CATALOG[name].controller.runs_in):
         if not Liveness(cluster).running_others(CATALOG[install], stack):
             yield Finding(
                 "missing-dependency",
@@ -201,11 +206,4 @@ def _loosened_namespaces(theirs: Mapping[Ref, Obj], intent: Intent) -> Iterator[
     for ref, obj in theirs.items():
         level = labels_of(obj).get(ENFORCE_LABEL, "the cluster's default")
         if ref.kind == kinds.NAMESPACE and ref.name in intent.privileged_namespaces and level != "privileged":
-            yield Finding(
-                "pod-security-loosened",
-                f"Pod Security in the existing {ref} goes from {level} to privileged",
-                cause="The add-on's node agents need host access. The old level returns when it is removed.",
-                fix="To avoid that, give the add-on a namespace of its own.",
-                objects=(ref,),
-                severity=Severity.WARNING,
-            )
+            yield loosened(ref, level, "privileged")

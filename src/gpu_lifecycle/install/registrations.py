@@ -66,7 +66,9 @@ def _api_silence(cluster: Cluster, api: Obj) -> str | None:
 
 def _hook_silence(cluster: Cluster, configuration: Obj, probe: Obj | None) -> str | None:
     for hook in configuration.get("webhooks") or []:
-        if dig(hook, "clientConfig", "service") and not dig(hook, "clientConfig", "caBundle"):
+        # One that fails open refuses nothing meanwhile, and some charts never give it a CA.
+        is_closed = hook.get("failurePolicy") != "Ignore"
+        if is_closed and dig(hook, "clientConfig", "service") and not dig(hook, "clientConfig", "caBundle"):
             return f"{_NO_CA} {hook['name']}"
     if probe and cluster.resource(Kind.of(probe)):
         cluster.create(probe, dry_run=True)

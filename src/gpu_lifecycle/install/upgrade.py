@@ -16,12 +16,14 @@ from gpu_lifecycle.install.transitions import Transition
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import (
+    Kind,
     Ref,
     annotations_of,
     dig,
     holds,
+    refs,
 )
-from gpu_lifecycle.model.ownership import VERSION
+from gpu_lifecycle.model.ownership import VERSION, install_of
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.plan.installs import StackPlan
@@ -64,11 +66,28 @@ def upgrade_findings(
         yield from vendor_findings(cluster, stack, main, parts, partial(refused_workloads, cluster))
     pods = PlannedPods(cluster, [*plan.namespaces, *(obj for each in transitions for obj in each.pending)])
     for transition in transitions:
+        yield from _renamed(transition)
         yield from rollout_findings(cluster, transition)
         yield from edit_findings(transition, secrets)
         yield from crd_findings(cluster, stack, transition, planned)
         yield from borrowed_crd_findings(cluster, transition)
         yield from pods.findings(transition.pending, transition.install.namespace)
+
+
+def _renamed(transition: Transition) -> list[Finding]:
+    """The guards of the former name would tear down what the new one runs."""
+    name = transition.install.name
+    running = (pair.live for pair in transition.pairs if Kind.of(pair.live) in kinds.LONG_RUNNING)
+    moved = [obj for obj in running if install_of(obj) not in ("", name)]
+    former = some(sorted(set(map(install_of, moved))))
+    return Finding(
+        "renamed-addon",
+        f"The workloads of {former} would pass to {name}",
+        cause="An add-on's name marks its objects, and dropping that name removes what its controller has made.",
+        fix=f"Keep the name. Or run `gpu-lifecycle handback {former}`, and then `adopt` the release with `--name`.",
+        objects=refs(moved),
+        addon=name,
+    ).if_any_objects()
 
 
 def _running_version(reader: Reader, transition: Transition) -> str:

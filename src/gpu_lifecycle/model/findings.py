@@ -38,6 +38,7 @@ WAIVABLE = {
     "label-in-use": "drop the label",
     "other-cluster": "restore them here",
     "unknown-hook": "skip the hook",
+    "hook-failed": "go on as if it had succeeded",
 }
 _GUARDING_DATA = (
     *("user-objects-at-risk", "workloads-running", "volumes-in-use"),

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpu_lifecycle.model.objects import Obj
+from gpu_lifecycle.model.values import at_path, leaves
 from gpu_lifecycle.model.workloads import containers
 
 _NAME = re.compile(r"[\w.:-]+(/[\w.-]+)+(:[\w.-]+)?(@sha256:\w+)?|[a-z][\w.-]*(:[\w.-]+|@sha256:\w+)")
 _VARIABLE = re.compile(r"RELATED_IMAGE_\w+|\w*IMAGE")
+# With a registry and a tag, little but an image looks like this. It may be the value of a flag.
+_FULL_NAME = re.compile(r"(--[\w.-]+=)?[\w-]+(\.[\w-]+)+(:\d+)?(/[\w.-]+)+(:[\w.-]+(@sha256:\w+)?|@sha256:\w+)")
 _FLAG = re.compile(r"--[\w-]*image=")
 
 
@@ -58,3 +61,11 @@ def pod_images(workload: Obj) -> Iterator[ImageField]:
         for index, argument in enumerate(container.get("args") or []):
             if (flag := _FLAG.match(str(argument))) and _NAME.fullmatch(argument, flag.end()):
                 yield ImageField(container["args"], index, prefix=flag.group())
+
+
+def named_images(obj: Obj) -> Iterator[ImageField]:
+    """Yield what an object's `spec` shows to be an image, by a field called `image` or by its own form."""
+    for path, value in leaves(obj.get("spec", {}), ("spec",)):
+        full = _FULL_NAME.fullmatch(value) if isinstance(value, str) else None
+        if full or (path[-1] == "image" and isinstance(value, str) and _NAME.fullmatch(value) and ":" in value):
+            yield ImageField(at_path(obj, path[:-1]), path[-1], prefix=(full and full[1]) or "")

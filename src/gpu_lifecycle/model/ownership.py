@@ -5,7 +5,7 @@ import os
 import re
 
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, labels_of, owners_of
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, labels_of, owners_of, uid_of
 
 FIELD_MANAGER = "gpu-lifecycle"
 STACK_LABEL = "gpu-lifecycle/stack"
@@ -21,6 +21,9 @@ VERSION = "gpu-lifecycle/version"
 # Where an object shows a `secure:` value, so that a bundle can leave it out with no stack at hand.
 SECRET_PLACES = "gpu-lifecycle/secret-places"
 BORROWED_LABELS = "gpu-lifecycle/borrowed-labels"
+# On what a controller or a hook made. The label names the stack, and the annotation the install and that very object.
+MADE_FOR = "gpu-lifecycle/made-for"
+MAY_MAKE = "gpu-lifecycle/may-make"  # On a hook's Job: the names that were free when it started, and that it may take.
 # Names the markers of stacks whose state is lost, and whose objects this run may therefore take over.
 LOST_STACK_VARIABLE = "GPU_LIFECYCLE_LOST_STACK"
 AGGREGATOR = "clusterrole-aggregation-controller"
@@ -96,6 +99,16 @@ def owned_by(obj: Obj, stack: str) -> bool:
 
 def install_of(obj: Obj) -> str:
     return obj.install if isinstance(obj, Claimed) else labels_of(obj).get(INSTALL_LABEL, "")
+
+
+def product_marks(obj: Obj, stack: str, install: str) -> Obj:
+    return {"labels": {MADE_FOR: stack}, "annotations": {MADE_FOR: f"{install}/{uid_of(obj)}"}}
+
+
+def made_for(obj: Obj, stack: str) -> str:
+    """Name the install of this stack whose controller or hook made the object, or ""."""
+    install, _, uid = annotations_of(obj).get(MADE_FOR, "").partition("/")
+    return install if labels_of(obj).get(MADE_FOR) == stack and uid == uid_of(obj) else ""
 
 
 def is_kept(obj: Obj) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, labels_of, namespace_of
-from gpu_lifecycle.model.workloads import matches, pod_spec
+from gpu_lifecycle.model.workloads import account_of, matches
 
 
 class Grants:
@@ -18,7 +18,11 @@ class Grants:
     def may_finalize(self, workload: Obj, crd_name: str) -> bool:
         """Tell whether a workload may update a CRD's objects, which is what taking a finalizer off takes."""
         plural, _, group = crd_name.partition(".")
-        wanted = {"apiGroups": {group}, "resources": {plural, f"{plural}/finalizers"}, "verbs": {"update", "patch"}}
+        return self.may(workload, {"update", "patch"}, group, {plural, f"{plural}/finalizers"})
+
+    def may(self, workload: Obj, verbs: set[str], group: str, resources: set[str]) -> bool:
+        """Tell whether a workload may do any of these to any of those."""
+        wanted = {"apiGroups": {group}, "resources": resources, "verbs": verbs}
         return any(
             all(not {"*", *names}.isdisjoint(rule.get(field) or ()) for field, names in wanted.items())
             for rule in self._rules(workload)
@@ -41,9 +45,3 @@ class Grants:
         selectors = dig(role, "aggregationRule", "clusterRoleSelectors", default=[])
         members = [each for each in self._roles.values() if any(matches(s, labels_of(each)) for s in selectors)]
         yield from (rule for each in (role, *members) for rule in each.get("rules") or [])
-
-
-def account_of(workload: Obj) -> Ref:
-    spec = pod_spec(workload)
-    name = spec.get("serviceAccountName") or spec.get("serviceAccount") or "default"
-    return kinds.SERVICE_ACCOUNT.named(name, namespace_of(workload))

@@ -3,14 +3,15 @@
 import base64
 import gzip
 import json
+import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, annotations_of, labels_of, name_of, namespace_of, owners_of
-from gpu_lifecycle.model.ownership import HELM_NAMESPACE, HELM_RELEASE
+from gpu_lifecycle.model.ownership import HELM_NAMESPACE, HELM_RELEASE, describe_owner
 
 RECORD_KINDS = (kinds.SECRET, kinds.CONFIG_MAP)
 RECORD_SELECTOR = "owner=helm"
@@ -38,11 +39,32 @@ def release_of(obj: Obj) -> Release | None:
 
 
 def survives_uninstall(obj: Obj) -> bool:
-    return annotations_of(obj).get("helm.sh/resource-policy", "").strip().lower() == "keep"
+    return (annotations_of(obj).get("helm.sh/resource-policy") or "").strip().lower() == "keep"
 
 
 def hook_events(obj: Obj) -> set[str]:
     return {event.strip() for event in (annotations_of(obj).get(HOOK) or "").split(",")} - {""}
+
+
+def without_hook(obj: Obj) -> Obj:
+    others = {key: value for key, value in annotations_of(obj).items() if not key.startswith(HOOK)}
+    return {**obj, "metadata": {**obj["metadata"], "annotations": others}}
+
+
+def is_left_by(obj: Obj, wanted: Collection[Release]) -> bool:
+    """Tell whether an object that the chart of these releases renders is theirs. Helm marks no hook as a release's."""
+    return release_of(obj) in wanted or bool(wanted and hook_events(obj) and not describe_owner(obj))
+
+
+def is_kept_data(obj: Obj) -> bool:
+    """Like a claim or a volume, a Secret or ConfigMap that the chart says to keep outlives its add-on."""
+    return Kind.of(obj) in (kinds.SECRET, kinds.CONFIG_MAP) and survives_uninstall(obj)
+
+
+def chart_of(obj: Obj) -> tuple[str, str]:
+    """Return the name and the version of the chart that an object's label gives, or two empty texts."""
+    match = re.fullmatch(r"(.+?)-(v?\d+\.\d+\.\d+.*)", labels_of(obj).get("helm.sh/chart") or "")
+    return (match[1], match[2].replace("_", "+")) if match else ("", "")
 
 
 def is_record(obj: Obj) -> bool:

@@ -26,3 +26,7 @@ class Rendered:
     defaults: Obj = field(default_factory=dict)  # The chart's own values. Manifests have none.
     given: Obj = field(default_factory=dict, repr=False)
     unknown_keys: dict[str, str] = field(default_factory=dict)  # Each with the key that may be meant, or "".
+    chart: str = ""  # Its name.
+    second_render: list[Obj] = field(default_factory=list, repr=False)  # Only if it differs from the first.
+    pins: tuple[str, ...] = ()  # The values that may take the place of what differs.
+    generated: tuple[str, ...] = field(default=(), repr=False)  # The values that the chart made by chance.

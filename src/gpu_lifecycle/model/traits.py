@@ -18,6 +18,7 @@ class Traits(Stored):
     controllers: dict[str, list[str]] = {}  # By the key of each kind that it defines, the keys of its workloads.
     images: list[list[str]] = []  # Of each controller. Someone else's copy of it is recognised by them.
     finalizers: list[str] = []  # Those that its settings list.
+    skipped_hooks: list[str] = []  # The keys of the delete hooks that do not run.
     is_packaged: bool = False  # A Python package has its entry, whose checks a teardown must not go without.
 
     @classmethod
@@ -40,6 +41,11 @@ class Traits(Stored):
 
     def recognises(self, workload: Obj) -> bool:
         return any(images and set(images) <= set(images_of(workload)) for images in self.images)
+
+
+def stored_traits(props: Obj) -> dict[str, Obj]:
+    """Return the traits in a resource's properties, by install. The former ones are those of dropped add-ons."""
+    return {**props.get("formerTraits", {}), **props.get("traits", {})}
 
 
 def images_of(workload: Obj) -> list[str]:

@@ -36,6 +36,10 @@ def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield path, value
 
 
+def at_path(value: Any, path: Path) -> Any:
+    return at_path(value[path[0]], path[1:]) if path else value
+
+
 def without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: without_nulls(child) for key, child in value.items() if child is not None}

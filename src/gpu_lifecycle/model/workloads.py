@@ -1,12 +1,23 @@
 """This module reads workloads and pods, and the webhook configurations and APIServices that call them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, namespace_of
+from gpu_lifecycle.model.values import leaves
 from gpu_lifecycle.model.view import Reader
 
 HOPELESS = ("CrashLoopBackOff", "ImagePullBackOff", "ErrImagePull", "InvalidImageName", "CreateContainerConfigError")
+_CONFIGURATION_FIELDS = {
+    ("configMap", "name"): kinds.CONFIG_MAP,
+    ("configMapRef", "name"): kinds.CONFIG_MAP,
+    ("configMapKeyRef", "name"): kinds.CONFIG_MAP,
+    ("secret", "name"): kinds.SECRET,
+    ("secret", "secretName"): kinds.SECRET,
+    ("secretRef", "name"): kinds.SECRET,
+    ("secretKeyRef", "name"): kinds.SECRET,
+    ("imagePullSecrets", "name"): kinds.SECRET,
+}
 
 
 def pod_spec(obj: Obj) -> Obj:
@@ -17,6 +28,20 @@ def pod_spec(obj: Obj) -> Obj:
 
 def containers(obj: Obj) -> list[Obj]:
     return [*(pod_spec(obj).get("initContainers") or []), *(pod_spec(obj).get("containers") or [])]
+
+
+def account_of(workload: Obj) -> Ref:
+    spec = pod_spec(workload)
+    name = spec.get("serviceAccountName") or spec.get("serviceAccount") or "default"
+    return kinds.SERVICE_ACCOUNT.named(name, namespace_of(workload))
+
+
+def configuration_of(workload: Obj) -> Iterator[Ref]:
+    """Yield the Secrets and ConfigMaps that a workload's pods read."""
+    for path, value in leaves(pod_spec(workload)):
+        names = [part for part in path if isinstance(part, str)]
+        if len(names) > 1 and (kind := _CONFIGURATION_FIELDS.get((names[-2], names[-1]))):
+            yield kind.named(str(value), namespace_of(workload))
 
 
 def required_node_labels(workload: Obj) -> set[str]:

@@ -24,6 +24,8 @@ GUARDS = {
     (READINESS := "Readiness"): Stage.GATE,
     (DRAIN := "FinalizerDrain"): Stage.DRAIN,
     "InUseCheck": Stage.DRAIN,
+    "PostHooks": Stage.DRAIN,
+    "PreHooks": Stage.CONFIGURATION,
     (REAPER := "WebhookReaper"): Stage.REAPER,
     (RESIDUE_CHECK := "ResidueCheck"): Stage.RESIDUE_CHECK,
     "StackLease": Stage.PREFLIGHT,

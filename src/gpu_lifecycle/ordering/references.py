@@ -8,19 +8,8 @@ from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, dig
 from gpu_lifecycle.model.values import leaves
-from gpu_lifecycle.model.workloads import pod_spec, selects
+from gpu_lifecycle.model.workloads import account_of, configuration_of, selects
 from gpu_lifecycle.ordering.graph import Graph, Node, Objects
-
-_CONFIGURATION_FIELDS = {
-    ("configMap", "name"): kinds.CONFIG_MAP,
-    ("configMapRef", "name"): kinds.CONFIG_MAP,
-    ("configMapKeyRef", "name"): kinds.CONFIG_MAP,
-    ("secret", "name"): kinds.SECRET,
-    ("secret", "secretName"): kinds.SECRET,
-    ("secretRef", "name"): kinds.SECRET,
-    ("secretKeyRef", "name"): kinds.SECRET,
-    ("imagePullSecrets", "name"): kinds.SECRET,
-}
 
 
 def _listed(obj: Any, *path: str) -> list[Any]:
@@ -50,7 +39,7 @@ def backends(graph: Graph, objects: Objects, registration: Node) -> Iterator[Nod
 
 def permissions(objects: Objects, workload: Node) -> Iterator[Node]:
     """Yield a workload's ServiceAccount, the bindings that name it, and their roles."""
-    account, namespace = pod_spec(workload.obj).get("serviceAccountName", "default"), workload.ref.namespace
+    account, namespace = account_of(workload.obj).name, workload.ref.namespace
     yield from objects.named(kinds.SERVICE_ACCOUNT, account, namespace)
     for binding in objects.of(kinds.ROLE_BINDING, kinds.CLUSTER_ROLE_BINDING):
         subjects = {
@@ -67,10 +56,8 @@ def permissions(objects: Objects, workload: Node) -> Iterator[Node]:
 
 
 def configuration(objects: Objects, workload: Node) -> Iterator[Node]:
-    for path, value in leaves(pod_spec(workload.obj)):
-        names = [part for part in path if isinstance(part, str)]
-        if len(names) > 1 and (kind := _CONFIGURATION_FIELDS.get((names[-2], names[-1]))):
-            yield from objects.named(kind, str(value), workload.ref.namespace)
+    for ref in configuration_of(workload.obj):
+        yield from objects.named(ref.kind, ref.name, ref.namespace)
 
 
 def running(objects: Objects, entry: Entry) -> list[Node]:
@@ -87,7 +74,7 @@ def controllers(objects: Objects, kind: Kind) -> list[Node]:
         return []
     plural = objects.definitions[kind].ref.name.partition(".")[0]
     signs = {"*", f"{plural}/status", f"{plural}/finalizers"}
-    return [
+    writers = [
         workload
         for workload in objects.of(*kinds.CONTROLLERS)
         if any(
@@ -98,6 +85,8 @@ def controllers(objects: Objects, kind: Kind) -> list[Node]:
             for rule in _listed(role.obj, "rules")
         )
     ]
+    # Kueue, for one, writes the status of other charts' jobs, and finalizes none of them.
+    return [each for each in writers if each.install and each.install == objects.definitions[kind].install] or writers
 
 
 def held_by(objects: Objects, resource: Node) -> Iterator[Node]:

@@ -1,37 +1,31 @@
 """This module assembles the rendered add-ons into one plan."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
 
-from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.composition import Default
-from gpu_lifecycle.catalog.entry import Entry
+from gpu_lifecycle.catalog.entry import Tier
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.crds import group_of, stored_kind
+from gpu_lifecycle.model.crds import stored_kind
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.findings import Finding, Severity
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, labels_of
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, name_of
 from gpu_lifecycle.model.ownership import RUNTIME_CRDS
 from gpu_lifecycle.model.releases import hook_events
 from gpu_lifecycle.model.rendered import Rendered, Sourced
 from gpu_lifecycle.model.settings import StackSettings
 from gpu_lifecycle.model.text import some
-from gpu_lifecycle.plan.coherence import duplicate_copies, incoherences, unknown_hooks
+from gpu_lifecycle.plan.coherence import incoherences
+from gpu_lifecycle.plan.hooks import CHANGE_EVENTS, DELETE_EVENTS, choose_hooks, revision, unmatched_settings
 from gpu_lifecycle.plan.images import use_mirror
 from gpu_lifecycle.plan.installs import Install, StackPlan, phase_of
 from gpu_lifecycle.plan.namespaces import plan_namespaces
 from gpu_lifecycle.plan.normalise import normalised
+from gpu_lifecycle.plan.placement import Placed, place, with_one_owner_per_crd
 from gpu_lifecycle.plan.schema import misfits
+from gpu_lifecycle.plan.start_order import in_start_order
+from gpu_lifecycle.plan.traits import note_traits
 from gpu_lifecycle.plan.unknown_values import unknown_values
 from gpu_lifecycle.teardown.order import Stage
-
-
-@dataclass(frozen=True)
-class _Placed:
-    item: Sourced
-    install: Install
-    from_user: bool
 
 
 def build_plan(
@@ -39,92 +33,64 @@ def build_plan(
     settings: StackSettings,
     namespaced: Mapping[Kind, bool],
     live_defaults: Mapping[Ref, bool] = {},
+    provided_crds: Collection[str] = (),
 ) -> StackPlan:
     """Plan the stack. `namespaced` gives the scope of each kind that the cluster serves today."""
-    installs: dict[str, Install] = {}
-    providers = _providers(renders, settings)
-    findings = [duplicate_copies(name, addons) for name, addons in providers.items() if len(addons) > 1]
-    placed = [entry for rendered in renders for entry in _place(rendered, settings, providers, installs)]
-    hooks = [entry for entry in placed if hook_events(entry.item.obj)]
-    applied = [entry for entry in placed if not hook_events(entry.item.obj)]
-    declared = _fill_phases(applied, namespaced, live_defaults, findings)
-    ordered = sorted(installs.values(), key=lambda install: (install.entry.tier, install.name))
-    use_mirror(ordered, settings)
-    for install in ordered:
+    findings: list[Finding] = []
+    placed = place(renders, settings, findings)
+    installs = list({each.install.name: each.install for each in placed}.values())
+    applied = with_one_owner_per_crd([e for e in placed if not hook_events(e.item.obj)], provided_crds, findings)
+    scopes = _scopes(applied, namespaced)
+    declared = _fill_phases(applied, scopes, live_defaults, findings)
+    hooks = [each for each in placed if hook_events(each.item.obj)]
+    for install in installs:
+        findings += choose_hooks(install, [_tidy(each, scopes) for each in hooks if each.install is install])
         _note_runtime_crds(install)
-        findings += unknown_hooks(install, [entry.item.obj for entry in hooks if entry.install is install])
-    external = sorted(str(name) for name, addon in settings.addons.items() if addon.external)
+    for addon in (rendered.addon for rendered in renders):
+        names = [name_of(each.item.obj) for each in hooks if each.install.addon == addon]
+        findings += unmatched_settings(addon, settings.addons[addon].hooks, names)
+    note_traits(installs)
+    external = sorted(name for name, addon in settings.addons.items() if addon.external)
+    ordered, by_addon = in_start_order(installs, external), {each.addon: each for each in renders}
+    use_mirror(ordered, settings)
+    for install in filter(lambda install: install.hooks, ordered):
+        for name, events in (("change", CHANGE_EVENTS), ("delete", DELETE_EVENTS)):
+            install.revisions[name] = revision(install, events, by_addon[install.addon].generated)
     findings += incoherences(ordered, external)
     findings += [finding for rendered in renders for finding in unknown_values(rendered)]
-    return StackPlan(
-        ordered, plan_namespaces(ordered, declared), external, findings, {each.addon: each for each in renders}
-    )
+    return StackPlan(ordered, plan_namespaces(ordered, declared), external, findings, by_addon)
 
 
-def _install_for(item: Sourced, entry: Entry) -> str:
-    """Name an object's install by CRD group, else Helm's source comment, else the longer-lived chart label."""
-    folders = item.template.split("/")
-    chart_label = labels_of(item.obj).get("helm.sh/chart") or ""
-    for bundle in entry.chart.bundles:
-        if Kind.of(item.obj) == kinds.CRD and group_of(item.obj) in CATALOG[bundle.install].controller.crd_groups:
-            return bundle.install
-        if folders[1:3] == ["charts", bundle.chart] if item.template else chart_label.startswith(bundle.chart + "-"):
-            return bundle.install
-    return entry.name
+def _definitions(placed: Sequence[Placed]) -> dict[Kind, Placed]:
+    return {_defined_kind(entry.item): entry for entry in placed if Kind.of(entry.item.obj) == kinds.CRD}
 
 
-def _providers(renders: Sequence[Rendered], settings: StackSettings) -> dict[str, list[str]]:
-    """Return the add-ons that bring each install. A listed one, and else a shared copy, displaces the others.
-
-    Manifests cannot be rendered again with a bundled copy off, so this is what leaves it out of them.
-    """
-    copies: dict[str, list[str]] = defaultdict(list)
-    for rendered in renders:
-        for name in dict.fromkeys(_install_for(item, CATALOG[rendered.addon]) for item in rendered.chart_objects):
-            copies[name].append(rendered.addon)
-    return {
-        name: [name] if name in settings.addons else [a for a in addons if CATALOG[a].shares(name)] or addons
-        for name, addons in copies.items()
-    }
+def _scopes(placed: Sequence[Placed], namespaced: Mapping[Kind, bool]) -> dict[Kind, bool]:
+    at_run_time = dict(pair for each in placed for pair in each.install.entry.controller.runtime_kinds.items())
+    planned = {kind: each.item.obj["spec"]["scope"] == "Namespaced" for kind, each in _definitions(placed).items()}
+    return {**at_run_time, **namespaced, **planned}
 
 
-def _place(
-    rendered: Rendered, settings: StackSettings, providers: Mapping[str, list[str]], installs: dict[str, Install]
-) -> Iterator[_Placed]:
-    entry = CATALOG[rendered.addon]
-    addon = next(addon for name, addon in settings.addons.items() if name == rendered.addon)
-
-    def install(name: str) -> Install:
-        return installs.setdefault(name, Install(name, rendered.addon, rendered.version, rendered.namespace, addon))
-
-    for item in rendered.chart_objects:
-        name, events = _install_for(item, entry), hook_events(item.obj)
-        is_test_hook = events and all(event.startswith("test") for event in events)
-        if providers[name][0] == entry.name and not is_test_hook:
-            yield _Placed(item, install(name), from_user=False)
-    for item in rendered.user_objects:
-        yield _Placed(item, install(entry.name), from_user=True)
+def _tidy(entry: Placed, scopes: Mapping[Kind, bool]) -> Obj:
+    # An unknown kind is refused by the preflight check, whatever its scope.
+    in_namespace = scopes.get(Kind.of(entry.item.obj), True)
+    obj = normalised(entry.item.obj, namespaced=in_namespace, default_namespace=entry.install.namespace)
+    # A Job that deletes itself would count as missing, and so run again at every `up`.
+    if Kind.of(obj) == kinds.JOB and (hook_events(obj) or not entry.install.is_built_in):
+        obj.get("spec", {}).pop("ttlSecondsAfterFinished", None)
+    return obj
 
 
 def _fill_phases(
-    placed: Sequence[_Placed], namespaced: Mapping[Kind, bool], live: Mapping[Ref, bool], findings: list[Finding]
+    placed: Sequence[Placed], scopes: Mapping[Kind, bool], live: Mapping[Ref, bool], findings: list[Finding]
 ) -> list[Obj]:
     """Put each object in its install's phase. Returns the Namespaces, which belong to the whole stack."""
-    definitions = {_defined_kind(entry.item): entry for entry in placed if Kind.of(entry.item.obj) == kinds.CRD}
-    at_run_time = dict(pair for each in placed for pair in each.install.entry.controller.runtime_kinds.items())
-    planned = {kind: each.item.obj["spec"]["scope"] == "Namespaced" for kind, each in definitions.items()}
-    scopes = {**at_run_time, **namespaced, **planned}
-
-    def tidy(entry: _Placed) -> Obj:
-        # An unknown kind is refused by the preflight check, whatever its scope.
-        in_namespace = scopes.get(Kind.of(entry.item.obj), True)
-        return normalised(entry.item.obj, namespaced=in_namespace, default_namespace=entry.install.namespace)
-
-    users = [Ref.of(tidy(entry)) for entry in placed if entry.from_user]
+    definitions = _definitions(placed)
+    users = [Ref.of(_tidy(entry, scopes)) for entry in placed if entry.from_user]
     seen: dict[Ref, tuple[Obj, Sourced]] = {}
     declared = []
     for entry in placed:
-        obj, kind = tidy(entry), Kind.of(entry.item.obj)
+        obj, kind = _tidy(entry, scopes), Kind.of(entry.item.obj)
         ref, definition = Ref.of(obj), definitions.get(kind)
         default = next(
             (d for d in entry.install.entry.neighbours.defaults if d.kind == kind and not entry.from_user), None
@@ -141,6 +107,7 @@ def _fill_phases(
             declared.append(obj)
         else:
             served_here = definition is not None and definition.install is entry.install
+            entry.install.users_objects |= {ref} if entry.from_user else set()
             entry.install.phases[phase_of(obj, served_here=served_here, from_user=entry.from_user)].append(obj)
     return declared
 
@@ -187,9 +154,9 @@ def _is_repeat(obj: Obj, item: Sourced, seen: dict[Ref, tuple[Obj, Sourced]]) ->
     return first is not obj
 
 
-def _require_fit(obj: Obj, entry: _Placed, definition: _Placed) -> None:
+def _require_fit(obj: Obj, entry: Placed, definition: Placed) -> None:
     owner = definition.install
-    if owner is not entry.install and owner.entry.tier >= entry.install.entry.tier:
+    if owner is not entry.install and Tier.ADDON > owner.entry.tier >= entry.install.entry.tier:
         raise ConfigError(
             f"{entry.item.origin}: {Ref.of(obj)} needs {owner.name}, which does not start before "
             f"{entry.install.name}. List it under addons.{owner.addon}.objects."

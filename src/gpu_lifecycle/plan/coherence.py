@@ -9,7 +9,7 @@ from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.nfd_settings import Labelling
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Obj, refs
-from gpu_lifecycle.model.text import count, some
+from gpu_lifecycle.model.text import some
 from gpu_lifecycle.plan.installs import Install
 
 
@@ -21,19 +21,6 @@ def incoherences(installs: Sequence[Install], external: Sequence[str]) -> Iterat
     for install in installs:
         yield from install.entry.neighbours.review(planned)
         yield from _untested_version(install)
-
-
-def unknown_hooks(install: Install, hooks: Sequence[Obj]) -> Iterator[Finding]:
-    known = (*install.entry.chart.hooks, *CATALOG[install.addon].chart.hooks)
-    if unknown := [obj for obj in hooks if not any(hook.matches(obj) for hook in known)]:
-        yield Finding(
-            "unknown-hook",
-            f"{install.addon} {install.version} has {count(len(unknown), 'Helm hook')} unknown to the catalog",
-            cause="Hooks are never run, and nothing is known to do the work of these.",
-            fix="Use a chart version without them, or turn them off in the values.",
-            objects=refs(unknown),
-            addon=install.name,
-        )
 
 
 def duplicate_copies(install: str, addons: Sequence[str]) -> Finding:

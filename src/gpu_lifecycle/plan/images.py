@@ -2,11 +2,11 @@
 
 import base64
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 
 from gpu_lifecycle.catalog import serving
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.images import ImageField, pod_images
+from gpu_lifecycle.model.images import ImageField, named_images, pod_images
 from gpu_lifecycle.model.objects import Kind, Obj, Ref
 from gpu_lifecycle.model.settings import PullSecret, StackSettings
 from gpu_lifecycle.model.workloads import pod_spec
@@ -14,22 +14,23 @@ from gpu_lifecycle.plan.installs import Install
 from gpu_lifecycle.teardown.order import Stage
 
 
-def image_fields(obj: Obj) -> Iterable[ImageField]:
-    if Kind.of(obj) in kinds.WORKLOADS:
-        return pod_images(obj)
-    entry = serving(Kind.of(obj).group)
-    return entry.operands.images(obj) if entry else ()
+def image_fields(install: Install) -> Iterator[ImageField]:
+    """Yield the images of an install's pods and hooks, and those that its resources have a controller start."""
+    for obj in (*install.objects, *install.hook_objects):
+        kind, entry = Kind.of(obj), serving(Kind.of(obj).group)
+        yield from pod_images(obj) if kind in kinds.WORKLOADS else entry.operands.images(obj) if entry else ()
+        if not install.is_built_in and (kind in kinds.WORKLOADS or not kinds.is_built_in(kind)):
+            yield from named_images(obj)
 
 
 def use_mirror(installs: Sequence[Install], settings: StackSettings) -> None:
     """Set the mirror and pull secrets in rendered objects, which works for every chart and for `manifests`."""
-    objects = [obj for install in installs for obj in install.objects]
+    objects = [obj for install in installs for obj in (*install.objects, *install.hook_objects)]
     names = [secret.name for secret in settings.image_pull_secrets]
-    for obj in objects:
-        for field in image_fields(obj) if settings.image_registry else ():
-            field.mirror(settings.image_registry or "")
-        if names:
-            _use_pull_secrets(obj, names)
+    for field in (field for install in installs for field in image_fields(install)) if settings.image_registry else ():
+        field.mirror(settings.image_registry or "")
+    for obj in objects if names else ():
+        _use_pull_secrets(obj, names)
     planned = set(map(Ref.of, objects))
     # The first install in a namespace is the last to go.
     for install in installs:
@@ -37,6 +38,7 @@ def use_mirror(installs: Sequence[Install], settings: StackSettings) -> None:
             obj = _login_secret(secret, install.namespace, secret.registry or settings.image_registry or "")
             if Ref.of(obj) not in planned:
                 planned.add(Ref.of(obj))
+                install.users_objects.add(Ref.of(obj))
                 install.phases[Stage.CONFIGURATION].append(obj)
 
 

@@ -3,16 +3,17 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from gpu_lifecycle.catalog import CATALOG, serving
+from gpu_lifecycle.catalog import BUILT_IN, CATALOG, Catalog, serving
 from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.crds import group_of
+from gpu_lifecycle.model.crds import group_of, stored_kind
 from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.footprint import Footprint
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, refs
 from gpu_lifecycle.model.releases import Release
 from gpu_lifecycle.model.rendered import Rendered
 from gpu_lifecycle.model.settings import AddonSettings
+from gpu_lifecycle.model.traits import Traits
 from gpu_lifecycle.model.workloads import backends, selects
 from gpu_lifecycle.teardown.order import CREATION_ORDER, Stage, stage_of
 
@@ -40,7 +41,7 @@ def phase_of(obj: Obj, *, served_here: bool, from_user: bool) -> Stage:
     return stage if stage is Stage.WORKLOADS else Stage.CONFIGURATION
 
 
-@dataclass(frozen=True)
+@dataclass
 class Install:
     """An install is an add-on, or a subchart split out of one, with its objects sorted into phases."""
 
@@ -50,10 +51,26 @@ class Install:
     namespace: str
     settings: AddonSettings
     phases: dict[Stage, list[Obj]] = field(default_factory=lambda: {stage: [] for stage in CREATION_ORDER})
+    users_objects: set[Ref] = field(default_factory=set)  # Those that the settings add to the chart's.
+    traits: Traits | None = None  # None for a built-in add-on whose settings list no finalizer.
+    after: list[str] = field(default_factory=list)  # All the installs that start before it.
+    prefers_after: set[str] = field(default_factory=set)  # It starts after these too, unless one of them needs it.
+    hooks: dict[str, list[Obj]] = field(default_factory=dict)  # By event, those that run, in their order.
+    before_hooks: set[Ref] = field(default_factory=set)  # The chart's objects that its hooks need.
+    skipped_hooks: list[Ref] = field(default_factory=list)
+    revisions: dict[str, str] = field(default_factory=dict)  # For `change` and `delete`: a digest that covers secrets.
 
     @property
     def entry(self) -> Entry:
-        return CATALOG[self.name]
+        return Catalog({self.name: self.traits})[self.name] if self.traits else CATALOG[self.name]
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.name in BUILT_IN
+
+    @property
+    def hook_objects(self) -> list[Obj]:
+        return list({id(obj): obj for objects in self.hooks.values() for obj in objects}.values())
 
     @property
     def timeout(self) -> int:
@@ -72,9 +89,14 @@ class Install:
     def releases(self) -> list[Release]:
         return adopted_releases(self.addon, self.settings, self.namespace)
 
+    def served_in(self, other: "Install") -> Ref | None:
+        """Return one of the other install's objects whose kind this one defines, if there is any."""
+        defined = {*map(stored_kind, self.phases[Stage.CRDS]), *self.entry.controller.runtime_kinds}
+        return next((Ref.of(obj) for obj in (*other.objects, *other.hook_objects) if Kind.of(obj) in defined), None)
+
     def claims_crd(self, crd: Obj) -> bool:
         """Tell whether an existing CRD that has no owner becomes the stack's."""
-        return self.settings.adopt and group_of(crd) not in self.entry.controller.shared_crd_groups
+        return self.settings.adopt and not CATALOG.is_shared(group_of(crd), self.name)
 
     @property
     def convertible_crds(self) -> list[str]:
@@ -110,6 +132,12 @@ class StackPlan:
     @property
     def versions(self) -> dict[str, str]:
         return {install.name: install.version for install in self.installs}
+
+
+def traits_input(installs: Iterable[Install]) -> dict[str, Obj]:
+    """Return the property by which a resource stores these installs' traits. Built-in add-ons seldom have any."""
+    traits = {install.name: install.traits.to_state() for install in installs if install.traits}
+    return {"traits": traits} if traits else {}
 
 
 def adopted_releases(addon: str, settings: AddonSettings, namespace: str) -> list[Release]:

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
 from operator import getitem
@@ -23,7 +23,11 @@ class Secrets:
     """This holds a stack's secret values, and recognises them in plain, JSON-escaped or base64 form."""
 
     def __init__(self, values: Iterable[str] = ()) -> None:
-        self._forms = {form for value in values if value.strip() for form in _forms(value)}
+        self._forms: set[str] = set()
+        self.add(values)
+
+    def add(self, values: Iterable[str]) -> None:
+        self._forms = self._forms | {form for value in values if value.strip() for form in _forms(value)}
 
     def seal(self, obj: Obj, wrap: Callable[[Any], Any]) -> Obj:
         """Return a copy in which each leaf that shows a secret, and each value of a Secret, is wrapped."""
@@ -73,6 +77,15 @@ def placed_values(live: Obj) -> Iterator[str]:
             with suppress(LookupError, TypeError):
                 if isinstance(leaf := reduce(getitem, path, live), str):
                     yield leaf[before : len(leaf) - after]
+
+
+def secret_texts(objects: Sequence[Obj]) -> list[str]:
+    """Return what no output may show of these planned objects, the longest first."""
+    found = {value for obj in objects for value in placed_values(obj)}
+    for secret in kinds.SECRET.among(objects):
+        decoded = (base64.b64decode(f"{text}==").decode(errors="replace") for text in secret.get("data", {}).values())
+        found |= {text for text in (*decoded, *secret.get("stringData", {}).values()) if len(text) >= _SHORTEST_LINE}
+    return sorted({form for text in found if text.strip() for form in _forms(text)}, key=len, reverse=True)
 
 
 def _forms(value: str) -> set[str]:

@@ -26,6 +26,8 @@ def stamp(installs: Sequence[Install], secrets: Secrets) -> None:
                 annotations |= secrets.places(obj)
                 # Secrets are left out: a digest of a weak one could be guessed.
                 annotations[CONTENT_DIGEST] = digest(secrets.seal(obj, lambda _: ""))[:16]
+        for hook in install.hook_objects:
+            hook["metadata"]["annotations"] |= secrets.places(hook)
 
 
 def secrets_in_names(objects: Sequence[Obj], secrets: Secrets) -> list[Finding]:

@@ -1,12 +1,13 @@
 """This module gathers all that a Pulumi program needs before it declares its first resource. It only reads."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import mode
 
-from gpu_lifecycle.catalog import CATALOG
+from gpu_lifecycle.catalog import BUILT_IN, CATALOG
+from gpu_lifecycle.catalog.generic import SINGLETONS
 from gpu_lifecycle.catalog.nfd_settings import Labelling
 from gpu_lifecycle.charts.helm import Capabilities
 from gpu_lifecycle.cluster.binding import identified, require_same_cluster
@@ -15,14 +16,15 @@ from gpu_lifecycle.cluster.credentials import Endpoint
 from gpu_lifecycle.install.composition import composition_findings, live_defaults
 from gpu_lifecycle.install.edits import yield_fields
 from gpu_lifecycle.install.helm_records import adoption_findings
+from gpu_lifecycle.install.pod_security import admit_baseline_pods
 from gpu_lifecycle.install.transitions import Transition, transitions
 from gpu_lifecycle.install.upgrade import health_findings, upgrade_findings
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import served_versions, stored_kind
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.findings import Finding
-from gpu_lifecycle.model.objects import Kind, Ref, uid_of
-from gpu_lifecycle.model.ownership import marking_stack, owned_by
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, name_of, uid_of
+from gpu_lifecycle.model.ownership import install_of, marking_stack, owned_by
 from gpu_lifecycle.model.settings import AddonSettings, StackSettings
 from gpu_lifecycle.model.target import ClusterTarget, Connection
 from gpu_lifecycle.plan.coherence import nfd_shortfalls
@@ -45,6 +47,8 @@ class Prepared:
     changing: frozenset[Ref] = frozenset()  # They exist, with other content than is planned.
     outgrown: Mapping[Ref, str] = field(default_factory=dict)  # Those that cannot be updated in place, with their UIDs.
     pending: frozenset[Ref] = frozenset()  # They are new, or change.
+    actions: Mapping[str, str] = field(default_factory=dict)  # By install with hooks, what Helm would call the run.
+    live_installs: frozenset[str] = frozenset()  # Those that the planned objects belong to now.
 
 
 def connection_of(settings: StackSettings) -> Connection:
@@ -86,7 +90,14 @@ def prepare(
 
     def planned(marker: str) -> tuple[StackPlan, list[Transition]]:
         plan = _plan(
-            settings, root, secrets, capabilities, namespaced, earlier, live_defaults(cluster, marker, settings)
+            settings,
+            root,
+            secrets,
+            capabilities,
+            namespaced,
+            earlier,
+            live_defaults(cluster, marker, settings),
+            cluster.get,
         )
         return plan, transitions(cluster, marker, plan.installs)
 
@@ -96,6 +107,7 @@ def prepare(
         found = stack if is_own else _marker_on(cluster, plan)
         if found not in ("", stack):
             plan, steps = planned(stack := found)
+        plan.findings.extend(admit_baseline_pods(cluster, plan))
         if judge:
             _judge_against(cluster, stack, plan, steps, secrets, capabilities.kube_version)
     target = ClusterTarget(stack=stack, connection=connection, cluster_uid=uid, backup_dir=settings.backup_dir or "")
@@ -110,6 +122,8 @@ def prepare(
         changing=frozenset(Ref.of(pair.planned) for pair in changing),
         outgrown={Ref.of(pair.planned): uid_of(pair.live) for pair in changing if pair.is_outgrown},
         pending=frozenset(Ref.of(obj) for step in steps for obj in step.pending),
+        actions={step.install.name: step.action for step in steps if step.install.hooks},
+        live_installs=frozenset(install_of(pair.live) for step in steps for pair in step.pairs) - {""},
     )
 
 
@@ -143,14 +157,20 @@ def _plan(
     namespaced: Mapping[Kind, bool],
     earlier: Sequence[StackPlan],
     defaults: Mapping[Ref, bool],
+    read: Callable[[Ref], Obj | None] = lambda ref: None,
 ) -> StackPlan:
     """An add-on that an earlier component installs counts as external, and is judged by its plan."""
     provided = {install.name: install for each in earlier for install in each.installs}
     bundled = {bundle.install for name in settings.addons for bundle in CATALOG[name].chart.bundles}
     needed = bundled.union(*(CATALOG[name].neighbours.requires for name in (*settings.addons, *bundled)))
-    external = {name: AddonSettings(external=True) for name in needed & provided.keys() & set(CATALOG.listable)}
+    needed |= {entry.name for entry in SINGLETONS} if settings.addons.keys() - BUILT_IN.keys() else set()
+    needed = needed.intersection(CATALOG.listable).union(*(addon.after for addon in settings.addons.values()))
+    external = {name: AddonSettings(external=True) for name in sorted(needed & provided.keys())}
+    crds = {name_of(crd) for each in earlier for crd in kinds.CRD.among(each.objects)}
     settings = settings.model_copy(update={"addons": external | settings.addons})
-    plan = plan_stack(settings, root, capabilities, namespaced, defaults)
+    plan = plan_stack(
+        settings, root, capabilities, namespaced, defaults, read=read, secrets=secrets, provided_crds=crds
+    )
     plan.external[:] = [name for name in plan.external if name not in provided]
     if "nfd" in provided:
         plan.findings.extend(nfd_shortfalls(Labelling.of(provided["nfd"].objects), plan.versions))

@@ -5,9 +5,9 @@ A preview, a destroy and each destructive step make the same assessment. It only
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from gpu_lifecycle.catalog import CATALOG, csi, serving
+from gpu_lifecycle.catalog import CATALOG, Catalog, csi
 from gpu_lifecycle.catalog.entry import Removal
 from gpu_lifecycle.cluster.client import Cluster, concurrently
 from gpu_lifecycle.cluster.session import Session
@@ -66,6 +66,7 @@ class Assessment:
     taken: list[Obj]  # Objects that Pulumi would delete by name, and that are now someone else's.
     dead_apis: list[Obj]
     finalizing: dict[str, Health]  # By add-on whose finalizer holds something here, others' controllers.
+    catalog: Catalog = field(default_factory=lambda: CATALOG)
 
     @property
     def contents(self) -> list[Obj]:
@@ -97,17 +98,20 @@ def assess(session: Session, scope: Scope) -> Assessment:
         users=frozenset(uid_of(obj) for obj in contents if origins.is_users(obj)),
         needs_backup=any(map(origins.describes_users_work, contents)) or any(each.unconverted for each in crds),
         in_use=[
-            f for each in _removals(deleted, inventory, scope) for f in _in_use(session, liveness, inventory, each)
+            f
+            for each in _removals(session.catalog, deleted, inventory, scope)
+            for f in _in_use(session, liveness, inventory, each)
         ],
         hidden=[ref for ref in missing if ref.kind in inventory.hidden],
         taken=[obj for obj in live if not owned_by(obj, stack) and not is_aggregation_ghost(obj)],
         dead_apis=dead_apiservices(cluster) if kinds.NAMESPACE.among(going) else [],
         finalizing={
             name: liveness.of_rivals(entry, stack, inventory.footprint(name))
-            for name, entry in CATALOG.items()
-            if entry.teardown.finalizers & finalizers
+            for name, entry in session.catalog.items()
+            if any(map(entry.finalizes, finalizers))
             and not any(liveness.of_workload(c).state is State.SERVING for c in liveness.own_controllers(entry, stack))
         },
+        catalog=session.catalog,
     )
 
 
@@ -125,14 +129,14 @@ def _with_contents(cluster: Cluster, metadata: Obj) -> CrdToDelete | None:
 
 def _is_shared(crd: Obj) -> bool:
     """Other systems use it too. Deleting a VolumeSnapshot erases data that no backup of the object brings back."""
-    return any(group_of(crd) in entry.controller.shared_crd_groups for entry in CATALOG.values())
+    return CATALOG.is_shared(group_of(crd), install_of(crd))
 
 
-def _removals(deleted: dict[str, Obj], inventory: Inventory, scope: Scope) -> Iterator[Removal]:
+def _removals(catalog: Catalog, deleted: dict[str, Obj], inventory: Inventory, scope: Scope) -> Iterator[Removal]:
     """A custom resource is judged by the add-on that serves it, whichever one listed it."""
     grouped: dict[str, list[Obj]] = defaultdict(list)
     for obj in deleted.values():
-        entry = serving(Kind.of(obj).group)
+        entry = catalog.finalizing(Kind.of(obj))
         grouped[entry.name if entry else install_of(obj)].append(obj)
     for install, objects in grouped.items():
         yield Removal(install, objects, install in inventory.installs and scope.whole(install), frozenset(deleted))

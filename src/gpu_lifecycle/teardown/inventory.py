@@ -35,6 +35,7 @@ from gpu_lifecycle.model.ownership import (
     install_of,
     owned_by,
 )
+from gpu_lifecycle.model.releases import is_kept_data
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.teardown.liveness import Liveness
 
@@ -48,7 +49,7 @@ class Inventory:
 
     @property
     def installs(self) -> set[str]:
-        return set(map(install_of, self.objects)) & CATALOG.keys()
+        return set(map(install_of, self.objects)) - {""}
 
     def of(self, install: str) -> list[Obj]:
         return [obj for obj in self.objects if install_of(obj) == install]
@@ -62,7 +63,7 @@ class Inventory:
 def take_inventory(
     cluster: Cluster, stack: str, kind_keys: Iterable[str], crds: Sequence[Obj] | None = None
 ) -> Inventory:
-    """List the stack's objects of these kinds. Claims and volumes are left out, as they hold users' data.
+    """List the stack's objects of these kinds. What holds users' data is left out: claims, volumes and kept Secrets.
 
     `crds` stand in for the list of all CRDs, for which an API server may decode every schema.
     """
@@ -75,7 +76,7 @@ def take_inventory(
             return [crd for crd in crds if owned_by(crd, stack)]
         try:
             labelled = cluster.each(kind, labels=f"{STACK_LABEL}={stack}", metadata_only=True)
-            return [obj for obj in labelled if owned_by(obj, stack)]
+            return [obj for obj in labelled if owned_by(obj, stack) and not is_kept_data(obj)]
         except ConverterDown as error:
             hidden[kind] = error.reason
             return []

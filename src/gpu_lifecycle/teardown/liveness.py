@@ -189,7 +189,7 @@ class Liveness:
             for obj in self._scalable
             if any(selects(service, obj) for service in converters)
             or any(
-                namespace_of(each) in (namespace_of(obj), _SYSTEM) and _was_held_by(each, name_of(obj))
+                namespace_of(each) in (namespace_of(obj), _SYSTEM) and was_held_by(each, name_of(obj))
                 for each in leases
             )
         ]
@@ -201,7 +201,7 @@ class Liveness:
         explained = {*health.namespaces, own.namespace if own else ""}
         names = [Ref.from_key(key).name for key in (own.selectors if own else ())]
         for lease in (lease for lease in leases if namespace_of(lease) not in explained):
-            if self.is_held(lease) and not any(_was_held_by(lease, name) for name in names):
+            if self.is_held(lease) and not any(was_held_by(lease, name) for name in names):
                 return Health(State.SERVING, f"{Ref.of(lease)} is held")
             if not _holder(lease) and (idle := self._idle_beside(lease, is_ours)):
                 best = self.of_healthiest(idle)
@@ -255,6 +255,6 @@ def _holder(lease: Obj) -> str:
     return str(dig(lease, "spec", "holderIdentity", default="")).partition("_")[0]
 
 
-def _was_held_by(lease: Obj, workload: str) -> bool:
+def was_held_by(lease: Obj, workload: str) -> bool:
     """Kubernetes names a pod after its workload, cut to 58 characters, with one or two generated parts."""
     return bool(re.fullmatch(re.escape(f"{workload}-"[:58]) + r"[a-z0-9]+(-[a-z0-9]+)?(-external-.*)?", _holder(lease)))

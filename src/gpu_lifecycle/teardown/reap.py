@@ -17,18 +17,20 @@ from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.teardown.assessment import Scope
 from gpu_lifecycle.teardown.controllers import await_pods_gone, reap_registrations
 from gpu_lifecycle.teardown.delete import await_gone, reap, remaining
-from gpu_lifecycle.teardown.drain import Drain
+from gpu_lifecycle.teardown.drain import drain_of
 from gpu_lifecycle.teardown.finalizers import strip
 from gpu_lifecycle.teardown.garbage import await_collected
 from gpu_lifecycle.teardown.inventory import is_owner_gone, take_inventory
 from gpu_lifecycle.teardown.liveness import Health, Liveness, State
 from gpu_lifecycle.teardown.nodes import Baseline, clear_nodes
 from gpu_lifecycle.teardown.originals import Originals, put_back
+from gpu_lifecycle.teardown.products import note_products, unproven_products
 from gpu_lifecycle.teardown.resources import remove_crds
-from gpu_lifecycle.teardown.safety import permit_leftover, permit_runtime_objects, permit_strip
+from gpu_lifecycle.teardown.safety import permit_leftover, permit_own, permit_runtime_objects, permit_strip
 
 # Another add-on's controller releases in a moment what it is willing to release at all.
 _RELEASE_SECONDS = 20
+_CONFIGURATION = (kinds.SECRET, kinds.CONFIG_MAP, *kinds.RBAC)
 
 
 def reap_install(
@@ -39,8 +41,9 @@ def reap_install(
     former_namespaces: Collection[str] = (),
     originals: Originals | None = None,
 ) -> None:
-    entry = CATALOG[footprint.install]
+    entry = session.catalog[footprint.install]
     await_pods_gone(session, footprint.selectors, timeout)
+    note_products(session, footprint)
     reap_registrations(session, footprint, "its backend is gone")
     others = (
         Liveness(session.cluster).of_rivals(entry, session.stack, footprint)
@@ -71,13 +74,13 @@ def reap_install(
     if entry.registers_crds:
         for crd in remove_crds(session, entry.name, Scope((), lambda obj: False, entry.name.__eq__), timeout):
             announce("reap", crd, f"{entry.name} registered it")
-    for label in sorted(entry.teardown.namespace_labels):
-        for obj in session.cluster.each(kinds.NAMESPACE, labels=label, metadata_only=True):
-            if session.cluster.patch(obj, {"metadata": {"labels": {label: None}}}):
-                announce("reap", obj, f"labels {label}")
+    _clear_namespaces(session, entry)
     _release_pods(session, entry, others, timeout)
     session.judge(entry.teardown.aftermath(session.cluster))
     clear_nodes(session.cluster, entry, baseline, timeout)
+    if entry.traits:
+        _release_configuration(session, entry, timeout)
+        session.judge(unproven_products(session, footprint))
 
 
 def reap_by_products(session: Session, keys: Iterable[str]) -> None:
@@ -95,6 +98,13 @@ def reap_ghosts(session: Session, roles: Iterable[Ref]) -> None:
         reap(session.cluster, permit_leftover(role, "Kubernetes wrote it again after it was deleted"))
 
 
+def _clear_namespaces(session: Session, entry: Entry) -> None:
+    for label in sorted(entry.teardown.namespace_labels):
+        for obj in session.cluster.each(kinds.NAMESPACE, labels=label, metadata_only=True):
+            if session.cluster.patch(obj, {"metadata": {"labels": {label: None}}}):
+                announce("reap", obj, f"labels {label}")
+
+
 def _warn(session: Session, entry: Entry, summary: str, cause: str, fix: str, objects: Iterable[Obj]) -> None:
     session.judge([Finding("left-to-others", summary, cause, fix, refs(objects), entry.name, Severity.WARNING)])
 
@@ -107,7 +117,7 @@ def _reap_runtime_objects(session: Session, footprint: Footprint, cleanup: Clean
     for is_own_kind, batch in groupby(listed, lambda obj: Kind.of(obj).group in entry.controller.crd_groups):
         permit = permit_runtime_objects(footprint, cleanup, batch)
         if permit.objects and is_own_kind:
-            Drain(session, entry.name, take_inventory(cluster, session.stack, ()), timeout).delete(
+            drain_of(session, entry.name, take_inventory(cluster, session.stack, ()), timeout).delete(
                 permit, permit.objects
             )
         elif permit.objects:
@@ -148,6 +158,14 @@ def _reap_operands(session: Session, entry: Entry, namespace: str, timeout: floa
     if entry.operands.kinds:
         await_collected(cluster, f"{entry.name}'s operands to end", orphans, timeout)
     return kinds.DAEMON_SET.among(surviving)
+
+
+def _release_configuration(session: Session, entry: Entry, timeout: float) -> None:
+    """A controller can put its finalizer on the chart's own Secrets and roles, which would then never go."""
+    inventory = take_inventory(session.cluster, session.stack, [kind.key for kind in _CONFIGURATION], crds=())
+    held = [obj for obj in inventory.of(entry.name) if any(map(entry.finalizes, finalizers_of(obj)))]
+    if (permit := permit_own(session.stack, held, f"{entry.name} is being removed")).objects:
+        drain_of(session, entry.name, inventory, timeout).delete(permit, permit.objects)
 
 
 def _release_pods(session: Session, entry: Entry, others: Health, timeout: float) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from gpu_lifecycle.catalog import CATALOG, serving
 from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.cluster.client import concurrently
 from gpu_lifecycle.cluster.session import Session
@@ -16,7 +15,7 @@ from gpu_lifecycle.model.progress import announce, wait_until
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.teardown.assessment import Scope
 from gpu_lifecycle.teardown.delete import await_gone, delete
-from gpu_lifecycle.teardown.drain import Drain, crds_of
+from gpu_lifecycle.teardown.drain import crds_of, drain_of
 from gpu_lifecycle.teardown.gate import authorize
 from gpu_lifecycle.teardown.inventory import own_live, take_inventory
 from gpu_lifecycle.teardown.safety import permit_own
@@ -45,7 +44,7 @@ def remove_own(session: Session, wanted: Iterable[Ref], timeout: float, why: str
 
 def remove_resource(session: Session, ref: Ref, timeout: float) -> None:
     """Delete one custom resource that no drain has taken."""
-    live, entry = own_live(session.cluster, session.stack, ref), serving(ref.kind.group)
+    live, entry = own_live(session.cluster, session.stack, ref), session.catalog.finalizing(ref.kind)
     if live is None:
         return
     scope = Scope([ref.kind.key, kinds.SERVICE.key], lambda obj: Ref.of(obj) == ref, keys=[ref.key], crds=())
@@ -56,7 +55,7 @@ def remove_resource(session: Session, ref: Ref, timeout: float) -> None:
     elif holders := _untracked_holders(session, entry, live):
         delete(session.cluster, permit, live, f"it stays Terminating while {some(holders)} may use it")
     else:
-        Drain(session, entry.name, assessment.inventory, timeout).delete(permit, [live])
+        drain_of(session, entry.name, assessment.inventory, timeout).delete(permit, [live])
 
 
 def _untracked_holders(session: Session, entry: Entry, obj: Obj) -> Sequence[Ref]:
@@ -89,8 +88,10 @@ def remove_crd(session: Session, ref: Ref, timeout: float) -> bool:
 def remove_crds(session: Session, install: str, scope: Scope, timeout: float) -> list[Obj]:
     """Delete the CRDs in `scope` with all that they hold, and return them."""
     cluster, (assessment, permit) = session.cluster, authorize(session, scope)
-    if assessment.contents and install in CATALOG:
-        Drain(session, install, assessment.inventory, timeout, crds_of(assessment)).delete(permit, assessment.contents)
+    if assessment.contents and install in session.catalog:
+        drain_of(session, install, assessment.inventory, timeout, crds_of(assessment)).delete(
+            permit, assessment.contents
+        )
         assessment, permit = authorize(session, scope)  # That can take long, and users may have added objects.
     crds = crds_of(assessment)
     concurrently(lambda crd: delete(cluster, permit, crd), crds)

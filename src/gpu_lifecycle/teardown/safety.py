@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from gpu_lifecycle.catalog import CATALOG
+from gpu_lifecycle.catalog import CATALOG, Catalog
 from gpu_lifecycle.catalog.entry import CleanupPolicy
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import converter_of, stored_kind
@@ -16,8 +16,10 @@ from gpu_lifecycle.model.errors import LifecycleError, Refused
 from gpu_lifecycle.model.findings import Finding, Waiver, apply_waivers
 from gpu_lifecycle.model.footprint import Footprint
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, finalizers_of, name_of, owners_of, refs, uid_of
-from gpu_lifecycle.model.ownership import describe_owner, install_of, is_kept, owned_by
+from gpu_lifecycle.model.ownership import describe_owner, install_of, is_kept, made_for, owned_by
+from gpu_lifecycle.model.releases import is_kept_data
 from gpu_lifecycle.model.text import count, some
+from gpu_lifecycle.model.waivers import FINALIZERS_VARIABLE
 from gpu_lifecycle.model.workloads import backends, replicas
 from gpu_lifecycle.teardown.assessment import Assessment
 from gpu_lifecycle.teardown.liveness import Health, State
@@ -87,6 +89,12 @@ def permit_runtime_objects(footprint: Footprint, cleanup: CleanupPolicy, objects
     return _permit(filter(is_made, objects), f"{footprint.install} made it")
 
 
+def permit_products(stack: str, objects: Iterable[Obj]) -> Permit:
+    """What was seen to be made by an add-on's controller or hook, and has found no other owner since."""
+    own = (obj for obj in objects if made_for(obj, stack) and not describe_owner(obj) and not is_kept_data(obj))
+    return _permit(own, "the add-on's controller or one of its hooks made it")
+
+
 def permit_leftover(obj: Obj, proof: str) -> Permit:
     """An object that exists only for something which the caller has seen to be gone or done."""
     return _permit([obj], proof)
@@ -123,10 +131,10 @@ def removal_findings(assessment: Assessment) -> list[Finding]:
     return [*(finding for check in checks for finding in check(assessment)), *assessment.in_use]
 
 
-def is_known_finalizer(name: str) -> bool:
+def is_known_finalizer(name: str, catalog: Catalog = CATALOG) -> bool:
     domain = "." + name.partition("/")[0]
     is_kubernetes = name in ("foregroundDeletion", "orphan") or domain.endswith((".kubernetes.io", ".k8s.io"))
-    return is_kubernetes or any(name in entry.teardown.finalizers for entry in CATALOG.values())
+    return is_kubernetes or any(entry.finalizes(name) for entry in catalog.values())
 
 
 def _is_backed_by(registration: Obj, service_keys: Collection[str]) -> bool:
@@ -187,21 +195,32 @@ def _held(assessment: Assessment) -> dict[str, set[Ref]]:
 
 def _unknown_finalizers(assessment: Assessment) -> Iterator[Finding]:
     for name, holders in sorted(_held(assessment).items()):
-        if not is_known_finalizer(name):
+        if not is_known_finalizer(name, assessment.catalog):
+            addon = _install_holding(assessment, min(holders))
+            listing = (
+                f" If it belongs to {addon}, list it in that add-on's `finalizers`; or, for a destroy, set "
+                f"{FINALIZERS_VARIABLE}={addon}:{name}."
+            )
             yield Finding(
                 "unknown-finalizer",
                 f"The finalizer {name} holds {count(len(holders), 'object')} to be deleted",
                 cause="The catalog does not know what it protects, so it is never stripped.",
-                fix="Have its controller release it, or remove it yourself once you know that is safe.",
+                fix="Have its controller release it, or remove it yourself once you know that is safe."
+                + (listing if addon in assessment.catalog else ""),
                 objects=tuple(sorted(holders)),
             )
+
+
+def _install_holding(assessment: Assessment, ref: Ref) -> str:
+    entry = assessment.catalog.finalizing(ref.kind)
+    return entry.name if entry else next((install_of(obj) for obj in assessment.going if Ref.of(obj) == ref), "")
 
 
 def _stopped_finalizers(assessment: Assessment) -> Iterator[Finding]:
     held = _held(assessment)
     for addon, others in assessment.finalizing.items():
         if others.state is State.STOPPED:
-            holders = sorted({ref for name in CATALOG[addon].teardown.finalizers for ref in held[name]})
+            holders = sorted({ref for name in filter(assessment.catalog[addon].finalizes, held) for ref in held[name]})
             yield Finding(
                 "stuck-finalizer",
                 f"Someone else's {addon} must release {count(len(holders), 'object')}, and does not run",

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import Refused
@@ -46,7 +45,9 @@ def sweep(
 
 def sweep_running(session: Session, install: str, timeout: float) -> None:
     """Remove what keeps an install's pods alive. A killed `up` can have left it out of Pulumi's state."""
-    served = [kind for kind in session.cluster.rediscover() if kind.group in CATALOG[install].controller.crd_groups]
+    served = [
+        kind for kind in session.cluster.rediscover() if kind.group in session.catalog[install].controller.crd_groups
+    ]
     # Without a CRD it is a view, which the stopped controller served.
     custom = [kind for kind in served if session.cluster.definition(kind, metadata_only=True)]
     running = {*custom, *kinds.REGISTRATIONS, *kinds.LONG_RUNNING}

@@ -1,0 +1,38 @@
+"""This module gives each install that is not built in the traits that its objects and settings show."""
+
+from collections.abc import Sequence
+
+from gpu_lifecycle.catalog import CATALOG
+from gpu_lifecycle.model.crds import group_of
+from gpu_lifecycle.model.objects import Kind, Ref
+from gpu_lifecycle.model.traits import Traits
+from gpu_lifecycle.plan.installs import Install
+from gpu_lifecycle.teardown.order import Stage
+
+
+def note_traits(installs: Sequence[Install]) -> None:
+    for install in installs:
+        listed = sorted(set(install.settings.finalizers)) if install.name == install.addon else []
+        if install.is_built_in:
+            install.traits = Traits(finalizers=listed) if listed else None
+            continue
+        crds = [crd for crd in install.phases[Stage.CRDS] if not CATALOG.is_shared(group_of(crd), install.name)]
+        others = [other for other in installs if other is not install and not other.is_built_in]
+        traits = Traits.of(crds, install.objects, [obj for other in others for obj in other.objects])
+        skipped = [ref.key for ref in install.skipped_hooks]
+        install.traits = traits.model_copy(
+            update={"finalizers": listed, "skipped_hooks": skipped, "is_packaged": install.name in CATALOG}
+        )
+        for other in others:
+            _pair_with_crds(other, install.name, traits)
+
+
+def _pair_with_crds(install: Install, definer: str, traits: Traits) -> None:
+    """A controller whose CRDs come in a chart of their own starts after that, and before its own resources."""
+    own = set(map(Ref.of, install.phases[Stage.WORKLOADS]))
+    served = {kind for kind in map(Kind.from_key, traits.controllers) if own.intersection(traits.controllers_of(kind))}
+    if served:
+        install.prefers_after.add(definer)
+        early = install.phases[Stage.CONFIGURATION]
+        install.phases[Stage.RESOURCES] += [obj for obj in early if Kind.of(obj) in served]
+        early[:] = [obj for obj in early if Kind.of(obj) not in served]
