@@ -58,10 +58,7 @@ def test_a_round_trip_leaves_nothing(fake, fake_stack, is_dead):
     assert fake.inventory() == before
 
 
-_UNSTRIPPED = pytest.mark.xfail(reason="the reaper does not strip an add-on's finalizer from objects of built-in kinds")
-
-
-@pytest.mark.parametrize("is_dead", [False, pytest.param(True, marks=_UNSTRIPPED)])
+@pytest.mark.parametrize("is_dead", [False, True])
 def test_the_stacks_own_compute_domain_goes_with_all_that_was_made_for_it(fake, fake_stack, is_dead):
     before = fake.inventory()
     up(fake_stack, domain()).ok()
@@ -154,7 +151,6 @@ def test_a_compute_domain_goes_before_the_gpu_cluster_whose_operand_finalizes_it
     assert fake.inventory().keys() - before.keys() == {scenes.SLICE.named("gpus")}
 
 
-@pytest.mark.xfail(reason="`reset` takes the operand for an install that someone else manages")
 def test_a_reset_of_nvidia_takes_a_gpu_clusters_dra_driver_for_an_operand(fake):
     fake.helm_install([*operator_of_gpu_clusters(), GPU_CLUSTER.new("gpu-cluster", spec={})], HOME, HOME)
     operand = Ref.of(fake.create(gpu_clusters_controller(HOME, fake.get(GPU_CLUSTER.named("gpu-cluster")))))
@@ -164,10 +160,7 @@ def test_a_reset_of_nvidia_takes_a_gpu_clusters_dra_driver_for_an_operand(fake):
     assert not fake.get(operand)
 
 
-_TWO_OWNERS = pytest.mark.xfail(reason="the plan refuses a CRD that two charts ship")
-
-
-@pytest.mark.parametrize("render", ["v26.3.3-no-nfd", pytest.param("v26.7.0-no-nfd", marks=_TWO_OWNERS)])
+@pytest.mark.parametrize("render", ["v26.3.3-no-nfd", "v26.7.0-no-nfd"])
 def test_the_network_operator_starts_before_nvidia_and_the_dra_driver_after_it(fake, fake_stack, render):
     before, order = fake.inventory(), ["network-operator", "nvidia", "dra-driver"]
     fake_stack.configure(scenes.dra_driver() | nvidia(render) | scenes.network_operator(scenes.nic_policy())).up().ok()

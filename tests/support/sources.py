@@ -74,3 +74,12 @@ def variant(addon, folder, version=None, changes=(), files=(), **settings):
     for name, content in dict(files).items():
         (chart / name).write_text(content)
     return {"chart": str(chart), **settings}
+
+
+def write_chart(folder, template, values=""):
+    """A chart of one template, called after its folder."""
+    (folder / "templates").mkdir(parents=True, exist_ok=True)
+    (folder / "Chart.yaml").write_text(f"apiVersion: v2\nname: {folder.name}\nversion: 1.0.0\n")
+    (folder / "values.yaml").write_text(values)
+    (folder / "templates" / "all.yaml").write_text(template)
+    return {"chart": str(folder)}

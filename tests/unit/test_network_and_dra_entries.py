@@ -124,3 +124,8 @@ def test_the_dra_driver_warns_of_nvidias_device_plugin_and_driver():
 def test_the_dra_driver_is_refused_beside_a_gpu_cluster():
     planned = {DRA.name: [], "nvidia": [Kind("nvidia.com", "GPUCluster", "v1alpha1").new("gpu-cluster")]}
     assert [(each.id, each.blocks) for each in DRA.neighbours.review(planned)] == [("duplicate-controller", True)]
+
+
+def test_the_image_that_the_dra_driver_starts_its_daemons_from_is_mirrored():
+    plan = plan_of(scenes.dra_driver(), imageRegistry="mirror.example")
+    assert "mirror.example/dra-driver-nvidia/" in str(plan.objects) and "registry.k8s.io" not in str(plan.objects)

@@ -47,7 +47,7 @@ class Catalog(Mapping[str, Entry]):
         traits = {name: Traits.model_validate(each) for name, each in stored.items()}
         for name, more in environment_finalizers().items():
             if own := traits.get(name) or (Traits() if name in BUILT_IN else None):
-                traits[name] = own.model_copy(update={"finalizers": sorted(more.union(own.finalizers))})
+                traits[name] = own.with_finalizers(more)
         return cls(traits) if traits else CATALOG
 
     @cached_property
@@ -56,7 +56,7 @@ class Catalog(Mapping[str, Entry]):
         for name, traits in self._traits.items():
             if traits.is_packaged and name not in entries:
                 raise ConfigError(f"The entry of {name} came from a Python package that is missing here. Install it.")
-            entry = generic.with_finalizers(entries.get(name) or generic.named(Entry(name)), traits.finalizers)
+            entry = generic.with_finalizers(entries.get(name) or generic.named(Entry(name)), traits.listed_finalizers)
             entries[name] = entry if name in BUILT_IN else generic.with_traits(entry, traits)
         return entries
 

@@ -1,5 +1,6 @@
 """This module defines a catalog entry, the record of everything that is particular to one add-on."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
@@ -15,6 +16,8 @@ from gpu_lifecycle.model.objects import Kind, Obj, Ref, labels_of, name_of, name
 from gpu_lifecycle.model.traits import Traits
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.model.workloads import runs_image
+
+_FINALIZER_PREFIX = re.compile(r"^([\w-]+\.)?finalizers?\.(?!.*/)")  # Some have no path, as x.finalizers.GROUP.
 
 
 class Role(StrEnum):
@@ -274,7 +277,7 @@ class Entry:
         served = (
             (Kind.from_key(key).group for key, found in self.traits.controllers.items() if found) if self.traits else ()
         )
-        return name in self.teardown.finalizers or name.partition("/")[0] in served
+        return name in self.teardown.finalizers or _FINALIZER_PREFIX.sub("", name).partition("/")[0] in served
 
     def owns(self, obj: Obj) -> bool:
         """Tell whether an object has owners, and all of them are of the add-on's own kinds."""

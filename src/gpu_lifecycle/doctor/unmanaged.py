@@ -80,6 +80,8 @@ def install_in_namespace(
         return UnmanagedInstall(namespace, [], {}, [], [], unread, is_total=True)
     objects, records, hosts, spared = _releases(diagnosis, namespace, named)
     workloads = [obj for obj in diagnosis.workloads(namespace) if not named and _entries([obj], [])]
+    # An operand goes with its owner, even if it runs another add-on's controller.
+    workloads = [obj for obj in workloads if not any(entry.owns(obj) for entry in CATALOG.values())]
     objects += _plain_install(diagnosis, [obj for obj in workloads if not describe_owner(obj)])
     entries = _entries(objects, hosts)
     calling, doubtful = _registrations(diagnosis, namespace, objects, entries) if entries else ([], [])

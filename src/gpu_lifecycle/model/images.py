@@ -10,7 +10,7 @@ from gpu_lifecycle.model.values import at_path, leaves
 from gpu_lifecycle.model.workloads import containers
 
 _NAME = re.compile(r"[\w.:-]+(/[\w.-]+)+(:[\w.-]+)?(@sha256:\w+)?|[a-z][\w.-]*(:[\w.-]+|@sha256:\w+)")
-_VARIABLE = re.compile(r"RELATED_IMAGE_\w+|\w*IMAGE")
+_VARIABLE = re.compile(r"RELATED_IMAGE_\w+|\w*IMAGE(_NAME)?")
 # With a registry and a tag, little but an image looks like this. It may be the value of a flag.
 _FULL_NAME = re.compile(r"(--[\w.-]+=)?[\w-]+(\.[\w-]+)+(:\d+)?(/[\w.-]+)+(:[\w.-]+(@sha256:\w+)?|@sha256:\w+)")
 _FLAG = re.compile(r"--[\w-]*image=")

@@ -63,7 +63,8 @@ def is_kept_data(obj: Obj) -> bool:
 
 def chart_of(obj: Obj) -> tuple[str, str]:
     """Return the name and the version of the chart that an object's label gives, or two empty texts."""
-    match = re.fullmatch(r"(.+?)-(v?\d+\.\d+\.\d+.*)", labels_of(obj).get("helm.sh/chart") or "")
+    label = labels_of(obj).get("helm.sh/chart") or labels_of(obj).get("chart") or ""
+    match = re.fullmatch(r"(.+?)-(v?\d+\.\d+\.\d+.*)", label)
     return (match[1], match[2].replace("_", "+")) if match else ("", "")
 
 

@@ -1,6 +1,6 @@
 """This module works out from a chart's objects what a teardown must know of it. That goes in Pulumi's state."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import stored_kind
@@ -17,7 +17,7 @@ class Traits(Stored):
 
     controllers: dict[str, list[str]] = {}  # By the key of each kind that it defines, the keys of its workloads.
     images: list[list[str]] = []  # Of each controller. Someone else's copy of it is recognised by them.
-    finalizers: list[str] = []  # Those that its settings list.
+    listed_finalizers: list[str] = []  # By its settings.
     skipped_hooks: list[str] = []  # The keys of the delete hooks that do not run.
     is_packaged: bool = False  # A Python package has its entry, whose checks a teardown must not go without.
 
@@ -35,6 +35,9 @@ class Traits(Stored):
             controllers={kind.key: sorted(Ref.of(each).key for each in found) for kind, found in by_kind.items()},
             images=list(map(list, sorted({tuple(images_of(each)) for found in by_kind.values() for each in found}))),
         )
+
+    def with_finalizers(self, names: Iterable[str]) -> "Traits":
+        return self.model_copy(update={"listed_finalizers": sorted({*self.listed_finalizers, *names})})
 
     def controllers_of(self, kind: Kind) -> list[Ref]:
         return list(map(Ref.from_key, self.controllers.get(kind.key, ())))

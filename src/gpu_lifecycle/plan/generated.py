@@ -39,7 +39,8 @@ class _Field:
     def is_stamp(self) -> bool:
         """A checksum or a time, which is there to make an object differ when the release changes."""
         is_jobs_name = Kind.of(self.obj) == kinds.JOB and self.path[-2:] == ("metadata", "name")
-        return is_jobs_name or self.path[-3:-1] in (("metadata", "annotations"), ("metadata", "labels"))
+        is_nonce = bool(hook_events(self.obj)) and len(self.first) < _SHORTEST_SECRET and Kind.of(self.obj) == kinds.JOB
+        return is_jobs_name or is_nonce or self.path[-3:-1] in (("metadata", "annotations"), ("metadata", "labels"))
 
     @property
     def is_whole(self) -> bool:

@@ -12,16 +12,16 @@ from gpu_lifecycle.teardown.order import Stage
 
 def note_traits(installs: Sequence[Install]) -> None:
     for install in installs:
-        listed = sorted(set(install.settings.finalizers)) if install.name == install.addon else []
+        listed = install.settings.finalizers
         if install.is_built_in:
-            install.traits = Traits(finalizers=listed) if listed else None
+            install.traits = Traits().with_finalizers(listed) if listed and install.name == install.addon else None
             continue
         crds = [crd for crd in install.phases[Stage.CRDS] if not CATALOG.is_shared(group_of(crd), install.name)]
         others = [other for other in installs if other is not install and not other.is_built_in]
         traits = Traits.of(crds, install.objects, [obj for other in others for obj in other.objects])
         skipped = [ref.key for ref in install.skipped_hooks]
-        install.traits = traits.model_copy(
-            update={"finalizers": listed, "skipped_hooks": skipped, "is_packaged": install.name in CATALOG}
+        install.traits = traits.with_finalizers(listed).model_copy(
+            update={"skipped_hooks": skipped, "is_packaged": install.name in CATALOG}
         )
         for other in others:
             _pair_with_crds(other, install.name, traits)

@@ -114,9 +114,13 @@ def _reap_runtime_objects(session: Session, footprint: Footprint, cleanup: Clean
     namespace = footprint.namespace if cleanup is CleanupPolicy.LOCAL else ""
     runtime_kinds = dict.fromkeys(rule.kind for rule in entry.teardown.runtime_objects if rule.cleanup is cleanup)
     listed = [obj for kind in runtime_kinds for obj in cluster.each(kind, namespace, metadata_only=True)]
-    for is_own_kind, batch in groupby(listed, lambda obj: Kind.of(obj).group in entry.controller.crd_groups):
+
+    def needs_drain(obj: Obj) -> bool:
+        return Kind.of(obj).group in entry.controller.crd_groups or any(map(entry.finalizes, finalizers_of(obj)))
+
+    for is_drained, batch in groupby(listed, needs_drain):
         permit = permit_runtime_objects(footprint, cleanup, batch)
-        if permit.objects and is_own_kind:
+        if permit.objects and is_drained:
             drain_of(session, entry.name, take_inventory(cluster, session.stack, ()), timeout).delete(
                 permit, permit.objects
             )

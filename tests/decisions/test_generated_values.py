@@ -1,0 +1,108 @@
+"""A chart that renders differently each time keeps its first values, or is refused. Helm is the real one."""
+
+import base64
+
+import pytest
+
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.objects import annotations_of, dig
+from tests.decisions.scenes import no_writes
+from tests.support.sources import write_chart
+
+SECRET, DEPLOYMENT = kinds.SECRET.named("keys", "shop"), kinds.DEPLOYMENT.named("shop", "shop")
+WEBHOOK = kinds.VALIDATING_WEBHOOKS.named("shop")
+TEMPLATE = """
+{{- $found := lookup "v1" "Secret" .Release.Namespace "keys" }}
+{{- $password := .Values.auth.password | default (randAlphaNum 20) }}
+{{- $ca := genCA "shop" 365 }}
+apiVersion: v1
+kind: Secret
+metadata: {name: keys}
+data: {password: {{ b64enc $password }}, ca.crt: {{ b64enc $ca.Cert }}, ca.key: {{ b64enc $ca.Key }}}
+stringData: {address: "postgres://shop:{{ $password }}@{{ .Values.host }}/orders"}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: shop}
+spec:
+  selector: {matchLabels: {app: shop}}
+  template:
+    metadata: {labels: {app: shop}, annotations: {checksum: "{{ sha256sum $password }}"}}
+    spec:
+      containers:
+      - {name: shop, image: registry.example/shop:1, env: [{{ .Values.first }} {name: SEED, value: "{{ uuidv4 }}"}]}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: shop}
+spec: {selector: {app: shop}, ports: [{port: 443}]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: shop}
+webhooks:
+- name: shop.example.org
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig: {caBundle: {{ b64enc $ca.Cert }}, service: {name: shop, namespace: shop}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata: {name: "migrate-{{ randAlpha 5 | lower }}", annotations: {helm.sh/hook: "post-install,post-upgrade"}}
+spec:
+  template:
+    spec:
+      restartPolicy: Never
+      containers: [{name: run, image: registry.example/shop:1, args: ["{{ randAlpha 12 }}", "{{ randAlpha 6 }}"]}]
+"""
+VALUES = "{auth: {password: ''}, host: db-a, first: ''}"
+
+
+def secret_of(fake):
+    live = fake.get(SECRET)
+    return {key: base64.b64decode(value).decode() for key, value in live["data"].items()} | live.get("stringData", {})
+
+
+def seed_of(fake):
+    return fake.get(DEPLOYMENT)["spec"]["template"]["spec"]["containers"][0]["env"][-1]["value"]
+
+
+def test_the_first_values_are_kept_and_a_change_of_values_still_arrives(fake, fake_stack, tmp_path):
+    before, chart = fake.inventory(), write_chart(tmp_path / "shop", TEMPLATE, VALUES)
+    fake_stack.configure({"shop": chart}).up().ok()
+    first, seed, stamps = secret_of(fake), seed_of(fake), annotations_of(fake.get(DEPLOYMENT)["spec"]["template"])
+
+    assert fake_stack.up().ok().stdout == ""
+    fake.delete(WEBHOOK)
+    fake_stack.configure({"shop": {**chart, "values": {"host": "db-b", "first": "{name: A, value: b},"}}}).up().ok()
+
+    assert secret_of(fake) == {**first, "address": f"postgres://shop:{first['password']}@db-b/orders"}
+    assert seed_of(fake) == seed
+    assert annotations_of(fake.get(DEPLOYMENT)["spec"]["template"]) != stamps
+    assert dig(fake.get(WEBHOOK)["webhooks"][0], "clientConfig", "caBundle") == fake.get(SECRET)["data"]["ca.crt"]
+    fake_stack.destroy().ok()
+    assert fake.inventory() == before
+
+
+def test_a_deleted_secret_renews_its_certificate_everywhere(fake, fake_stack, tmp_path):
+    fake_stack.configure({"shop": write_chart(tmp_path / "shop", TEMPLATE, VALUES)}).up().ok()
+    first = secret_of(fake)
+    fake.delete(SECRET)
+
+    fake_stack.up().ok()
+
+    assert secret_of(fake)["ca.crt"] != first["ca.crt"]
+    assert dig(fake.get(WEBHOOK)["webhooks"][0], "clientConfig", "caBundle") == fake.get(SECRET)["data"]["ca.crt"]
+
+
+@pytest.mark.parametrize(
+    "made", ['{{ htpasswd "admin" "word" }}', '{{ bcrypt "word" }}', "listen 8080 with key {{ randAlphaNum 20 }}"]
+)
+def test_what_mixes_chance_with_values_is_refused_and_the_pin_is_named(fake, fake_stack, tmp_path, made):
+    template = "{apiVersion: v1, kind: Secret, metadata: {name: keys}, stringData: {auth: '%s'}}"
+    chart = write_chart(
+        tmp_path / "shop", template % f"{{{{ if .Values.auth.hash }}}}h{{{{ else }}}}{made}{{{{ end }}}}", "auth: {}"
+    )
+    with no_writes(fake):
+        fake_stack.configure({"shop": chart}).up().fails("stringData.auth of Secret keys", "`auth.hash`")
+    fake_stack.configure({"shop": {**chart, "values": {"auth": {"hash": "h"}}}}).up().ok()
