@@ -15,10 +15,10 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import group_of, stored_kind
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, finalizers_of, labels_of, name_of, namespace_of, refs
 from gpu_lifecycle.model.ownership import deployer_of, describe_owner, marking_stack
-from gpu_lifecycle.model.rbac import Grants, account_of
+from gpu_lifecycle.model.rbac import Grants
 from gpu_lifecycle.model.releases import release_of
 from gpu_lifecycle.model.text import some
-from gpu_lifecycle.model.workloads import has_ended, matches
+from gpu_lifecycle.model.workloads import account_of, has_ended, matches
 from gpu_lifecycle.teardown.liveness import Health
 
 # Charts aggregate their kinds into these, so a grant of one says nothing of what its holder is.
