@@ -170,7 +170,6 @@ def test_what_upstreams_renders_show():
         "monitoring": ["privileged"],
         "volcano-system": [],
     }
-    assert [ref.name for ref in volcano.traits.controllers_of(Kind("batch.volcano.sh", "Job"))] == [
-        "volcano-controllers"
-    ]
+    controllers = volcano.traits.controllers_of(Kind("batch.volcano.sh", "Job"))
+    assert [ref.name for ref in controllers] == ["volcano-controllers", "volcano-scheduler"]
     assert [hook["kind"] for hook in volcano.hooks["pre-install"]][-1] == "Job"
