@@ -1,5 +1,6 @@
 """What belongs to a stack whose state is lost. Its markers prove that, so nothing has to be inferred."""
 
+from gpu_lifecycle.catalog import BUILT_IN
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.doctor.unmanaged import UnmanagedInstall, in_stopping_order
 from gpu_lifecycle.install import lease
@@ -24,4 +25,8 @@ def install_of_lost_stack(session: Session) -> UnmanagedInstall:
         hint = suggest(session.stack, others) if others else "A marker is the value of the label gpu-lifecycle/stack."
         raise ConfigError(f"--lost-stack: no object here has the marker '{session.stack}'. {hint}")
     owners = {uid_of(obj): install_of(obj) for obj in objects}
-    return UnmanagedInstall("", objects, owners, in_stopping_order(owners.values()), records, [], is_total=True)
+    # The order of a stack's own charts was in its state. It still shows in when their workloads were made.
+    running = (obj for obj in objects if Kind.of(obj) in kinds.LONG_RUNNING and install_of(obj) not in BUILT_IN)
+    started = dict(sorted(((install_of(obj), obj["metadata"]["creationTimestamp"]) for obj in running), reverse=True))
+    installs = in_stopping_order(owners.values(), started)
+    return UnmanagedInstall("", objects, owners, installs, records, [], is_total=True)

@@ -8,6 +8,7 @@ from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.cluster.claims import ClaimingCluster
 from gpu_lifecycle.cluster.client import concurrently
 from gpu_lifecycle.cluster.session import Session
+from gpu_lifecycle.doctor.traits import catalog_of
 from gpu_lifecycle.doctor.unmanaged import UnmanagedInstall
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, apply_waivers
@@ -23,6 +24,7 @@ from gpu_lifecycle.teardown.drain import drain_install, open_gate
 from gpu_lifecycle.teardown.inventory import take_inventory
 from gpu_lifecycle.teardown.namespaces import restore_borrowed_namespaces
 from gpu_lifecycle.teardown.order import Stage, stage_of
+from gpu_lifecycle.teardown.products import forget_product, note_products_of_left_hooks, noted_products, reap_products
 from gpu_lifecycle.teardown.reap import reap_by_products, reap_ghosts, reap_install
 from gpu_lifecycle.teardown.resources import remove_own
 from gpu_lifecycle.teardown.safety import permit_leftover, removal_findings
@@ -48,7 +50,8 @@ def _claiming(session: Session, unmanaged: UnmanagedInstall) -> Session:
     cluster = (
         ClaimingCluster(session.cluster, session.stack, unmanaged.owners) if unmanaged.namespace else session.cluster
     )
-    return replace(session, cluster=cluster, is_leaving=lambda install: True)
+    catalog = catalog_of(session.cluster, unmanaged)
+    return replace(session, cluster=cluster, is_leaving=lambda install: True, catalog=catalog)
 
 
 def obstacles(session: Session, unmanaged: UnmanagedInstall) -> list[Finding]:
@@ -99,12 +102,23 @@ def reset_install(session: Session, unmanaged: UnmanagedInstall, timeout: float)
     # The stopped controllers and the records are held back, as they tell a second run whose the rest is.
     remove(lambda kind: kind not in (*kinds.CONTROLLERS, kinds.NAMESPACE))
     remove(lambda kind: kind != kinds.NAMESPACE)
+    _settle_products(session, unmanaged)
     reap_ghosts(session, map(Ref.of, kinds.CLUSTER_ROLE.among(unmanaged.objects)))
     if not unmanaged.namespace:
         restore_borrowed_namespaces(session)
     for record in unmanaged.records:
         reap(cluster, permit_leftover(record, "its release is gone" if unmanaged.namespace else "its stack is gone"))
     remove(lambda kind: True)
+
+
+def _settle_products(session: Session, unmanaged: UnmanagedInstall) -> None:
+    """An uninstall deletes only what the user was shown, so what its controller made just loses the mark."""
+    for install in (name for name in unmanaged.installs if session.catalog[name].traits):
+        if unmanaged.is_total:
+            reap_products(session, install)
+        else:
+            for obj in noted_products(session, install):
+                forget_product(session, obj)
 
 
 def _by_products(session: Session, unmanaged: UnmanagedInstall) -> list[str]:
@@ -120,6 +134,8 @@ def _stop_install(session: Session, unmanaged: UnmanagedInstall, install: str, t
     # A controller can register a Service that is gone.
     called = {service.key for obj in own if Kind.of(obj) in kinds.REGISTRATIONS for service in backends(obj) if service}
     footprint = footprint.model_copy(update={"services": sorted({*footprint.services, *called})})
+    if session.catalog[install].traits:
+        note_products_of_left_hooks(session, install)
     drain_install(session, install, Scope.of_install(install, unmanaged.kind_keys), timeout)
     if not CATALOG[install].controller.reregistered:
         reap_registrations(session, footprint, _WHY)

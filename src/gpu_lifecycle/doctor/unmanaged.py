@@ -1,7 +1,7 @@
 """What belongs to an install that no stack owns, and by what proof."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from gpu_lifecycle.catalog import CATALOG, csi, defining, releasing, serving
 from gpu_lifecycle.catalog.entry import Entry
@@ -46,6 +46,7 @@ class UnmanagedInstall:
     records: list[Obj]
     findings: list[Finding]
     is_total: bool  # What the controllers made at run time goes too.
+    staying_crds: Mapping[str, list[Obj]] = field(default_factory=dict)  # By install that is not in the catalog.
 
     def of(self, install: str) -> list[Obj]:
         return [obj for obj in self.objects if self.owners[uid_of(obj)] == install]
@@ -91,6 +92,7 @@ def install_in_namespace(
     uids = set(map(uid_of, objects))
     last = [entry for entry in entries if all(uid_of(obj) in uids for obj in diagnosis.controllers(entry))]
     findings += [*_out_of_reach(diagnosis, last, objects), *_installers(diagnosis, namespace, entries, uids)]
+    crds = [] if entries else kinds.CRD.among(objects)
     # A CRD goes only with the last controller of its API. Helm does not mark those of `crds/`.
     groups = set() if keep_crds else {group for entry in last for group in entry.controller.crd_groups}
     objects = [obj for obj in objects if Kind.of(obj) != kinds.CRD or group_of(obj) in groups]
@@ -103,9 +105,9 @@ def install_in_namespace(
         objects.append(home)
     owners = _assign(objects, entries)
     installs = in_stopping_order([*owners.values(), *(entry.name for entry in entries)])
-    return UnmanagedInstall(
-        namespace, list({uid_of(o): o for o in objects}.values()), owners, installs, records, findings, True
-    )
+    staying = {install: [crd for crd in crds if _install_named_for(crd) == install] for install in installs}
+    objects = list({uid_of(obj): obj for obj in objects}.values())
+    return UnmanagedInstall(namespace, objects, owners, installs, records, findings, True, staying)
 
 
 def _releases(
@@ -256,7 +258,9 @@ def _entries(objects: Sequence[Obj], hosts: Sequence[Entry]) -> list[Entry]:
 
 def _assign(objects: Sequence[Obj], entries: Sequence[Entry]) -> dict[str, str]:
     """An object goes with the add-on that it serves. The rest goes with the one that stops first."""
-    main = entries[0].name if entries else ""
+    if not entries:
+        return {uid_of(obj): _install_named_for(obj) for obj in objects}
+    main = entries[0].name
     workloads = [obj for obj in objects if Kind.of(obj) in kinds.LONG_RUNNING]
     owners = {uid_of(obj): entry.name for entry in entries for obj in workloads if entry.is_controller(obj)}
     images = {image_name(c): owners[uid_of(obj)] for obj in workloads if uid_of(obj) in owners for c in containers(obj)}
@@ -282,8 +286,18 @@ def _assign(objects: Sequence[Obj], entries: Sequence[Entry]) -> dict[str, str]:
     return {uid_of(obj): owners.get(uid_of(obj)) or owner_of(obj) for obj in objects}
 
 
-def in_stopping_order(names: Iterable[str]) -> list[str]:
-    return sorted(set(names) - {""}, key=lambda name: (-CATALOG[name].tier, name))
+def _install_named_for(obj: Obj) -> str:
+    """A release of any other chart is an install of its name. It must not pass for an add-on that it is named like."""
+    release = release_of(obj)
+    if release is None or Kind.of(obj) == kinds.NAMESPACE:
+        return ""
+    return f"{release.name}-release" if release.name in CATALOG else release.name
+
+
+def in_stopping_order(names: Iterable[str], started: Mapping[str, str] = {}) -> list[str]:
+    """Within a tier, the one that has `started` last stops first."""
+    by_age = sorted(sorted(set(names) - {""}), key=lambda name: started.get(name, ""), reverse=True)
+    return sorted(by_age, key=lambda name: -CATALOG[name].tier)
 
 
 def _unread(diagnosis: Diagnosis) -> Iterator[Finding]:
