@@ -15,7 +15,7 @@ from pulumi.runtime import mocks, settings
 from pulumi.runtime.rpc import is_rpc_secret, unwrap_rpc_secret
 from pulumi.runtime.stack import wait_for_rpcs
 
-from gpu_components import CsiDriver, GpuPlatform, Kueue, Operator, StackSettings
+from gpu_components import Addon, CsiDriver, GpuPlatform, Kueue, Operator, StackSettings
 from gpu_lifecycle.automation.rebinding import vanished
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.model import kinds
@@ -23,6 +23,7 @@ from gpu_lifecycle.model.errors import ClusterError, LifecycleError, Unreachable
 from gpu_lifecycle.model.objects import Ref
 from gpu_lifecycle.model.target import REBOUND_TO
 from gpu_lifecycle.ordering.graph import GUARDS
+from tests.decisions.charts import plain, widgets
 from tests.decisions.scenes import kueue_with, no_writes
 from tests.fake import addons
 from tests.fake.api import FakeTransport
@@ -278,3 +279,24 @@ def test_forget_takes_no_failed_login_for_a_cluster_that_is_gone():
     assert vanished({**failures, dead: Unreachable("No route")}) == {"dead"}
     with pytest.raises(LifecycleError, match=r"expired.*--cluster-uid locked"):
         vanished(failures)
+
+
+def test_an_addon_is_any_chart_and_leaves_a_crd_to_the_component_that_it_depends_on(declare, fake_stack):
+    for name, objects in {"widgets": widgets(), "client": plain("client", widgets()[0])}.items():
+        (fake_stack.root / name).write_text(addons.manifest_text(objects))
+
+    def program():
+        first = Addon("widgets", manifests="widgets", finalizers=["example.org/a"], kubeconfig=kubeconfig_text("east"))
+        Addon(
+            "Second",
+            addon="client",
+            manifests="client",
+            kubeconfig=kubeconfig_text("east"),
+            opts=Opts(depends_on=first),
+        )
+
+    inputs = declare(program)
+
+    assert inputs["FinalizerDrain", "widgets/widgets"]["traits"]["widgets"]["listedFinalizers"] == ["example.org/a"]
+    assert ("FinalizerDrain", "Second/client") in inputs
+    assert [name.partition("/")[0] for kind, name in inputs if kind == "Crd"] == ["widgets"]

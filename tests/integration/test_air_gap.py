@@ -10,8 +10,10 @@ import trustme
 
 from gpu_lifecycle.toolchain.locate import CACHE_VARIABLE, cache_root, program
 from gpu_lifecycle.toolchain.tools import HELM
+from tests.decisions.charts import widgets
+from tests.fake.addons import manifest_text
 from tests.support.servers import serving
-from tests.support.sources import SAMPLES, samples, upstream
+from tests.support.sources import SAMPLES, samples, upstream, write_chart
 from tests.support.stacks import Stack
 
 PASSWORD = "hunter2 'marker'"
@@ -61,6 +63,19 @@ def test_charts_pull_from_a_private_repository(offline, private, tmp_path, addre
     assert private.authorization.split()[1].encode() not in stored
     offline.configure({"kueue": {key: chart[key] for key in ("chart", "digest")}})
     assert offline.cli("images", "--stack", "test").ok().stdout == "sample.invalid/kueue:v0.17.0\n"
+
+
+def test_charts_pull_takes_any_chart_in_the_version_that_it_is_given(offline, tmp_path):
+    chart = write_chart(tmp_path / "widgets", manifest_text(widgets()))["chart"]
+    subprocess.run([program(HELM), "package", chart, "--version=v1.2.0"], cwd=tmp_path, check=True, capture_output=True)
+    with serving() as server:
+        server.publish_chart(tmp_path / "widgets-v1.2.0.tgz", "widgets", "v1.2.0")
+        offline.configure({"toys": {"chart": f"oci://{server.host}/mirror/widgets", "version": "v1.2.0"}})
+        (pulled,) = offline.cli("charts", "pull", "--stack", "test", "--output", "json").ok().json["charts"]
+
+    assert pulled["chart"] == "mirror/widgets-v1.2.0.tgz"
+    offline.configure({"toys": {key: pulled[key] for key in ("chart", "digest")}})
+    assert offline.cli("images", "--stack", "test").ok().stdout == "registry.example/widgets/operator:1.0.0\n"
 
 
 def test_images_has_the_operands_and_their_names_in_the_mirror(offline):

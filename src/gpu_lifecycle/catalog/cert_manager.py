@@ -81,9 +81,7 @@ ENTRY = Entry(
         newest="v1.21.1",
         hooks=(Hook("*-startupapicheck*", "The webhooks count as created once a dry run has passed through them."),),
     ),
-    neighbours=Neighbours(
-        derive=_derive,
-    ),
+    neighbours=Neighbours(derive=_derive),
     controller=Controller(
         crd_groups=(GROUP, ACME_GROUP),
         services=("cert-manager-webhook",),

@@ -36,7 +36,7 @@ class Composition:
     """A composition is what is known of the stack's add-ons before any chart is rendered."""
 
     values: Mapping[str, Obj]  # The user's, for each listed add-on. Empty unless it is rendered from a chart.
-    nfd_host: str  # The add-on whose chart brings NFD, or "".
+    hosts: Mapping[str, str]  # By each install that is listed or bundled: the add-on whose chart brings it, or "".
     nfd_needs: Mapping[str, NfdNeeds]
 
     def given(self, addon: str, key: str, default: Any = None) -> Any:

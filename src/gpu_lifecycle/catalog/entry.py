@@ -13,6 +13,7 @@ from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.footprint import Footprint
 from gpu_lifecycle.model.images import ImageField
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, labels_of, name_of, namespace_of, owner_ref, owners_of
+from gpu_lifecycle.model.results import Result
 from gpu_lifecycle.model.traits import Traits
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.model.workloads import runs_image
@@ -171,6 +172,12 @@ class Neighbours:
     review: Callable[[Planned], Iterable[Finding]] = lambda planned: ()
     defaults: tuple[Default, ...] = ()
     device_plugin: DevicePlugin | None = None
+    # What its configuration, which is among these objects, fails to give those add-ons.
+    shortfalls: Callable[[Iterable[Obj], Sequence["Entry"]], Iterable[Finding]] | None = None
+    # The node labels that would go if its ConfigMaps changed from the first objects to the second.
+    lost_labels: Callable[[Reader, Sequence[Obj], Sequence[Obj]], set[str]] | None = None
+    may_move: bool = False  # Two copies can run for a while, so one run can move it to another namespace.
+    duplicate_id: str = "duplicate-controller"  # Of the finding for a second copy.
     node_selectors: tuple[tuple[Kind, str], ...] = ()  # Its kinds that select nodes by label, and the field of `spec`.
 
 
@@ -233,6 +240,7 @@ class Checks:
     # Why its resources, be they live or planned, cannot work on this cluster. Each finding names those at fault.
     misfits: Callable[[Reader, Sequence[Obj]], Iterable[Finding]] = lambda reader, resources: ()
     hints: tuple[Hint, ...] = ()
+    on_host: Callable[[Obj | None], list[Result]] | None = None  # Checks this machine, against its node if given.
     gpus: Gpus | None = None
     status_kinds: tuple[Kind, ...] = ()  # The resources whose status `readiness` reads.
     active_kinds: tuple[Kind, ...] = ()  # They work only while their condition Active holds.

@@ -215,9 +215,7 @@ ENTRY = Entry(
         ),
         node_marks=_node_marks,
     ),
-    checks=Checks(
-        readiness=_readiness,
-    ),
+    checks=Checks(readiness=_readiness),
 )
 
 # Its CSI drivers have names of their own, so they run beside the shared ones.

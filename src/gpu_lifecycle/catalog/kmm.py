@@ -64,9 +64,7 @@ ENTRY = Entry(
             },
         ),
     ),
-    operands=Operands(
-        kinds=(kinds.DAEMON_SET, kinds.POD),
-    ),
+    operands=Operands(kinds=(kinds.DAEMON_SET, kinds.POD)),
     teardown=Teardown(
         drain_order=(MODULE,),
         finalizers=frozenset({MODULE_FINALIZER}),
@@ -79,7 +77,5 @@ ENTRY = Entry(
         node_marks=_node_marks,
         namespace_labels=frozenset({CONTAINS_MODULES}),
     ),
-    checks=Checks(
-        status_kinds=(MODULE,),
-    ),
+    checks=Checks(status_kinds=(MODULE,)),
 )

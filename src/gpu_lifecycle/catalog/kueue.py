@@ -116,9 +116,7 @@ ENTRY = Entry(
         newest="0.19.2",
         versioned_image="kueue",
     ),
-    neighbours=Neighbours(
-        node_selectors=((FLAVOR, "nodeLabels"),),
-    ),
+    neighbours=Neighbours(node_selectors=((FLAVOR, "nodeLabels"),)),
     controller=Controller(
         crd_groups=(GROUP,),
         other_kinds=("MultiKueueCluster", "MultiKueueConfig", "ProvisioningRequestConfig", "WorkloadPriorityClass"),

@@ -1,6 +1,6 @@
 """This module describes Node Feature Discovery (NFD), which puts the labels on nodes that others schedule by."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from gpu_lifecycle.catalog import nfd_settings
 from gpu_lifecycle.catalog.entry import (
@@ -20,7 +20,9 @@ from gpu_lifecycle.catalog.entry import (
 )
 from gpu_lifecycle.catalog.upgrades import Series, Upgrades
 from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, dig, labels_of, name_of, namespace_of, uid_of
+from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.model.workloads import containers
 
@@ -90,6 +92,33 @@ def _labels_of_going_rules(reader: Reader, removal: Removal) -> set[str]:
     return _labels_of_rules(going) - _labels_of_rules(rule for rule in rules if rule not in going)
 
 
+def _shortfalls(objects: Iterable[Obj], others: Sequence[Entry]) -> Iterator[Finding]:
+    labelling = nfd_settings.Labelling.of(objects)
+    for entry in others:
+        needs = entry.neighbours.nfd_needs
+        if labelling and needs and (problems := labelling.shortfalls(needs)):
+            yield Finding(
+                "missing-dependency",
+                f"NFD would not set the node labels that {entry.name} finds its GPUs by",
+                cause=f"In NFD's configuration, {some(problems)}.",
+                fix="Correct NFD's values. Where the stack renders NFD's chart, leave them unset to have them derived.",
+                addon=entry.name,
+            )
+
+
+def _lost_labels(reader: Reader, live: Sequence[Obj], planned: Sequence[Obj]) -> set[str]:
+    before, after = nfd_settings.Labelling.of(live), nfd_settings.Labelling.of(planned)
+    if before is None or after is None or before == after:
+        return set()
+    devices = pci_devices(reader)
+    return {
+        label
+        for node in reader.each(kinds.NODE, metadata_only=True)
+        for label in node_marks(node).labels
+        if after.drops(label, before, devices.get(name_of(node), ()))
+    }
+
+
 def _readiness(reader: Reader, inventory: Sequence[Ref]) -> Verdict:
     """Wait for labels as well as pods: the vendors read them, and an NFD that is being replaced goes next."""
     daemons = filter(None, (reader.get(ref) for ref in inventory if ref.kind == kinds.DAEMON_SET))
@@ -124,6 +153,11 @@ ENTRY = Entry(
     ),
     neighbours=Neighbours(
         privileged=True,
+        derive=nfd_settings.derive,
+        shortfalls=_shortfalls,
+        lost_labels=_lost_labels,
+        may_move=True,
+        duplicate_id="duplicate-nfd",
     ),
     controller=Controller(
         crd_groups=(GROUP,),
@@ -139,7 +173,5 @@ ENTRY = Entry(
         ),
         node_marks=node_marks,
     ),
-    checks=Checks(
-        readiness=_readiness,
-    ),
+    checks=Checks(readiness=_readiness),
 )

@@ -22,7 +22,7 @@ _PCI = "worker.config.sources.pci"
 
 def derive(stack: Composition) -> Iterator[Derived]:
     """Yield the NFD values that the add-ons need. A bundled NFD is already set up for its parent chart."""
-    host = stack.nfd_host
+    host = stack.hosts.get("nfd", "")
     if not host or not stack.nfd_needs.keys() - {host}:
         return
     prefix = "" if host == "nfd" else "node-feature-discovery."

@@ -15,6 +15,7 @@ from gpu_lifecycle.cli.diagnosis import stuck_after_option, tally
 from gpu_lifecycle.cli.target import Duration, Target, namespace_option, target_options
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import ConfigError, Refused
+from gpu_lifecycle.model.objects import Obj
 from gpu_lifecycle.model.results import Result, Status, table
 
 
@@ -105,7 +106,11 @@ def verify(
 
 
 def _on_this_machine(target: Target, node_name: str) -> list[Result]:
-    from gpu_lifecycle.catalog.nvidia.host import local_results
+    from gpu_lifecycle.catalog import CATALOG
+
+    def local_results(node: Obj | None) -> list[Result]:
+        checks = filter(None, (entry.checks.on_host for entry in CATALOG.values()))
+        return [result for check in checks for result in check(node)]
 
     if not target.is_named and not node_name:
         fix = "To compare them, add --node NAME, --context NAME or --in-cluster."

@@ -2,19 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
-from gpu_lifecycle.catalog import BUILT_IN, CATALOG, nfd
-from gpu_lifecycle.catalog.nfd_settings import Labelling
+from gpu_lifecycle.catalog import BUILT_IN, CATALOG
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import group_of
 from gpu_lifecycle.model.findings import Finding
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, is_terminating, name_of, namespace_of, owners_of, refs
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, is_terminating, namespace_of, owners_of, refs
 from gpu_lifecycle.model.ownership import INSTALL_LABEL, STACK_LABEL, is_kept, owned_by
 from gpu_lifecycle.model.releases import release_of
 from gpu_lifecycle.model.settings import StackSettings
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.model.workloads import has_ended, required_node_labels
-from gpu_lifecycle.plan.coherence import nfd_shortfalls, plugin_switch, plugins_by_resource
+from gpu_lifecycle.plan.coherence import plugin_switch, plugins_by_resource, shortfalls
 from gpu_lifecycle.plan.installs import Install, StackPlan, adopted_releases
 from gpu_lifecycle.teardown.liveness import Liveness
 
@@ -36,15 +35,13 @@ def composition_findings(reader: Reader, stack: str, plan: StackPlan) -> Iterato
     for resource, plugins in sorted(plugins_by_resource(plan.installs).items()):
         yield from _rival_plugins(reader, stack, resource, list(plugins))
     for install in plan.installs:
-        if install.name == "nfd":
-            yield from _dropped_labels(reader, stack, install, plan)
-        else:
-            yield from _moved(reader, stack, install)
+        yield from _dropped_labels(reader, stack, install, plan)
+        yield from () if install.entry.neighbours.may_move else _moved(reader, stack, install)
     for name in plan.external:
         yield from _handed_over(reader, stack, name)
-    if "nfd" in plan.external:
-        for master in Liveness(reader).running_others(nfd.ENTRY, stack)[:1]:
-            yield from nfd_shortfalls(Labelling.of(reader.each(kinds.CONFIG_MAP, namespace_of(master))), plan.versions)
+        entry = CATALOG[name]
+        for controller in Liveness(reader).running_others(entry, stack)[:1] if entry.neighbours.shortfalls else ():
+            yield from shortfalls(name, reader.each(kinds.CONFIG_MAP, namespace_of(controller)), plan.versions)
 
 
 def _own(reader: Reader, stack: str, install: str, kind: Kind, *, metadata_only: bool = True) -> list[Obj]:
@@ -121,27 +118,20 @@ def _handed_over(reader: Reader, stack: str, name: str) -> Iterator[Finding]:
 
 
 def _dropped_labels(reader: Reader, stack: str, install: Install, plan: StackPlan) -> Iterator[Finding]:
-    before = Labelling.of(_own(reader, stack, "nfd", kinds.CONFIG_MAP, metadata_only=False))
-    after = Labelling.of(install.objects)
-    if before is None or after is None or before == after:
+    lost = install.entry.neighbours.lost_labels
+    live = _own(reader, stack, install.name, kinds.CONFIG_MAP, metadata_only=False) if lost else []
+    if not (lost and (dropped := lost(reader, live, install.objects))):
         return
-    devices = nfd.pci_devices(reader)
-    dropped = {
-        label
-        for node in reader.each(kinds.NODE, metadata_only=True)
-        for label in nfd.node_marks(node).labels
-        if after.drops(label, before, devices.get(name_of(node), ()))
-    }
     users = {ref: used for ref, labels in _label_users(reader, stack, plan) if (used := labels & dropped)}
     if users:
         yield Finding(
             "label-in-use",
-            f"NFD's new settings drop {some(sorted(set().union(*users.values())))}, "
+            f"The new settings of {install.name} drop {some(sorted(set().union(*users.values())))}, "
             f"by which {count(len(users), 'object')} find their nodes",
             cause="DaemonSets lose their pods when the label goes, and nothing else that needs it can be scheduled.",
             fix="Keep the settings that yield the label, or move these to other labels first.",
             objects=tuple(sorted(users)),
-            addon="nfd",
+            addon=install.name,
         )
 
 

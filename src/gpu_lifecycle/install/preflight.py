@@ -151,7 +151,7 @@ def _duplicates(
         if running := [each for each in foreign if Ref.of(each) not in adopted]:
             owners = some(sorted(set(map(describe_owner, running)) - {""}))
             yield Finding(
-                "duplicate-nfd" if install == "nfd" else "duplicate-controller",
+                entry.neighbours.duplicate_id,
                 f"Someone else's {install} already runs on this cluster",
                 cause=(f"It is managed by {owners}. " if owners else "")
                 + "Two controllers for one API undo each other's work.",

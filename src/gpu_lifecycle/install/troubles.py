@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from gpu_lifecycle.catalog.entry import Entry
+from gpu_lifecycle.catalog.shortages import shortage_findings
 from gpu_lifecycle.catalog.upgrades import NodeUpgrade, Phase
-from gpu_lifecycle.install.shortages import shortage_findings
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Obj
@@ -70,7 +70,8 @@ def troubles(liveness: Liveness, entry: Entry, patience: float = 0) -> Iterator[
         yield from upgrade_troubles(entry, upgrades)
         busy = {each.node for each in upgrades if each.phase in (Phase.ACTIVE, Phase.STALLED, Phase.FAILED)}
         yield from (
-            replace(each, addon=entry.name) for each in shortage_findings(liveness, entry.checks.gpus, resources, busy)
+            replace(each, addon=entry.name)
+            for each in shortage_findings(liveness.reader, entry.checks.gpus, resources, busy, liveness.is_overdue)
         )
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from packaging.version import InvalidVersion, Version
 
 from gpu_lifecycle.catalog import CATALOG
-from gpu_lifecycle.catalog.nfd_settings import Labelling
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Obj, refs
 from gpu_lifecycle.model.text import some
@@ -16,7 +15,7 @@ from gpu_lifecycle.plan.installs import Install
 def incoherences(installs: Sequence[Install], external: Sequence[str]) -> Iterator[Finding]:
     planned = {install.name: install.objects for install in installs}
     yield from _missing_dependencies(installs, external)
-    yield from nfd_shortfalls(Labelling.of(planned.get("nfd", ())), planned)
+    yield from (finding for name in planned for finding in shortfalls(name, planned[name], planned))
     yield from _duplicate_plugins(installs)
     for install in installs:
         yield from install.entry.neighbours.review(planned)
@@ -25,7 +24,7 @@ def incoherences(installs: Sequence[Install], external: Sequence[str]) -> Iterat
 
 def duplicate_copies(install: str, addons: Sequence[str]) -> Finding:
     return Finding(
-        "duplicate-nfd" if install == "nfd" else "duplicate-controller",
+        CATALOG[install].neighbours.duplicate_id,
         f"{some(addons)} each bundle {install}",
         cause=f"Two of them undo each other's work. If this is waived, only that of {addons[0]} is installed.",
         fix=f"List `{install}` as an add-on. That turns the bundled copies off, and merges what each needs.",
@@ -46,17 +45,10 @@ def _missing_dependencies(installs: Sequence[Install], external: Sequence[str]) 
             )
 
 
-def nfd_shortfalls(labelling: Labelling | None, installs: Iterable[str]) -> Iterator[Finding]:
-    for name in installs:
-        needs = CATALOG[name].neighbours.nfd_needs
-        if labelling and needs and (problems := labelling.shortfalls(needs)):
-            yield Finding(
-                "missing-dependency",
-                f"NFD would not set the node labels that {name} finds its GPUs by",
-                cause=f"In NFD's configuration, {some(problems)}.",
-                fix="Correct NFD's values. Where the stack renders NFD's chart, leave them unset to have them derived.",
-                addon=name,
-            )
+def shortfalls(provider: str, objects: Iterable[Obj], installs: Iterable[str]) -> Iterable[Finding]:
+    """Report what an add-on with these objects fails to give the installs."""
+    check = CATALOG[provider].neighbours.shortfalls
+    return check(objects, [CATALOG[name] for name in installs]) if check else ()
 
 
 def plugins_by_resource(installs: Sequence[Install]) -> dict[str, dict[str, Obj]]:

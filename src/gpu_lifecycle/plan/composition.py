@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from gpu_lifecycle.catalog import CATALOG, nfd_settings
+from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.composition import Composition, Derived
 from gpu_lifecycle.model.objects import Obj, dig
 from gpu_lifecycle.model.settings import StackSettings
@@ -12,11 +12,13 @@ from gpu_lifecycle.model.values import merge, nested
 def derive(settings: StackSettings, values: Mapping[str, Obj]) -> list[Derived]:
     """Derive values for the add-ons that Helm renders. `values` are the user's own, for every listed add-on."""
     needs = {name: each for name in values if (each := CATALOG[name].neighbours.nfd_needs)}
-    stack = Composition(values, _provider("nfd", settings, values), needs)
+    bundled = {bundle.install for name in values for bundle in CATALOG[name].chart.bundles if bundle.switch}
+    installs = sorted({*values, *bundled})
+    stack = Composition(values, {name: _provider(name, settings, values) for name in installs}, needs)
     derived = [
         *_bundled_switches(settings, values),
-        *nfd_settings.derive(stack),
-        *(each for name in values for each in (*CATALOG[name].neighbours.derive(stack), *_mirror(name, settings))),
+        *(each for name in installs for each in CATALOG[name].neighbours.derive(stack)),
+        *(each for name in values for each in _mirror(name, settings)),
     ]
     rendered = {name for name, addon in settings.addons.items() if not addon.external and not addon.manifests}
     return [

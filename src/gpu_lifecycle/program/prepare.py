@@ -8,7 +8,6 @@ from statistics import mode
 
 from gpu_lifecycle.catalog import BUILT_IN, CATALOG
 from gpu_lifecycle.catalog.generic import SINGLETONS
-from gpu_lifecycle.catalog.nfd_settings import Labelling
 from gpu_lifecycle.charts.helm import Capabilities
 from gpu_lifecycle.cluster.binding import identified, require_same_cluster
 from gpu_lifecycle.cluster.client import Cluster
@@ -27,7 +26,7 @@ from gpu_lifecycle.model.objects import Kind, Obj, Ref, name_of, uid_of
 from gpu_lifecycle.model.ownership import install_of, marking_stack, owned_by
 from gpu_lifecycle.model.settings import AddonSettings, StackSettings
 from gpu_lifecycle.model.target import ClusterTarget, Connection
-from gpu_lifecycle.plan.coherence import nfd_shortfalls
+from gpu_lifecycle.plan.coherence import shortfalls
 from gpu_lifecycle.plan.installs import StackPlan, is_plain
 from gpu_lifecycle.plan.secrets import Secrets
 from gpu_lifecycle.plan.stamps import secrets_in_names, stamp
@@ -172,8 +171,8 @@ def _plan(
         settings, root, capabilities, namespaced, defaults, read=read, secrets=secrets, provided_crds=crds
     )
     plan.external[:] = [name for name in plan.external if name not in provided]
-    if "nfd" in provided:
-        plan.findings.extend(nfd_shortfalls(Labelling.of(provided["nfd"].objects), plan.versions))
+    for name, install in provided.items():
+        plan.findings.extend(shortfalls(name, install.objects, plan.versions))
     plan.findings.extend(secrets_in_names(plan.objects, secrets))
     stamp(plan.installs, secrets)
     return plan

@@ -22,6 +22,7 @@ from gpu_lifecycle.catalog.gpu_pods import gpus_in_use
 from gpu_lifecycle.catalog.nvidia import images
 from gpu_lifecycle.catalog.nvidia.drivers import UPGRADE_POLICIES
 from gpu_lifecycle.catalog.nvidia.gpus import DEVICES, GPUS, driver_version, has_gpu, plugin_resources
+from gpu_lifecycle.catalog.nvidia.host import local_results
 from gpu_lifecycle.catalog.nvidia.marks import host_state, node_marks
 from gpu_lifecycle.catalog.nvidia.misfits import misfits
 from gpu_lifecycle.catalog.nvidia.names import (
@@ -194,6 +195,7 @@ ENTRY = Entry(
         readiness=readiness,
         misfits=misfits,
         hints=_HINTS,
+        on_host=local_results,
         status_kinds=STATUS_KINDS,
         related_kinds=(
             Kind("config.openshift.io", "ClusterVersion", ""),

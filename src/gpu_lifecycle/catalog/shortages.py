@@ -1,7 +1,7 @@
-"""Why a node that is up offers none of its GPUs. A sick pod and a driver upgrade are findings of their own."""
+"""This module says why a node that is up offers none of its GPUs. Sick pods and driver upgrades are left to others."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from gpu_lifecycle.catalog.nfd import FEATURE_PREFIX, runs
 from gpu_lifecycle.catalog.offers import amounts, offers
@@ -13,15 +13,13 @@ from gpu_lifecycle.model.objects import Obj, Ref, condition, holds, labels_of, n
 from gpu_lifecycle.model.scheduling import is_up, selects_node, taints_against, taints_of
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.model.view import Reader
-from gpu_lifecycle.teardown.liveness import Liveness
 
 _CONTROL_PLANE = ("node-role.kubernetes.io/control-plane:", "node-role.kubernetes.io/master:")
 
 
 def shortage_findings(
-    liveness: Liveness, gpus: Gpus, resources: Sequence[Obj], busy: Collection[str]
+    reader: Reader, gpus: Gpus, resources: Sequence[Obj], busy: Collection[str], is_overdue: Callable[[str], bool]
 ) -> Iterator[Finding]:
-    reader = liveness.reader
     listed = list(reader.each(kinds.NODE))
     if not any(map(gpus.on_node, listed)):
         yield from _out_of_reach(reader, gpus, listed)
@@ -36,7 +34,7 @@ def shortage_findings(
         meant = plugins if gpus.should_offer(resources, node) else []
         if shortage := gpus.shortage(node) or _plain_shortage(node, gpus, meant, pods.get(name_of(node))):
             # A lasting state can be meant, as a taint for maintenance is, unless it leaves no GPU at all.
-            is_grave = shortage.has_failed or (liveness.is_overdue(shortage.since) if shortage.since else not offered)
+            is_grave = shortage.has_failed or (is_overdue(shortage.since) if shortage.since else not offered)
             is_grave = is_grave and gpus.on_node(node)
             alike[shortage.cause, shortage.fix, Severity.BLOCKER if is_grave else Severity.WARNING].append(node)
     for (cause, fix, severity), own in alike.items():
