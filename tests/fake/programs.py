@@ -1,7 +1,7 @@
 """These stand-ins do what the add-ons' controllers do, each only while a pod of it is ready.
 
-A pod runs a program if one of its containers has that program's name, whatever its image is. Those for
-NVIDIA's and AMD's operators and for KMM are the sandbox's own.
+A pod runs a program if one of its containers has that program's name or command, whatever its image is.
+Those for NVIDIA's and AMD's operators and for KMM are the sandbox's own.
 """
 
 from gpu_lifecycle.model import kinds
@@ -45,8 +45,10 @@ _VENDOR_LABELS = {"10de": {PCI_LABEL: "true"}, "1002": {f"{_FEATURE}amd-gpu": "t
 
 
 def _running(store, program):
-    named = (pod for pod in store.all(kinds.POD) if any(each["name"] == program for each in pod["spec"]["containers"]))
-    return list(filter(is_ready, named))
+    def runs_it(container):
+        return container["name"] == program or container.get("command") == [program]
+
+    return [pod for pod in store.all(kinds.POD) if any(map(runs_it, pod["spec"]["containers"])) and is_ready(pod)]
 
 
 def _leader(store, program, lease):

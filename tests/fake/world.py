@@ -46,7 +46,8 @@ def settle(store):
             for watched, controller in _CONTROLLERS:
                 if watched is None or not dirty.isdisjoint(watched):
                     controller(store)
-        raise AssertionError(f"The controllers fight over {store.dirty}.")
+        last = ", ".join(f"{write.verb} {write.ref}" for write in store.writes[-5:])
+        raise AssertionError(f"The controllers fight. Their last writes: {last}.")
     finally:
         store.who = TEST
 
@@ -167,7 +168,7 @@ def _nodes_for(store, spec):
 
 def _add_pod(store, workload, name, labels, **placement):
     template = workload["spec"]["template"]
-    metadata = merged(template.get("metadata", {}), {"labels": labels})
+    metadata = merged(template.get("metadata", {}), {"labels": labels, "name": None, "namespace": None})
     pod = kinds.POD.new(name, namespace_of(workload), metadata=metadata, spec=template["spec"] | placement)
     ensure(store, pod, workload)
 
