@@ -54,6 +54,12 @@ def hook_job(name, events, *arguments, account="default", **annotations):
     return annotated(kinds.JOB.new(name, HOME, spec={"template": {"spec": pod}}), hook=events, **annotations)
 
 
+def certificate_hook(*arguments):
+    """Its Job makes the Secret `serving`."""
+    account = [annotated(obj, hook="pre-install") for obj in rbac("certs", ("", "secrets", "create"))]
+    return [*account, hook_job("certs", "pre-install", "--secret-name=serving", *arguments, account="certs")]
+
+
 def job(name):
     return kinds.JOB.named(name, HOME)
 

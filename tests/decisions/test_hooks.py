@@ -4,16 +4,23 @@ import pytest
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Ref, name_of, uid_of
-from tests.decisions.charts import CONTROLLER, HOME, WIDGET, annotated, hook_job, job, rbac, widgets
-from tests.decisions.scenes import backed_up, no_writes
+from tests.decisions.charts import (
+    CONTROLLER,
+    FINALIZER,
+    HOME,
+    WIDGET,
+    annotated,
+    certificate_hook,
+    hold,
+    hook_job,
+    job,
+    widgets,
+)
+from tests.decisions.scenes import AN_HOUR, backed_up, no_writes
 from tests.fake import addons
 
 EVERY_EVENT = [hook_job(f"{m}-{a}", f"{m}-{a}") for m in ("pre", "post") for a in ("install", "upgrade", "delete")]
 CONFIG = annotated(WIDGET.new("config", HOME), hook="pre-install,pre-upgrade")
-CERTIFICATE_HOOK = [
-    *(annotated(obj, hook="pre-install") for obj in rbac("certs", ("", "secrets", "create"))),
-    hook_job("certs", "pre-install", "--secret-name=serving", account="certs"),
-]
 
 
 def chart(*hooks, tag="1.0.0", **settings):
@@ -124,7 +131,7 @@ def test_a_resource_that_comes_as_a_hook_lasts_through_upgrades_and_is_put_back(
 
 def test_a_secret_that_a_hook_made_goes_and_one_that_it_found_stays(fake, fake_stack):
     before = fake.inventory()
-    fake_stack.configure(chart(*CERTIFICATE_HOOK)).up().ok()
+    fake_stack.configure(chart(*certificate_hook())).up().ok()
     assert fake.get(kinds.SECRET.named("serving", HOME))
     fake_stack.destroy().ok()
     assert fake.inventory() == before
@@ -139,7 +146,7 @@ def test_a_secret_that_a_hook_made_goes_and_one_that_it_found_stays(fake, fake_s
 @pytest.mark.parametrize("lands", [False, True])
 def test_a_kill_at_any_write_of_the_hooks_leaves_nothing_after_a_destroy(fake, fake_stack, lands):
     before = fake.inventory()
-    fake_stack.configure(chart(*CERTIFICATE_HOOK, CONFIG))
+    fake_stack.configure(chart(*certificate_hook(), CONFIG))
     start = fake.snapshot(), fake_stack.snapshot()
     fake_stack.up().ok()
     writes = [write.ref for write in fake.writes()]
@@ -153,6 +160,38 @@ def test_a_kill_at_any_write_of_the_hooks_leaves_nothing_after_a_destroy(fake, f
             for run in (*onward, fake_stack.destroy):
                 run().ok()
             assert fake.inventory() == before, (number, onward)
+
+
+def test_a_kill_at_any_write_of_a_destroy_is_followed_by_a_whole_install_or_by_none(fake, fake_stack):
+    before = fake.inventory()
+    fake_stack.configure(chart(*certificate_hook(), CONFIG, *EVERY_EVENT[2::3], hooks={"*-delete": "run"})).up().ok()
+    installed = {ref for ref in fake.inventory() if ref.kind not in (kinds.POD, kinds.JOB)}
+    hold(fake, CONFIG, FINALIZER)
+    fake.break_pods(CONTROLLER)
+    start, earlier = (fake.snapshot(), fake_stack.snapshot()), len(fake.writes())
+    fake_stack.destroy().ok()
+    for number in range(1, len(fake.writes()) - earlier):
+        fake.restore(start[0])
+        fake_stack.restore(start[1])
+        fake.kill(number, lands=True)
+        assert fake_stack.destroy().code
+        fake.heal()
+        killed = fake.snapshot(), fake_stack.snapshot()
+        fake_stack.destroy().ok()
+        assert fake.inventory() == before, number
+        fake.restore(killed[0])
+        fake_stack.restore(killed[1])
+        fake.mend_pods(CONTROLLER)
+        if fake.get(Ref.of(CONFIG)):
+            hold(fake, CONFIG)
+        fake_stack.up().ok()
+        assert installed <= fake.inventory().keys(), number
+
+
+def test_doctor_takes_our_hooks_for_no_helm_releases(fake, fake_stack):
+    fake_stack.configure(chart(*certificate_hook(), CONFIG, *EVERY_EVENT)).up().ok()
+    fake.clock.sleep(AN_HOUR)
+    assert fake.cli("doctor", "--output", "json").ok().json["findings"] == []
 
 
 def test_adoption_runs_no_hook_and_takes_what_hooks_left(fake, fake_stack):

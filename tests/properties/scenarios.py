@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Ref
+from tests.decisions import charts
 from tests.fake import addons
 from tests.fake.acts import owner_reference
 from tests.properties import neighbours
@@ -106,6 +107,26 @@ def destroy_a_flavor(scene, meanwhile):
     return scene.stack.start_destroy()
 
 
+def destroy_a_chart(scene, meanwhile):
+    """No entry describes it. Its hook has made one Secret, and found another."""
+    scene.add(kinds.NAMESPACE.new(charts.HOME), kinds.SECRET.new("found", charts.HOME))
+    own = charts.WIDGET.new("own", charts.HOME)
+    scene.up(widgets=[*charts.widgets(), own, *charts.certificate_hook("--secret=found")])
+    charts.hold(scene.fake, own, charts.FINALIZER)
+    scene.fake.break_pods(charts.CONTROLLER)
+    meanwhile(scene)
+    return scene.stack.start_destroy()
+
+
+def tenants_widget(scene):
+    scene.add(charts.WIDGET.new("theirs", TEAM))
+
+
+def stopped_copy(scene):
+    copy = charts.deployment("widgets", TEAM)
+    scene.add({**copy, "spec": {**copy["spec"], "replicas": 0}})
+
+
 def drop(scene, meanwhile):
     """The last add-on goes, and any others stay."""
     scene.up()
@@ -179,6 +200,9 @@ SCENARIOS = {
     "destroy-of-kueue": Scenario(destroy, "kueue", stride=6),
     "destroy-of-a-dead-kueue": Scenario(destroy, "kueue", dead_kueue, stride=6),
     "destroy-of-gpu-add-ons": Scenario(destroy, "nfd nvidia", stride=6),
+    "destroy-refused-for-a-widget": Scenario(destroy_a_chart, "csi-nfs", tenants_widget, _AT_RISK, stride=4),
+    "destroy-refused-for-a-charts-rival": Scenario(destroy_a_chart, "csi-nfs", stopped_copy, "stuck-finalizer", 4),
+    "destroy-of-a-dead-chart": Scenario(destroy_a_chart, "csi-nfs", stride=12),
     "drop-refused-for-a-queue": Scenario(drop, "kueue", tenants_queue, _AT_RISK),
     "drop-refused-for-a-gpu-pod": Scenario(drop, "nfd nvidia", gpu_pod, _RUNNING),
     "drop-refused-for-a-volume": Scenario(drop, "csi-nfs", volume, _MOUNTED),

@@ -62,7 +62,8 @@ class Unfinished:
             yield Finding(
                 "strays",
                 f"This run deletes {count(len(self.untracked), 'object')} that an unfinished run left",
-                cause="They bear the stack's markers, and neither the stack file nor the last finished run has them.",
+                cause="They bear the stack's markers, and neither the stack file nor the last finished run has them. "
+                "A hook that no longer runs leaves such objects too.",
                 fix="To keep one, remove its label gpu-lifecycle/stack.",
                 objects=tuple(sorted(self.untracked)),
                 severity=Severity.WARNING,

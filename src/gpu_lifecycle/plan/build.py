@@ -15,7 +15,7 @@ from gpu_lifecycle.model.rendered import Rendered, Sourced
 from gpu_lifecycle.model.settings import StackSettings
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.plan.coherence import incoherences
-from gpu_lifecycle.plan.hooks import CHANGE_EVENTS, DELETE_EVENTS, choose_hooks, revision, unmatched_settings
+from gpu_lifecycle.plan.hooks import choose_hooks, revisions, unmatched_settings
 from gpu_lifecycle.plan.images import use_mirror
 from gpu_lifecycle.plan.installs import Install, StackPlan, phase_of
 from gpu_lifecycle.plan.namespaces import plan_namespaces
@@ -54,8 +54,7 @@ def build_plan(
     ordered, by_addon = in_start_order(installs, external), {each.addon: each for each in renders}
     use_mirror(ordered, settings)
     for install in filter(lambda install: install.hooks, ordered):
-        for name, events in (("change", CHANGE_EVENTS), ("delete", DELETE_EVENTS)):
-            install.revisions[name] = revision(install, events, by_addon[install.addon].generated)
+        install.revisions = revisions(install, by_addon[install.addon].generated)
     findings += incoherences(ordered, external)
     findings += [finding for rendered in renders for finding in unknown_values(rendered)]
     return StackPlan(ordered, plan_namespaces(ordered, declared), external, findings, by_addon)

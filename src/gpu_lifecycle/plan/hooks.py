@@ -79,10 +79,14 @@ def delete_policies(hook: Obj) -> set[str]:
     return listed - {""} or {"before-hook-creation"}
 
 
-def revision(install: Install, events: Iterable[str], generated: Iterable[str]) -> str:
-    """Digest the chart's objects and these events' hooks, but for values that each render makes anew."""
+def revisions(install: Install, generated: Sequence[str]) -> dict[str, str]:
+    """Digest what a change of the add-on is told by, and its delete hooks. Generated values do not count."""
     own = [obj for obj in install.objects if Ref.of(obj) not in install.users_objects]
-    return digest(Secrets(generated).masked([own, [install.hooks.get(event, []) for event in events]]))
+    parts = {
+        "change": [own, *(install.hooks.get(event, []) for event in CHANGE_EVENTS)],
+        "delete": [install.hooks.get(event, []) for event in DELETE_EVENTS],
+    }
+    return {name: digest(Secrets(generated).masked(part) if generated else part) for name, part in parts.items()}
 
 
 def _unknown(install: Install, hooks: Sequence[Obj]) -> list[Finding]:
