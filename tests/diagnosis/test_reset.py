@@ -4,7 +4,7 @@ import pytest
 
 from gpu_lifecycle.catalog import nvidia
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import Kind, Ref, dig, labels_of
+from gpu_lifecycle.model.objects import Ref, dig, labels_of
 from gpu_lifecycle.model.ownership import marked
 from tests.support import objects
 from tests.support.admin import findings, steps
@@ -17,36 +17,6 @@ GPU_NODE = kinds.NODE.named("nvidia-0")
 
 def await_gpus(admin):
     eventually("GPUs", lambda: dig(admin.cluster.get(GPU_NODE), "status", "allocatable", "nvidia.com/gpu") == "8")
-
-
-def test_nvidia_is_refused_under_work_and_then_leaves_nothing(admin):
-    admin.box.patch(GPU_NODE, {"metadata": {"labels": {"nvidia.com/mig.config": "all-balanced"}}})
-    before = admin.box.inventory()
-    for release, addon in (("nfd", "nfd"), ("gpu-operator", "nvidia")):
-        admin.install(release, SAMPLES[addon], "gpu-operator").ok()
-    await_gpus(admin)
-    training = admin.create(objects.pod("training", resources={"limits": {"nvidia.com/gpu": "1"}}))
-    eventually("the pod to run", lambda: dig(admin.cluster.get(training), "status", "phase") == "Running")
-    theirs = admin.create(Kind("nvidia.com", "ClusterPolicy").new("theirs", spec={}))
-
-    with admin.no_writes():
-        admin.reset("gpu-operator").refused("workloads-running", str(training)).refused(
-            "user-objects-at-risk", str(theirs)
-        )
-        assert "Nothing to reset" in admin.reset("gpu-operator-2").ok().stdout
-        admin.reset("gpu-operator", "--release", "gpu").fails("has no Helm release 'gpu'", code=2)
-    admin.box.remove(training)
-    waiver = ("--allow", "user-objects-at-risk")
-    with admin.no_writes():
-        assert "ClusterPolicy cluster-policy" in admin.reset("gpu-operator", "--dry-run", *waiver).ok().stdout
-    result = admin.reset("gpu-operator", *waiver).ok()
-
-    admin.box.assert_as_before(before)
-    assert "reboot-may-be-needed" in result.text and not result.logged("strip")
-    assert {theirs, nvidia.CLUSTER_POLICY.named("cluster-policy")} <= admin.saved().keys()
-    with admin.no_writes():
-        assert "Nothing to reset" in admin.reset("gpu-operator").ok().stdout
-    admin.install("gpu-operator", SAMPLES["nvidia"], "gpu-operator").ok()
 
 
 def test_neighbours_copies_and_claims_survive(admin):

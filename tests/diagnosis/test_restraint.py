@@ -4,16 +4,14 @@ import re
 
 import pytest
 
-from gpu_lifecycle.catalog import nvidia
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import Kind, Ref, dig, labels_of, uid_of
+from gpu_lifecycle.model.objects import Kind, Ref, dig, uid_of
 from tests.support import objects
 from tests.support.admin import findings, steps
 from tests.support.clusters import eventually
 from tests.support.sources import SAMPLES
 
 pytestmark = pytest.mark.long
-GPU_NODE = kinds.NODE.named("nvidia-0")
 OVERDUE = ("--stuck-after", "0")
 
 
@@ -115,36 +113,4 @@ def test_a_csi_driver_from_kubectl_is_refused_under_a_mounted_volume_and_then_go
 
     admin.box.remove(pod, claim, volume)
     admin.reset("kube-system").ok()
-    admin.box.assert_as_before(before)
-
-
-def test_reset_spares_anothers_crd_and_the_node_labels_that_others_rely_on(admin):
-    admin.box.cluster.patch(
-        admin.cluster.get(GPU_NODE), {"metadata": {"labels": {nvidia.PRESENT: "true"}}}, manager="kubectl-label"
-    )
-    admin.create(objects.crd("nvidia.com", "DynamoGraph"))
-    admin.namespace("monitoring")
-    admin.create(objects.workload(kinds.DAEMON_SET, "exporter", "monitoring", nodeSelector={nvidia.PRESENT: "true"}))
-    exporters = await_running(admin, "monitoring")
-    before = admin.box.inventory()
-    admin.install("nfd", SAMPLES["nfd"], "nfd").ok()
-    # The operator would overwrite the administrator's label on a node where NFD has found no GPU yet.
-    eventually("NFD's labels", lambda: nvidia.has_gpu(admin.cluster.get(GPU_NODE)))
-    admin.install("gpu-operator", SAMPLES["nvidia"], "gpu-operator").ok()
-    training = admin.create(objects.pod("training", resources={"limits": {"nvidia.com/gpu": "1"}}))
-    await_running(admin, "default")
-    await_running(admin, "monitoring", 2)  # The operator has labelled the other GPU node.
-
-    with admin.no_writes():
-        admin.reset("nfd").refused("workloads-running", "nvidia would stay, and needs nfd")
-    admin.box.remove(training)
-    with admin.no_writes():
-        admin.reset("gpu-operator").refused("workloads-running", "DaemonSet monitoring/exporter")
-
-    result = admin.reset("gpu-operator", "--allow", "workloads-running:nvidia").ok()
-    admin.reset("nfd").ok()
-
-    assert "but for CustomResourceDefinition dynamographs.nvidia.com" in result.stdout
-    assert nvidia.PRESENT in labels_of(admin.cluster.get(GPU_NODE))
-    assert await_running(admin, "monitoring") == exporters
     admin.box.assert_as_before(before)

@@ -36,7 +36,35 @@ def identities(box, *namespaces):
     }
 
 
-@pytest.mark.parametrize("tool", [HELM_3, HELM], ids=lambda tool: tool.version)
+def hand_kueue_back_and_destroy(box, stack, tool, running):
+    stack.assert_no_changes()
+    helm(tool, stack, "uninstall", "queues", "-n", "batch").fails("not found")
+
+    stack.cli("handback", "kueue", "-s", "test", "--yes").ok()
+
+    assert identities(box, "batch", "gpus").items() >= running.items()
+    helm(tool, stack, "upgrade", "queues", SAMPLES["kueue"], "-n", "batch", "--wait").ok()
+    assert identities(box, "batch", "gpus").items() >= running.items()
+    helm(tool, stack, "upgrade", "queues", SAMPLES["kueue"], "-n", "batch", "--wait", "--set", "replicas=2").ok()
+    theirs = {ref: uid for ref, uid in identities(box, "batch").items() if ref.namespace or "kueue" in ref.name}
+    stack.destroy().ok()
+    assert identities(box, "batch").items() >= theirs.items()
+
+
+def test_helm_3_loses_a_release_to_a_stack_and_gets_it_back(box, stack):
+    helm(HELM_3, stack, "install", "--create-namespace", "--wait", "-n", "batch", "queues", SAMPLES["kueue"]).ok()
+    running = identities(box, "batch")
+    stack.configure({}).cli("adopt", "queues", "-n", "batch", "-s", "test", "--chart", SAMPLES["kueue"], "--yes").ok()
+
+    stack.up().ok()
+
+    assert identities(box, "batch") == running
+    hand_kueue_back_and_destroy(box, stack, HELM_3, running)
+
+
+@pytest.mark.parametrize(
+    "tool", [pytest.param(HELM_3, marks=pytest.mark.exhaustive), HELM], ids=lambda tool: tool.version
+)
 def test_into_a_stack_and_out_again_with_no_restart(box, stack, tool):
     values = {
         "driver": {
@@ -83,18 +111,7 @@ def test_into_a_stack_and_out_again_with_no_restart(box, stack, tool):
 
     assert identities(box, "batch", "gpus") == running
     assert box.cluster.get(policy)["spec"]["driver"].items() >= values["driver"].items()
-    stack.assert_no_changes()
-    helm(tool, stack, "uninstall", "queues", "-n", "batch").fails("not found")
-
-    stack.cli("handback", "kueue", "-s", "test", "--yes").ok()
-
-    assert identities(box, "batch", "gpus").items() >= running.items()
-    helm(tool, stack, "upgrade", "queues", SAMPLES["kueue"], "-n", "batch", "--wait").ok()
-    assert identities(box, "batch", "gpus").items() >= running.items()
-    helm(tool, stack, "upgrade", "queues", SAMPLES["kueue"], "-n", "batch", "--wait", "--set", "replicas=2").ok()
-    theirs = {ref: uid for ref, uid in identities(box, "batch").items() if ref.namespace or "kueue" in ref.name}
-    stack.destroy().ok()
-    assert identities(box, "batch").items() >= theirs.items()
+    hand_kueue_back_and_destroy(box, stack, tool, running)
     assert uid_of(box.cluster.get(Ref.of(tenant))) == uid_of(tenant)
     assert not box.cluster.get(kinds.CRD.named("clusterpolicies.nvidia.com"))
     assert "nvidia.com" not in str(labels_of(box.cluster.get(kinds.NODE.named("nvidia-0"))))

@@ -35,7 +35,7 @@ def test_no_render_that_the_catalog_was_written_for_is_left_out():
 @pytest.mark.sandbox(nodes=MIXED_NODES)
 @pytest.mark.parametrize(
     "renders",
-    [STACKS[0], *(pytest.param(each, marks=pytest.mark.exhaustive) for each in STACKS[1:-1]), STACKS[-1]],
+    [STACKS[0], *(pytest.param(each, marks=pytest.mark.exhaustive) for each in STACKS[1:])],
     ids=lambda renders: "+".join(renders.values()),
 )
 @pytest.mark.long

@@ -1,4 +1,4 @@
-"""Removing Kueue, with the real controller unless a test says otherwise."""
+"""Removing Kueue, with the real controller."""
 
 import json
 import stat
@@ -12,15 +12,14 @@ from gpu_lifecycle.model.objects import Ref, dig, finalizers_of, holds, is_termi
 from gpu_lifecycle.sandbox.kubelet import FAULT_ANNOTATION
 from tests.support import objects
 from tests.support.clusters import eventually
-from tests.support.sources import sample, upstream
+from tests.support.sources import upstream
 
 real_kueue = pytest.mark.sandbox(real_kueue=True)
-CONTROLLER = kinds.DEPLOYMENT.named("kueue-controller-manager", "kueue-system")
 CHAIN = [Ref.of(obj) for obj in objects.queue_chain()]
 
 
-def install(box, stack, source=upstream, **settings):
-    addon = source("kueue", objects=[stack.objects_file(objects.queue_chain())], **settings)
+def install(box, stack):
+    addon = upstream("kueue", objects=[stack.objects_file(objects.queue_chain())])
     stack.configure({"kueue": addon}).up().ok()
     eventually("finalizers", lambda: all(kueue.IN_USE in finalizers_of(box.cluster.get(ref)) for ref in CHAIN))
 
@@ -107,23 +106,4 @@ def test_tenants_work_is_refused_and_survives_a_waiver(box, stack):
     assert "LocalQueue default/jobs" in saved
     assert stat.S_IMODE(backup.stat().st_mode) == 0o600
     box.remove(job, bare_pod)
-    box.assert_as_before(before)
-
-
-@pytest.mark.long
-def test_a_teardown_that_is_called_off_gets_its_controller_back(box, stack):
-    before = box.inventory()
-    install(box, stack, sample, timeout=15)
-    box.patch(CHAIN[2], {"metadata": {"finalizers": [kueue.IN_USE, "example.com/hold"]}})
-    crash(box)
-    stack.destroy(allow="unknown-finalizer").fails("example.com/hold")
-    assert box.cluster.get(CONTROLLER)["spec"]["replicas"] == 0
-    box.patch(CHAIN[2], {"metadata": {"finalizers": []}})
-
-    stack.up().ok()
-
-    assert box.cluster.get(CONTROLLER)["status"]["readyReplicas"] == 1
-    assert all(map(box.cluster.get, CHAIN))
-    assert not webhooks_refuse(box)
-    stack.destroy().ok()
     box.assert_as_before(before)

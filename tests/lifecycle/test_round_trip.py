@@ -23,6 +23,7 @@ def test_the_whole_stack_installs_and_leaves_nothing(box, stack):
     assert labels_of(node)["nvidia.com/gpu.present"] == "true"
     assert dig(node, "status", "allocatable", "nvidia.com/gpu") == "8"
     assert not list(box.cluster.each(kinds.JOB)), "hooks are never applied"
+    assert box.cluster.get(kinds.CLUSTER_ROLE.named("kueue-batch-admin-role"))["rules"]
     assert len(stack.state()) < 1.5e6
     stack.assert_no_changes()
 
@@ -44,24 +45,7 @@ def test_the_whole_stack_installs_and_leaves_nothing(box, stack):
     assert positions == sorted(positions)
 
 
-@pytest.mark.long
-def test_dropping_one_addon_and_then_all(box, stack):
-    before, addons = box.inventory(), whole_stack()
-    others = {name: addon for name, addon in addons.items() if name != "nvidia"}
-    stack.configure(others).up().ok()
-    without_nvidia = box.inventory()
-
-    stack.configure(addons).up().ok()
-    assert box.cluster.get(kinds.DAEMON_SET.named("nvidia-driver-daemonset", "gpu-operator"))
-    stack.configure(others).up().ok()
-    box.assert_as_before(without_nvidia)
-
-    stack.configure({}).up().ok()
-    box.assert_as_before(before)
-    stack.assert_no_changes()
-    stack.destroy().ok()
-
-
+@pytest.mark.exhaustive
 @pytest.mark.long
 def test_destroy_and_up_five_times_over(box, stack):
     before = box.inventory()

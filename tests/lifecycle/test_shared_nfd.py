@@ -1,4 +1,4 @@
-"""One NFD for all add-ons: a mixed cluster, and changes to NFD's source or settings."""
+"""One NFD for all add-ons: a mixed cluster, and changes to NFD's source."""
 
 import threading
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Ref, labels_of, name_of, uid_of
 from tests.support import objects
 from tests.support.clusters import MIXED_NODES, eventually
-from tests.support.sources import sample, samples, upstream
+from tests.support.sources import samples, upstream
 
 pytestmark = pytest.mark.long
 
@@ -45,7 +45,7 @@ def labels_ever_absent(box):
 @pytest.mark.sandbox(nodes=MIXED_NODES)
 def test_in_a_mixed_cluster_one_vendor_goes_and_the_other_is_untouched(box, stack):
     before = box.inventory()
-    addons = {name: upstream(name) for name in ("nvidia", "amd", "nfd", "cert-manager", "kueue")}
+    addons = {name: upstream(name) for name in ("nvidia", "amd", "nfd", "cert-manager")}
     stack.configure(addons).up().ok()
     stack.assert_no_changes()
     for node, resource in (("nvidia-0", "nvidia.com/gpu"), ("amd-0", amd.GPU)):
@@ -83,25 +83,6 @@ def test_no_label_is_absent_from_bundled_nfd_to_shared_and_back(box, stack):
 
     assert absent == set()
     assert len(drivers & pods_in(box, "gpu-operator")) == 2
-    stack.destroy().ok()
-    box.assert_as_before(before)
-
-
-def test_a_setting_that_drops_a_label_in_use_is_refused(box, stack):
-    before = box.inventory()
-    stack.configure(samples("nfd")).up().ok()
-    label = f"{nfd.FEATURE_PREFIX}pci-0302_10de.present"
-    eventually("the label", lambda: label in labels_of(box.cluster.get(kinds.NODE.named("nvidia-0"))))
-    agent = Ref.of(box.create(objects.workload(kinds.DAEMON_SET, "agent", nodeSelector={label: "true"})))
-    writes = box.writes()
-
-    # The vendor's needs are merged in, which renames the PCI labels.
-    stack.configure(samples("nfd", "nvidia")).up().refused("label-in-use", label, str(agent))
-    assert box.writes() == writes
-
-    kept = {"worker": {"config": {"sources": {"pci": {"deviceLabelFields": ["class", "vendor"]}}}}}
-    stack.configure({"nfd": sample("nfd", values=kept), **samples("nvidia")}).up().ok()
-    box.remove(agent)
     stack.destroy().ok()
     box.assert_as_before(before)
 

@@ -8,6 +8,24 @@ from tests.support.faults import FAULTS
 
 # Where each starts, and where it is meant to end. None is an empty cluster.
 OPERATIONS = {"install": (None, "old"), "upgrade": ("old", "new"), "destroy": ("old", None)}
+# One write of each sort that a kill can keep out of Pulumi's state.
+UNRECORDED = {
+    "install": [
+        "clusterqueues/main",
+        "resourceflavors/racked",
+        "deployments/kueue-controller-manager",
+        "clusterpolicies/cluster-policy",
+    ],
+    "upgrade": [
+        "namespaces/node-feature-discovery",
+        "configmaps/added",
+        "secrets/login",
+        "runtimeclasses/immutable",
+        "daemonsets/node-feature-discovery-worker",
+        "deployments/kueue-controller-manager",
+        "clusterpolicies/cluster-policy",
+    ],
+}
 
 
 @dataclass(frozen=True)

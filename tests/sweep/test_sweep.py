@@ -15,7 +15,7 @@ from tests.support.faults import FAULTS, faulty_proxy
 from tests.sweep.cases import OPERATIONS, extent, ordered_cases
 from tests.sweep.trial import Trial
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.exhaustive]
 EXTENT = os.environ.get("GPU_LIFECYCLE_SWEEP", "")
 CHOSEN_FAULTS = os.environ.get("GPU_LIFECYCLE_SWEEP_FAULTS", "").replace(",", " ").split() or FAULTS
 SHARES = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")) if EXTENT else 1

@@ -11,34 +11,22 @@ from gpu_lifecycle.plan.namespaces import ENFORCE_LABEL
 from tests.support.clusters import eventually
 from tests.support.faults import faulty_proxy
 from tests.support.sources import variant
-from tests.sweep.cases import Case
+from tests.sweep.cases import UNRECORDED, Case
 from tests.sweep.trial import Trial
 
 pytestmark = pytest.mark.long
-WRITES = {
-    "install": [
-        "clusterqueues/main",
-        "resourceflavors/racked",
-        "deployments/kueue-controller-manager",
-        "clusterpolicies/cluster-policy",
-    ],
-    "upgrade": [
-        "namespaces/node-feature-discovery",
-        "configmaps/added",
-        "secrets/login",
-        "runtimeclasses/immutable",
-        "daemonsets/node-feature-discovery-worker",
-        "deployments/kueue-controller-manager",
-        "clusterpolicies/cluster-policy",
-    ],
-}
+# The fake tries every named write. These two leave the real engine an operation that is pending.
+PENDING = {"install": ["clusterqueues/main"], "upgrade": ["configmaps/added"]}
 
 
-@pytest.mark.parametrize("operation", WRITES)
-def test_going_back_undoes_a_write_that_never_reached_state(box, tmp_path, operation):
+@pytest.mark.parametrize("operation", UNRECORDED)
+@pytest.mark.parametrize(
+    "writes", [PENDING, pytest.param(UNRECORDED, marks=pytest.mark.exhaustive)], ids=["one", "all"]
+)
+def test_going_back_undoes_a_write_that_never_reached_state(box, tmp_path, writes, operation):
     with faulty_proxy(box, tmp_path / "proxied") as proxy:
         trial = Trial(box, proxy, tmp_path)
-        for write in WRITES[operation]:
+        for write in writes[operation]:
             print(write, flush=True)
             assert trial.run_faulted(Case(operation, write, "kill", onward=False)) == "stopped"
 

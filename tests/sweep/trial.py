@@ -18,33 +18,33 @@ from tests.sweep.cases import OPERATIONS
 
 WAIVERS = "unsupported-upgrade"  # The way back from an upgrade is a downgrade.
 HANG_SECONDS = 300
+NEW_SELECTOR = {"role: {{ $role }}": 'role: {{ eq $role "worker" | ternary "agent" $role }}'}
+
+
+def nfd_extras(version):
+    manifests = [
+        kinds.NAMESPACE.new("node-feature-discovery", metadata={"labels": {version: "true"}}),
+        kinds.SECRET.new("login", "node-feature-discovery", stringData={"password": version}),
+        kinds.RUNTIME_CLASS.new("immutable", handler=version),
+    ]
+    if version == "new":
+        manifests.append(kinds.CONFIG_MAP.new("added", "node-feature-discovery", data={"only": "in the new version"}))
+    return {"templates/extras.yaml": yaml.safe_dump_all(manifests)}
 
 
 def _versions(stack, folder):
     """The upgrade has one change of each sort that is applied in a way of its own."""
     queues = [stack.objects_file(objects.queue_chain())]
-
-    def extras(version, *more):
-        manifests = [
-            kinds.NAMESPACE.new("node-feature-discovery", metadata={"labels": {version: "true"}}),
-            kinds.SECRET.new("login", "node-feature-discovery", stringData={"password": version}),
-            kinds.RUNTIME_CLASS.new("immutable", handler=version),
-            *more,
-        ]
-        return {"templates/extras.yaml": yaml.safe_dump_all(manifests)}
-
-    added = kinds.CONFIG_MAP.new("added", "node-feature-discovery", data={"only": "in the new version"})
     schema = {"{type: object, x-kub": "{description: next, type: object, x-kub"}
-    selector = {"role: {{ $role }}": 'role: {{ eq $role "worker" | ternary "agent" $role }}'}
     return {
         "old": {
             "kueue": sample("kueue", objects=queues),
-            "nfd": variant("nfd", folder / "old-nfd", files=extras("old")),
+            "nfd": variant("nfd", folder / "old-nfd", files=nfd_extras("old")),
             "nvidia": sample("nvidia"),
         },
         "new": {
             "kueue": variant("kueue", folder / "kueue", "0.17.1", schema, objects=queues),
-            "nfd": variant("nfd", folder / "nfd", changes=selector, files=extras("new", added)),
+            "nfd": variant("nfd", folder / "nfd", changes=NEW_SELECTOR, files=nfd_extras("new")),
             "nvidia": variant("nvidia", folder / "nvidia", "v26.3.4", {"580.126.20": "590.48.01"}),
         },
     }
