@@ -14,7 +14,6 @@ from tests.support.sources import upstream, variant
 
 _CA = kinds.VALIDATING_WEBHOOKS.among(addons.kueue())[0]["webhooks"][0]["clientConfig"]["caBundle"]
 _PROGRAMS = {"kueue": kueue, "nfd-master": nfd, "gpu-operator": nvidia, "amd-operator": amd, "kmm": kmm}
-PRIORITY_CLASSES = addons.crd(Kind("scheduling.k8s.io", "PriorityClass"))  # The fake has no such kind of its own.
 
 
 def rendered(addon, render=None, **settings):

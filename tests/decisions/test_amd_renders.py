@@ -6,7 +6,7 @@ from gpu_lifecycle.catalog import amd, kmm
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Ref, dig, finalizers_of, labels_of, name_of
 from gpu_lifecycle.sandbox.programs.amd.operator import DEVICE_CONFIG
-from tests.decisions.playable import PRIORITY_CLASSES, rendered
+from tests.decisions.playable import rendered
 
 NAMESPACE = "kube-amd-gpu"
 CONFIG, MODULE = (kind.named("drivers", NAMESPACE) for kind in (DEVICE_CONFIG, kmm.MODULE))
@@ -14,7 +14,6 @@ CONFIG, MODULE = (kind.named("drivers", NAMESPACE) for kind in (DEVICE_CONFIG, k
 
 @pytest.fixture
 def node(fake):
-    fake.create(PRIORITY_CLASSES)
     return fake.add_node("amd-0", "amd")
 
 

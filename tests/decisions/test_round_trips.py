@@ -7,6 +7,7 @@ from tests.decisions.nvidia_scenes import NODE, label
 from tests.decisions.playable import rendered
 from tests.decisions.scenes import KUEUE, gpu_pod
 from tests.fake import addons
+from tests.lifecycle.test_every_render import STACKS
 from tests.support import objects
 from tests.support.sources import CURRENT, sample
 
@@ -28,6 +29,14 @@ def test_dropping_one_addon_and_then_all(fake, fake_stack):
     assert fake.inventory() == before
     assert fake_stack.up().ok().stdout == ""
     fake_stack.destroy().ok()
+
+
+def test_the_oldest_nvidia_and_the_newest_kueue_leave_nothing(fake, fake_stack):
+    before = fake.inventory()
+    fake_stack.configure({addon: rendered(addon, render) for addon, render in STACKS[0].items()}).up().ok()
+    assert fake_stack.up().ok().stdout == ""
+    fake_stack.destroy().ok()
+    assert fake.inventory() == before
 
 
 def test_destroy_and_up_five_times_over(fake, fake_stack):

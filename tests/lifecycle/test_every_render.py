@@ -33,11 +33,8 @@ def test_no_render_that_the_catalog_was_written_for_is_left_out():
 
 
 @pytest.mark.sandbox(nodes=MIXED_NODES)
-@pytest.mark.parametrize(
-    "renders",
-    [STACKS[0], *(pytest.param(each, marks=pytest.mark.exhaustive) for each in STACKS[1:])],
-    ids=lambda renders: "+".join(renders.values()),
-)
+@pytest.mark.parametrize("renders", STACKS, ids=lambda renders: "+".join(renders.values()))
+@pytest.mark.exhaustive
 @pytest.mark.long
 def test_a_round_trip_leaves_nothing(box, stack, renders):
     before = box.inventory()
