@@ -76,7 +76,9 @@ class InstallComponent(pulumi.ComponentResource):
                 # The exception, as it saves a tenth of the state: this order matters only when the whole install goes.
                 return self._configuration([each for each in after if each not in self._declared[Stage.CRDS][:-1]])
             case Stage.REAPER:
-                inputs = {"footprint": install.footprint.to_state(), "recreating": install.recreating}
+                inputs: dict[str, Any] = {"footprint": install.footprint.to_state(), "recreating": install.recreating}
+                if idle := [self._context.manifest(obj, install) for obj in install.idle_webhooks]:
+                    inputs["idleWebhooks"] = idle
                 return self._guard(
                     resources.WebhookReaper, [*after, *self._earlier], **inputs, adopt=install.settings.adopt
                 )

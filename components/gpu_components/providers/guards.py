@@ -19,7 +19,7 @@ from gpu_lifecycle.install.address import address_findings
 from gpu_lifecycle.install.adoption import adopt, adoptable
 from gpu_lifecycle.install.planned_pods import require_admission
 from gpu_lifecycle.install.readiness import ReadinessWait, missing_objects
-from gpu_lifecycle.install.rollouts import make_way, reap_dropped_registrations
+from gpu_lifecycle.install.rollouts import make_way, missing_webhooks, reap_dropped_registrations, register_idle
 from gpu_lifecycle.install.storage import trim_stored_versions
 from gpu_lifecycle.install.unfinished import Finished, Unfinished, clear_the_way, skipped_updates
 from gpu_lifecycle.model import kinds
@@ -144,6 +144,8 @@ class WebhookReaperProvider(Provider):
             resume(session, controller)
         if not RUN.is_partial:
             make_way(session, footprint, props["recreating"], props["timeout"])
+        for idle in () if RUN.is_partial else missing_webhooks(session, props.get("idleWebhooks", ())):
+            register_idle(session, idle)
         # What an adopted add-on put on the nodes earlier is its own too.
         is_adopted = props["adopt"] or (run.update and run.update.is_takeover and not olds)
         entry = CATALOG[footprint.install]
@@ -156,7 +158,8 @@ class WebhookReaperProvider(Provider):
         }
 
     def has_drifted(self, session: Session, props: Props, olds: Props) -> bool:
-        return bool(stopped_controllers(session, props["footprint"]["selectors"]))
+        stopped = stopped_controllers(session, props["footprint"]["selectors"])
+        return bool(stopped or missing_webhooks(session, props.get("idleWebhooks", ())))
 
     def holds_on_new_cluster(self, session: Session, props: Props) -> bool:
         """A cluster that was restored from a backup has the workloads already, and what they wrote."""

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.footprint import Footprint
-from gpu_lifecycle.model.objects import Ref, dig
-from gpu_lifecycle.model.ownership import install_of, owned_by
+from gpu_lifecycle.model.objects import Obj, Ref, dig
+from gpu_lifecycle.model.ownership import CONTENT_DIGEST, install_of, owned_by
 from gpu_lifecycle.model.workloads import selector_of
 from gpu_lifecycle.teardown.controllers import await_pods_gone, reap_registrations
 from gpu_lifecycle.teardown.delete import reap
@@ -18,6 +18,17 @@ def reap_dropped_registrations(session: Session, install: str, wanted: Collectio
     listed = (obj for kind in kinds.REGISTRATIONS for obj in session.cluster.each(kind, metadata_only=True))
     dropped = [obj for obj in listed if install_of(obj) == install and Ref.of(obj).key not in wanted]
     reap(session.cluster, permit_own(session.stack, dropped, "the new version no longer has it"))
+
+
+def missing_webhooks(session: Session, planned: Collection[Obj]) -> list[Obj]:
+    return [obj for obj in planned if not session.cluster.get(Ref.of(obj), metadata_only=True)]
+
+
+def register_idle(session: Session, configuration: Obj) -> None:
+    """Create a webhook configuration that has no rules yet. With no digest, a later step applies the whole one."""
+    metadata = configuration["metadata"]
+    annotations = {key: value for key, value in metadata["annotations"].items() if key != CONTENT_DIGEST}
+    session.cluster.apply({**configuration, "metadata": {**metadata, "annotations": annotations}})
 
 
 def make_way(session: Session, footprint: Footprint, recreating: Collection[str], timeout: float) -> None:

@@ -108,6 +108,16 @@ class Install:
         return inventory(each for each in deployments if dig(each, "spec", "strategy", "type") == "Recreate")
 
     @property
+    def idle_webhooks(self) -> list[Obj]:
+        """Return the webhook configurations that lack a CA, with no rules. The pods that inject it may wait for them."""
+        own = () if self.is_built_in else self.phases[Stage.REGISTRATIONS]
+        return [
+            {**obj, "webhooks": [{**hook, "rules": []} for hook in hooks]}
+            for obj in own
+            if (hooks := obj.get("webhooks")) and not all(dig(hook, "clientConfig", "caBundle") for hook in hooks)
+        ]
+
+    @property
     def by_products(self) -> list[str]:
         """List what other add-ons make for this chart's resources. What they make for `objects` is the user's."""
         rules = ((obj, serving(Kind.of(obj).group)) for obj in self.phases[Stage.CONFIGURATION])

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 
 from gpu_lifecycle.catalog import CATALOG
+from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import group_of
 from gpu_lifecycle.model.objects import Kind, Ref
 from gpu_lifecycle.model.traits import Traits
+from gpu_lifecycle.model.workloads import backends
 from gpu_lifecycle.plan.installs import Install
 from gpu_lifecycle.teardown.order import Stage
 
 
 def note_traits(installs: Sequence[Install]) -> None:
+    _join_backends([install for install in installs if not install.is_built_in])
     for install in installs:
         listed = install.settings.finalizers
         if install.is_built_in:
@@ -25,6 +28,17 @@ def note_traits(installs: Sequence[Install]) -> None:
         )
         for other in others:
             _pair_with_crds(other, install.name, traits)
+
+
+def _join_backends(installs: Sequence[Install]) -> None:
+    """A webhook or APIService that calls another chart's Service comes and goes with that one, as Istio's must."""
+    homes = {Ref.of(obj): install for install in installs for obj in kinds.SERVICE.among(install.objects)}
+    for install in installs:
+        for obj in list(install.phases[Stage.REGISTRATIONS]):
+            called = [homes[ref] for ref in backends(obj) if ref in homes]
+            if called and not any(each is install for each in called):
+                install.phases[Stage.REGISTRATIONS].remove(obj)
+                called[0].phases[Stage.REGISTRATIONS].append(obj)
 
 
 def _pair_with_crds(install: Install, definer: str, traits: Traits) -> None:
