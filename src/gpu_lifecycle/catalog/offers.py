@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from gpu_lifecycle.catalog.symptoms import Gpus
 from gpu_lifecycle.model.objects import Kind, Obj, dig, name_of
+from gpu_lifecycle.model.quantities import amount
 from gpu_lifecycle.model.view import Reader
 
 RESOURCE_SLICE = Kind("resource.k8s.io", "ResourceSlice", "")
@@ -23,14 +24,7 @@ def offers(reader: Reader, gpus: Gpus, nodes: Sequence[Obj]) -> dict[str, dict[s
 
 def amounts(node: Obj, gpus: Gpus, section: str) -> dict[str, int]:
     listed = dig(node, "status", section, default={}).items()
-    return {name: number for name, text in listed if gpus.devices.is_resource(name) and (number := _amount(text))}
-
-
-def _amount(quantity: str) -> int:
-    """Kubernetes writes 1000 as 1k."""
-    factor = {"k": 10**3, "M": 10**6}.get(quantity[-1:], 1)
-    digits = quantity.rstrip("kM")
-    return int(digits) * factor if digits.isdecimal() else 0
+    return {name: int(number) for name, text in listed if gpus.devices.is_resource(name) and (number := amount(text))}
 
 
 def nothing_offered(reader: Reader, gpus: Gpus, resources: Sequence[Obj], nodes: Sequence[Obj]) -> str:

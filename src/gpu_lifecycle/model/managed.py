@@ -7,6 +7,7 @@ from typing import Any
 
 from gpu_lifecycle.model.objects import Obj, dig
 from gpu_lifecycle.model.ownership import FIELD_MANAGER
+from gpu_lifecycle.model.quantities import amount
 from gpu_lifecycle.model.values import merge
 
 HELM_MANAGER = "helm"
@@ -25,6 +26,10 @@ _STEP = re.compile(r'(?:^|\.)([\w-]+)|\["([^"]+)"\]|\[([\w.-]+)\]')
 
 def is_ours(manager: str) -> bool:
     return manager.startswith(FIELD_MANAGER)
+
+
+def is_person_or_deployer(manager: str) -> bool:
+    return is_ours(manager) or manager.startswith(("kubectl", "helm", "pulumi"))
 
 
 def owners_by_field(live: Obj) -> dict[FieldPath, set[str]]:
@@ -115,10 +120,15 @@ def parse_path(text: str) -> FieldPath:
     return tuple(step[1] or step[2] or (("name", step[3]),) for step in steps)
 
 
-def holds_all_of(live: Any, wanted: Any) -> bool:
+def holds_all_of(live: Any, wanted: Any, *, are_quantities: bool = False) -> bool:
     """Tell whether `live` has all of `wanted`, given that the server adds defaults and drops zero values."""
     if isinstance(wanted, dict) and isinstance(live or {}, dict):
-        return all(holds_all_of((live or {}).get(key), value) for key, value in wanted.items())
+        return all(
+            holds_all_of((live or {}).get(key), value, are_quantities=are_quantities or key in ("limits", "requests"))
+            for key, value in wanted.items()
+        )
+    if are_quantities and amount(wanted) is not None and amount(wanted) == amount(live):
+        return True
     if isinstance(wanted, list) and isinstance(live, list):
         return len(live) == len(wanted) and all(map(holds_all_of, live, wanted))
     return bool(live == wanted or (live is None and not wanted))
