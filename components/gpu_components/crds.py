@@ -36,7 +36,7 @@ class Crds(Group):
             summary=summary,
             body=pulumi.Output.secret(pack(crd)) if is_secret else pack(crd),
             digest=digest(crd),
-            keep=settings.keep_crds,
+            keep=settings.keep_crds or name_of(crd) in self._install.kept_crds,
             adopt=settings.adopt,
         )
         options = self._options(crd, after, [resources.Crd.token], hide_diffs=["body"])

@@ -58,7 +58,7 @@ class PlatformGraph:
         with _without_stack_traces():
             self._preflight = self._declare_preflight()
             checked = siblings.checks_of_all(place.platform, self._preflight)
-            first = [self._guard(resources.StackLease, "lease", self._identity, checked)] if self._plan.objects else []
+            first = [self._guard(resources.StackLease, "lease", self._identity, checked)] if self._plan.installs else []
             namespaces = self._namespaces(first)
             self.installs: dict[str, InstallComponent] = build_installs(
                 self._plan.installs, self._context(namespaces), [*first, *namespaces.values()], place.earlier

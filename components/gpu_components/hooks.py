@@ -10,16 +10,18 @@ from gpu_lifecycle.model.packing import pack
 from gpu_lifecycle.model.workloads import configuration_of
 from gpu_lifecycle.plan.hooks import RUNNABLE
 from gpu_lifecycle.plan.installs import Install, inventory
+from gpu_lifecycle.plan.secrets import Secrets
 from gpu_lifecycle.teardown.order import Stage
 
 
-def hook_inputs(install: Install, moment: str, action: str) -> dict[str, Any]:
+def hook_inputs(install: Install, moment: str, action: str, secrets: Secrets) -> dict[str, Any]:
     """`moment` is `pre` or `post`, and `action` is what Helm would call a run that has no state to go by."""
     by_action = {name: install.hooks.get(f"{moment}-{name}", []) for name in ("install", "upgrade")}
     workloads = (obj for obj in install.objects if Kind.of(obj) in kinds.WORKLOADS)
     sealed = {
         "onChange": pack(by_action),
         "onDelete": pack(install.hooks.get("post-delete" if moment == "pre" else "pre-delete", [])),
+        "secrets": pack(secrets.texts_for([*install.objects, *install.hook_objects])),
         "revision": install.revisions["change"],
         "deleteRevision": install.revisions["delete"],
     }

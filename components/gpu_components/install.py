@@ -47,7 +47,11 @@ class InstallComponent(pulumi.ComponentResource):
         self._own_name = context.names.of(install.name)
         super().__init__(TYPE_PREFIX + INSTALL_TYPES[install.entry.role], self._own_name, None, options)
         self._install, self._context, self._first, self._earlier = install, context, first, earlier
-        self._traits = traits_input(each for each in context.installs if each is install or each.served_in(install))
+        self._traits = traits_input(
+            each
+            for each in context.installs
+            if each is install or each.served_in(install) or each.is_controlled_by(install)
+        )
         self._objects = Objects(install, context, self)
         self._declared: dict[Stage, list[pulumi.Resource]] = {}
         for stage in CREATION_ORDER:
@@ -105,7 +109,7 @@ class InstallComponent(pulumi.ComponentResource):
         install, context = self._install, self._context
         if not install.hooks:
             return []
-        inputs = hook_inputs(install, moment, context.actions.get(install.name, "install"))
+        inputs = hook_inputs(install, moment, context.actions.get(install.name, "install"), context.secrets)
         return self._guard(guard, after, install=install.name, kinds=context.preflight.kinds, **inputs)
 
     def _in_use_check(self, inputs: dict[str, Any]) -> pulumi.Input[pulumi.Resource]:

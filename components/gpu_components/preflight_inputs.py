@@ -69,6 +69,7 @@ def preflight_inputs(planned: Planned, options: Options) -> dict[str, Any]:
             "overridden": {name: list(flattened(each.given)) for name, each in plan.renders.items()},
             "adopting": {i.name: [[each.namespace, each.name] for each in i.releases] for i in plan.installs},
             "objects": [{**Ref.of(obj).to_json(), "install": install} for obj, install in (*hooks, *placed)],
+            "spared": sorted(ref.key for install in plan.installs for ref in install.all_hooks),
             "definedKinds": [
                 *(stored_kind(crd).key for each in (plan, *earlier) for crd in kinds.CRD.among(each.objects)),
                 *(kind.key for install in plan.installs for kind in install.entry.controller.runtime_kinds),

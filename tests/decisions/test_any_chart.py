@@ -5,7 +5,8 @@ import base64
 import pytest
 
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import Ref, finalizers_of, labels_of, name_of, uid_of
+from gpu_lifecycle.model.objects import Ref, finalizers_of, is_terminating, labels_of, name_of, uid_of
+from gpu_lifecycle.model.releases import without_hook
 from tests.decisions.charts import (
     CONTROLLER,
     FINALIZER,
@@ -13,8 +14,10 @@ from tests.decisions.charts import (
     HOME,
     WIDGET,
     annotated,
+    certificate_hook,
     deployment,
     hold,
+    hook_job,
     plain,
     rbac,
     widgets,
@@ -155,12 +158,92 @@ def test_a_controller_that_has_its_crds_in_another_chart_finalizes_while_it_live
     assert fake.inventory() == before
 
 
-def test_its_finalizer_on_its_own_secret_does_not_hang_the_destroy(fake, fake_stack):
-    before, secret = fake.inventory(), kinds.SECRET.new("keys", HOME)
-    fake_stack.configure(stack_of([*widgets(), secret])).up().ok()
-    hold(fake, secret, FINALIZER)
-    assert fake_stack.destroy().ok().logged("strip") == ["Secret widgets/keys"]
+def test_users_objects_in_a_chart_of_crds_are_deleted_while_their_controller_still_runs(fake, fake_stack):
+    crd, *others = widgets()
+    client = plain("a-client", WIDGET.new("clients"))
+    fake_stack.configure(
+        {"z-crds": {"manifests": [crd], "timeout": 60}, "widgets": others, "a-client": client}
+    ).up().ok()
+    theirs = hold(fake, fake.create(WIDGET.new("theirs", "default")), FINALIZER)
+
+    fake_stack.destroy(allow="user-objects-at-risk").fails("is left to Deployment widgets/widgets")
+
+    assert is_terminating(fake.get(Ref.of(theirs)))
+    assert fake.get(CONTROLLER)
+    assert not fake.get(WIDGET.named("clients", "a-client"))
+
+
+@pytest.mark.parametrize(("group", "is_stripped"), [(WIDGET.group, False), ("*", True)])
+def test_a_strangers_workload_counts_as_a_controller_if_its_role_names_the_group(fake, fake_stack, group, is_stripped):
+    fake_stack.configure(stack_of()).up().ok()
+    agent = addons.workload(kinds.DAEMON_SET, "x", "x", {"name": "x", "image": "mirror/x"}, serviceAccountName="x")
+    fake.kubectl_apply([*rbac("x", (group, "widgets", "update"), namespace="x"), agent])
+    hold(fake, OWN, FINALIZER)
+    fake.break_pods(CONTROLLER)
+
+    done = fake_stack.destroy()
+
+    assert done.ok().logged("strip") if is_stripped else not done.fails("is left to DaemonSet x/x").logged("strip")
+
+
+@pytest.mark.parametrize(
+    "held",
+    [CONTROLLER, kinds.SERVICE.named(HOME, HOME), *(kinds.SECRET.named(n, HOME) for n in ("keys", "serving"))],
+    ids=str,
+)
+def test_its_finalizer_on_its_other_objects_does_not_hang_the_destroy(fake, fake_stack, held):
+    before = fake.inventory()
+    fake_stack.configure(stack_of([*widgets(), kinds.SECRET.new("keys", HOME), *certificate_hook()])).up().ok()
+    fake.patch(held, {"metadata": {"finalizers": [FINALIZER]}})
+    fake.break_pods(CONTROLLER)
+    assert fake_stack.destroy().ok().logged("strip") == [str(held)]
     assert fake.inventory() == before
+
+
+def test_a_webhook_with_no_ca_exists_before_the_pods_start_and_matches_nothing(fake, fake_stack):
+    before, manifests = fake.inventory(), widgets()
+    del manifests[-1]["webhooks"][0]["clientConfig"]["caBundle"]
+    fake.break_pods(CONTROLLER)
+    fake_stack.configure(stack_of(manifests)).up().fails("to be ready")
+    assert not fake.get(Ref.of(manifests[-1]))["webhooks"][0].get("rules")
+
+    fake.mend_pods(CONTROLLER)
+    fake_stack.up().ok()
+
+    assert fake.get(Ref.of(manifests[-1]))["webhooks"][0]["rules"]
+    fake_stack.destroy().ok()
+    assert fake.inventory() == before
+
+
+def test_a_webhook_goes_with_the_add_on_that_it_calls(fake, fake_stack):
+    crd, *others, webhook = widgets()
+    fake_stack.configure({"base": [crd, webhook], "widgets": others}).up().ok()
+    assert labels_of(fake.get(Ref.of(webhook)))["gpu-lifecycle/install"] == "widgets"
+
+
+def test_a_job_that_has_failed_is_replaced_by_the_next_up(fake, fake_stack):
+    setup = without_hook(hook_job("setup", "none"))
+    fake_stack.configure(stack_of([*widgets(), setup])).up().ok()
+    failed = fake.patch(Ref.of(setup), {"status": {"conditions": [{"type": "Failed", "status": "True"}]}})
+    fake_stack.up().ok()
+    assert uid_of(fake.get(Ref.of(setup))) != uid_of(failed)
+
+
+def test_two_charts_can_bring_one_namespace_and_either_can_keep_their_crd(fake, fake_stack):
+    crd = addons.crd(WIDGET, "Namespaced")
+    homes = [kinds.NAMESPACE.new(HOME, metadata={"labels": {name: "yes"}}) for name in "ab"]
+    client = {"manifests": plain("client", crd, homes[0]), "keepCrds": True}
+    fake_stack.configure({"widgets": [*widgets(), homes[1]], "client": client}).up().ok()
+    assert labels_of(fake.get(Ref.of(homes[0]))).keys() >= {"a", "b"}
+    fake_stack.destroy().ok()
+    assert fake.get(Ref.of(crd))
+
+
+def test_an_add_on_in_kube_system_does_not_list_the_stacks_own_lease(fake_stack):
+    fake_stack.configure(
+        {"agent": [deployment("agent", "kube-system"), *rbac("agent", namespace="kube-system")]}
+    ).up().ok()
+    assert "left-to-others" not in fake_stack.destroy().ok().stderr
 
 
 def lease(name, holder, namespace=HOME):
@@ -182,12 +265,13 @@ def test_what_the_controller_made_is_reaped_where_that_is_proven_and_listed_else
         fake.create(lease("released", "")),
     ]
     others = fake.create(lease("ui", pods["widgets-ui"]))
+    unproven.append(fake.create(lease("backup", "widgets-backup-x7k2p")))
 
     done = fake_stack.destroy().ok()
 
     assert fake.inventory().keys() - before.keys() == set(map(Ref.of, [*unproven, others]))
     listed = done.stderr.partition("[left-to-others]")[2].partition("Cause")[0]
-    assert listed.split("\n  - ")[1:] == ["Secret widgets/copy", "Lease widgets/released\n  "]
+    assert listed.split("\n  - ")[1:] == ["Secret widgets/copy", "Lease widgets/backup", "Lease widgets/released\n  "]
 
 
 def test_a_lease_that_its_holder_releases_on_exit_was_noted_in_time(fake, fake_stack):

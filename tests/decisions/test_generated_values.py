@@ -6,6 +6,7 @@ import pytest
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import annotations_of, dig
+from gpu_lifecycle.model.workloads import containers
 from tests.decisions.scenes import no_writes
 from tests.support.sources import write_chart
 
@@ -106,3 +107,45 @@ def test_what_mixes_chance_with_values_is_refused_and_the_pin_is_named(fake, fak
     with no_writes(fake):
         fake_stack.configure({"shop": chart}).up().fails("stringData.auth of Secret keys", "`auth.hash`")
     fake_stack.configure({"shop": {**chart, "values": {"auth": {"hash": "h"}}}}).up().ok()
+
+
+def secret(name, hook="", **data):
+    annotations = f"annotations: {{helm.sh/hook: '{hook}'}}" if hook else ""
+    fields = ", ".join(f"{key}: {{{{ {made} | b64enc }}}}" for key, made in data.items())
+    return f"---\n{{apiVersion: v1, kind: Secret, metadata: {{name: {name}, {annotations}}}, data: {{ {fields} }} }}\n"
+
+
+def test_a_certificate_is_renewed_with_its_ca_and_key_and_with_nothing_else(fake, fake_stack, tmp_path):
+    made = '{{ $ca := genCA "ca" 9 }}{{ $tls := genSignedCert "shop" nil nil 9 $ca }}\n'
+    key = 'genPrivateKey "ecdsa"'
+    parts = secret("keys", crt="$tls.Cert", key="$tls.Key", signing=key), secret("ca", crt="$ca.Cert")
+    chart = write_chart(tmp_path / "shop", made + "".join(parts) + secret("absent", "pre-delete", key=key))
+    fake_stack.configure({"shop": chart}).up().ok()
+    first = secret_of(fake)
+    assert fake_stack.up().ok().stdout == ""
+
+    fake.delete(kinds.SECRET.named("ca", "shop"))
+    fake_stack.up().ok()
+
+    assert [name for name, value in secret_of(fake).items() if value == first[name]] == ["signing"]
+
+
+def test_a_hooks_password_is_kept_while_the_text_around_it_changes(fake, fake_stack, tmp_path):
+    parts = secret("keys", "pre-install,pre-upgrade", password="$word", address='print $word "@" .Values.host')
+    chart = write_chart(tmp_path / "shop", "{{ $word := randAlphaNum 20 }}\n" + parts, "host: db-first")
+    fake_stack.configure({"shop": chart}).up().ok()
+    word, start = secret_of(fake)["password"], len(fake.writes())
+
+    fake_stack.configure({"shop": {**chart, "values": {"host": "db-second"}}}).up().ok()
+
+    assert secret_of(fake) == {"password": word, "address": f"{word}@db-second"}
+    assert "delete" not in [write.verb for write in fake.writes()[start:]]
+
+
+def test_a_generated_argument_is_found_again_behind_a_new_one(fake, fake_stack, tmp_path):
+    arguments = 'args: [{{ .Values.more }} --key, "{{ randAlphaNum 20 }}", --listen-on-all-hosts], env: ['
+    chart = write_chart(tmp_path / "shop", TEMPLATE.replace("env: [", arguments), VALUES)
+    fake_stack.configure({"shop": chart}).up().ok()
+    first = containers(fake.get(DEPLOYMENT))[0]["args"]
+    fake_stack.configure({"shop": {**chart, "values": {"more": "-v,"}}}).up().ok()
+    assert containers(fake.get(DEPLOYMENT))[0]["args"] == ["-v", *first]

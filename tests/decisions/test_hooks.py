@@ -1,9 +1,12 @@
 """When a chart's Helm hooks run, in which order, and what becomes of all that they leave."""
 
+from functools import partial
+
 import pytest
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Ref, name_of, uid_of
+from gpu_lifecycle.model.releases import without_hook
 from tests.decisions.charts import (
     CONTROLLER,
     FINALIZER,
@@ -14,10 +17,11 @@ from tests.decisions.charts import (
     hold,
     hook_job,
     job,
+    plain,
     widgets,
 )
 from tests.decisions.scenes import AN_HOUR, backed_up, no_writes
-from tests.fake import addons
+from tests.fake import addons, program
 
 EVERY_EVENT = [hook_job(f"{m}-{a}", f"{m}-{a}") for m in ("pre", "post") for a in ("install", "upgrade", "delete")]
 CONFIG = annotated(WIDGET.new("config", HOME), hook="pre-install,pre-upgrade")
@@ -57,7 +61,7 @@ def test_weights_order_the_hooks_and_policies_remove_them(fake, fake_stack):
     ]
     fake_stack.configure(chart(*hooks)).up().ok()
 
-    own = [write.ref.name for write in fake.writes() if write.ref in set(map(Ref.of, hooks))]
+    own = [write.ref.name for write in fake.writes() if write.ref in set(map(Ref.of, hooks)) and write.verb != "patch"]
     assert own == ["e-first", "z", "c-second", "d-third", "a-last", "a-last", "z"]
     assert sorted(map(name_of, fake.all(kinds.JOB))) == ["c-second", "d-third", "e-first"]
 
@@ -196,7 +200,7 @@ def test_doctor_takes_our_hooks_for_no_helm_releases(fake, fake_stack):
 
 def test_adoption_runs_no_hook_and_takes_what_hooks_left(fake, fake_stack):
     before = fake.inventory()
-    fake.helm_install(widgets(), "widgets", HOME)
+    fake.helm_install(widgets(), "widgets", HOME, hooks=[CONFIG])
     fake.create(CONFIG, manager="helm")
 
     assert ran(fake_stack.configure(chart(CONFIG, *EVERY_EVENT, adopt=True)).up().ok()) == []
@@ -220,3 +224,105 @@ def test_a_built_in_add_on_runs_a_hook_only_if_told_to(fake, fake_stack):
     assert fake.get(kinds.SERVICE_ACCOUNT.named("helper", "kueue-system"))
     fake_stack.destroy().ok()
     assert fake.inventory() == before
+
+
+def lasting_secret(text="first-password", **more):
+    return annotated(kinds.SECRET.new("db", HOME, stringData={"k": text}), hook="pre-install,pre-upgrade", **more)
+
+
+def test_a_secret_that_a_hook_waited_for_stays_its_users(fake, fake_stack):
+    *account, hook = certificate_hook("db-login")
+    fake.break_pods(Ref.of(hook), "ContainerCreating")
+    fake_stack.configure(chart(*account, hook)).up().refused("hook-failed")
+    theirs = fake.create(kinds.SECRET.new("db-login", HOME))
+    fake.mend_pods(Ref.of(hook))
+    fake_stack.up().ok()
+    fake_stack.destroy().ok()
+    assert fake.get(Ref.of(theirs)) == theirs
+
+
+def test_skipping_hooks_keeps_what_they_left_and_unskipping_runs_them(fake, fake_stack):
+    before, hooks = fake.inventory(), (lasting_secret(), CONFIG, *EVERY_EVENT)
+    fake_stack.configure(chart(*hooks)).up().ok()
+    left = [uid_of(fake.get(Ref.of(obj))) for obj in hooks[:2]]
+
+    assert ran(fake_stack.configure(chart(*hooks, tag="2.0.0", hooks={"*": "skip"})).up().ok()) == []
+    assert ran(fake_stack.configure(chart(*hooks, tag="2.0.0")).up().ok()) == ["pre-upgrade", "post-upgrade"]
+
+    assert [uid_of(fake.get(Ref.of(obj))) for obj in hooks[:2]] == left
+    fake_stack.destroy().ok()
+    assert fake.inventory() == before
+
+
+def test_an_object_that_becomes_a_hook_stays(fake, fake_stack):
+    fake_stack.configure(chart(without_hook(lasting_secret()))).up().ok()
+    uid = uid_of(fake.get(Ref.of(lasting_secret())))
+    fake_stack.configure(chart(lasting_secret(), tag="2.0.0")).up().ok()
+    assert fake_stack.up().ok().stdout == ""
+    assert uid_of(fake.get(Ref.of(lasting_secret()))) == uid
+
+
+def test_a_hook_cannot_have_the_name_of_another_add_ons_object(fake_stack):
+    other = {"a": [*plain("a"), without_hook(lasting_secret())]}
+    fake_stack.configure(other | chart(lasting_secret())).up().fails(
+        "Secret widgets/db is a hook of widgets, and a has"
+    )
+
+
+def test_adoption_takes_no_hook_that_the_release_does_not_list(fake, fake_stack):
+    fake.helm_install(widgets(), "widgets", HOME)
+    fake.create(CONFIG, manager="helm")
+    with no_writes(fake):
+        fake_stack.configure(chart(CONFIG, adopt=True)).up().refused("foreign-owner", "Widget widgets/config")
+
+
+def test_an_up_after_a_failed_destroy_runs_no_hook(fake, fake_stack):
+    own = WIDGET.new("own", HOME)
+    fake_stack.configure(chart(*EVERY_EVENT, objects=[own])).up().ok()
+    hold(fake, own, FINALIZER)
+    fake_stack.destroy().fails("is held by")
+    hold(fake, own)
+    assert ran(fake_stack.up().ok()) == []
+
+
+def test_going_back_after_a_failed_hook_sets_back_what_the_others_changed(fake, fake_stack):
+    def version(tag):
+        return chart({**CONFIG, "spec": {"tag": tag}}, *EVERY_EVENT, tag=tag)
+
+    fake_stack.configure(version("1.0.0")).up().ok()
+    fake.break_pods(job("pre-upgrade"), "Error")
+    fake_stack.configure(version("2.0.0")).up().refused("hook-failed")
+    fake_stack.configure(version("1.0.0")).up().ok()
+    assert fake.get(Ref.of(CONFIG))["spec"] == {"tag": "1.0.0"}
+
+
+def test_hooks_run_again_for_a_secret_or_a_ca_that_is_lost(fake, fake_stack):
+    *others, webhook = widgets()
+    webhook["webhooks"][0] |= {"failurePolicy": "Ignore", "clientConfig": {"url": "https://widgets.invalid"}}
+    manifests = [*others, webhook, *certificate_hook(), hook_job("patch", "post-install,post-upgrade")]
+    fake_stack.configure({"widgets": manifests}).up().ok()
+
+    for lost, hook in ((kinds.SECRET.named("serving", HOME), "certs"), (Ref.of(webhook), "patch")):
+        assert fake_stack.up().ok().stdout == ""
+        fake.delete(lost)
+        assert (ran(fake_stack.up().ok()), bool(fake.get(lost))) == ([hook], True)
+
+
+def test_a_targeted_destroy_names_the_delete_hooks_that_it_leaves_out(fake_stack):
+    fake_stack.configure(chart(*EVERY_EVENT, hooks={"p*-delete": "run"})).up().ok()
+    done = fake_stack.destroy(target=["ResidueCheck::widgets"]).ok()
+    assert (ran(done), done.stderr.count("warning [hook-skipped]")) == ([], 2)
+
+
+@pytest.mark.parametrize("value", ["alpha-hunter2", "s3cr3t"])
+def test_a_log_shows_no_secure_value(fake, fake_stack, monkeypatch, value):
+    monkeypatch.setattr(program, "GpuPlatform", partial(program.GpuPlatform, secrets=[value]))
+    fake.break_pods(job("pre-install"), "Error")
+    fake.set_log(job("pre-install"), f"the server refused {value}")
+    failed = fake_stack.configure(chart(*EVERY_EVENT, lasting_secret(f"host=db login={value}"))).up()
+    assert value not in failed.refused("hook-failed", "the server refused").text
+
+
+def test_an_event_counts_in_any_case_and_an_unknown_one_is_named(fake_stack):
+    done = fake_stack.configure(chart(hook_job("a", "Pre-Install"), hook_job("b", "preinstall"))).up().ok()
+    assert (ran(done), "for no event that Helm knows\n  - Job widgets/b" in done.stderr) == (["a"], True)

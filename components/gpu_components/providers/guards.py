@@ -38,8 +38,8 @@ from gpu_lifecycle.teardown.inventory import take_inventory
 from gpu_lifecycle.teardown.namespaces import restore_borrowed_namespaces
 from gpu_lifecycle.teardown.nodes import take_baseline
 from gpu_lifecycle.teardown.originals import Originals, note_originals
-from gpu_lifecycle.teardown.products import note_products, note_products_of_left_hooks, reap_products
-from gpu_lifecycle.teardown.reap import reap_by_products, reap_ghosts, reap_install
+from gpu_lifecycle.teardown.products import note_products
+from gpu_lifecycle.teardown.reap import reap_by_products, reap_ghosts, reap_install, reap_products
 from gpu_lifecycle.teardown.sweep import sweep, sweep_running
 
 _SWEEP_SECONDS = 600
@@ -108,8 +108,8 @@ class ResidueCheckProvider(Provider):
     def remove(self, session: Session, props: Props) -> None:
         if leaving := closing(session, props["install"]):
             if props.get("hasProducts"):
-                note_products_of_left_hooks(leaving, props["install"])
-                reap_products(leaving, props["install"])
+                reap_products(leaving, props["install"], props["timeout"])
+                lease.owe_hooks(leaving, props["install"], "")
             sweep(leaving, props["kinds"], lambda obj: install_of(obj) == props["install"], props["timeout"])
             reap_ghosts(leaving, map(Ref.from_key, props["aggregatedRoles"]))
             reap_by_products(leaving, props["allByProducts"])

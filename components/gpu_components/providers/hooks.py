@@ -3,6 +3,7 @@
 On delete they swap roles, so that the later one runs the pre-delete hooks and the earlier one the post-delete hooks.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 
@@ -11,74 +12,100 @@ from pulumi import dynamic
 from gpu_components.providers.base import Props, Provider, run_of
 from gpu_components.providers.run import RUN
 from gpu_lifecycle.cluster.session import Session, report
-from gpu_lifecycle.install.hooks import HookRun, is_lasting
-from gpu_lifecycle.install.registrations import await_answer, silence
+from gpu_lifecycle.install import lease
+from gpu_lifecycle.install.hooks import HookRun
+from gpu_lifecycle.install.registrations import await_answer, lacks_ca, silence
 from gpu_lifecycle.model.findings import Finding, Severity
-from gpu_lifecycle.model.objects import Obj, Ref, is_terminating
+from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, is_terminating, refs, uid_of
+from gpu_lifecycle.model.ownership import CONTENT_DIGEST
 from gpu_lifecycle.model.packing import unpack
 from gpu_lifecycle.model.text import count, some
-from gpu_lifecycle.plan.secrets import secret_texts
+from gpu_lifecycle.plan.hooks import is_lasting, skipped_hooks
 from gpu_lifecycle.teardown.assessment import Scope
 from gpu_lifecycle.teardown.gate import authorize
 
 
 class HooksProvider(Provider):
-    """Runs the hooks of an install or upgrade when `revision` changes, and puts back those that should have lasted."""
+    """Runs the hooks of an install or upgrade when `revision` changes, and restores what they should have left.
 
-    input_only = ("onChange", "onDelete", "action", "listed")
+    It stores the digest of each hook that lasts, and for each Secret or ConfigMap that a Job made, on which action.
+    """
+
+    input_only = ("onChange", "onDelete", "secrets", "action", "listed")
     goes_by_markers = True
     moment: ClassVar[str]
     delete_event: ClassVar[str]
 
-    def first_action(self, props: Props) -> str:
-        return str(props["action"])
-
-    def _action(self, olds: Props, news: Props) -> str:
-        if not olds:
-            return self.first_action(news)
-        return "upgrade" if olds["revision"] != news["revision"] else ""
-
     def check(self, olds: Props, news: Props) -> dynamic.CheckResult:
-        action = self._action(olds, news)
+        action = _planned_action(olds, news)
         if hooks := tuple(map(Ref.from_json, news["listed"].get(action, ()))):
             summary = f"This run applies {count(len(hooks), f'{self.moment}-{action} hook')} of {news['install']}"
             cause, fix = f"In this order: {some(hooks, 25)}.", "Nothing. To leave one out, set `hooks: {NAME: skip}`."
             report([Finding("hooks-run", summary, cause, fix, hooks, news["install"], Severity.INFO)], ())
         return super().check(olds, news)
 
-    def apply(self, session: Session, props: Props, olds: Props) -> Props:
-        action, by_action = self._action(olds, props), unpack(props["onChange"])
-        hooks = self._hooks(session, props, f"{self.moment}-{action}", by_action.get(action, []))
-        hooks.run()
+    def run(self, session: Session, props: Props, olds: Props, action: str) -> Props:
+        by_action, products = unpack(props["onChange"]), dict(olds.get("products", {}))
+        hooks = _hooks(session, props, self.moment, [])
+
+        def run(name: str) -> None:
+            made = replace(hooks, event=f"{self.moment}-{name}", hooks=by_action.get(name, [])).run()
+            products.update(dict.fromkeys((ref.key for ref in made), name))
+
+        run(action)
+        for name in sorted({products.pop(key) for key in _lost_products(session, products)} - {action}):
+            run(name)
         lasting = {Ref.of(obj).key: obj for objects in by_action.values() for obj in objects if is_lasting(obj)}
-        had = [key for key in olds.get("lasting", ()) if key in lasting]
-        for ref in _missing(session, had):
-            hooks.apply(lasting[ref.key])
-        present = lasting.keys() - {ref.key for ref in _missing(session, sorted(lasting))}
-        return {"lasting": sorted(present), "onDelete": props["onDelete"], "first": olds.get("first") or action}
+        for key in lasting.keys() & _altered(session, olds.get("lasting", {})):
+            hooks.apply(lasting[key])
+        stored = {key: props[key] for key in ("onDelete", "secrets")}
+        return {**stored, "lasting": _digests(session, list(lasting)), "products": products}
 
     def has_drifted(self, session: Session, props: Props, olds: Props) -> bool:
-        return bool(_missing(session, olds["lasting"]))
+        return bool(_altered(session, olds["lasting"]) or _lost_products(session, olds["products"]))
 
     def remove(self, session: Session, props: Props) -> None:
-        if session.is_leaving(props["install"]) and (hooks := unpack(props["onDelete"])):
-            self.before_delete_hooks(session, props)
-            self._hooks(session, props, self.delete_event, hooks).run()
+        install, hooks = props["install"], unpack(props["onDelete"])
+        if hooks and session.is_leaving(install):
+            # A hook can delete anything, so the removal checks and the backup come first.
+            authorize(session, Scope.of_install(install, props["kinds"]))
+            _hooks(session, props, self.delete_event, hooks).run()
+        elif RUN.is_partial:
+            why, fix = (
+                "A run with --target or --exclude runs none.",
+                "To have them run, drop the add-on in a whole run.",
+            )
+            session.judge(
+                replace(each, cause=why, fix=fix, severity=Severity.WARNING)
+                for each in skipped_hooks(install, refs(hooks))
+            )
 
-    def before_delete_hooks(self, session: Session, props: Props) -> None:
-        """A hook can delete anything, so the removal checks and the backup come first."""
-        authorize(session, Scope.of_install(props["install"], props["kinds"]))
 
-    def _hooks(self, session: Session, props: Props, event: str, hooks: list[Obj]) -> HookRun:
-        update = RUN.of(session).update
-        secrets = secret_texts([*hooks, *(update.with_secrets if update else ())])
-        return HookRun(session, props["install"], event, hooks, props["timeout"], props["mounted"], secrets)
+def _planned_action(olds: Props, news: Props) -> str:
+    if olds:
+        return "upgrade" if olds["revision"] != news["revision"] else ""
+    update = run_of(news).update
+    return "" if update and update.is_takeover and news["action"] == "upgrade" else str(news["action"])
 
 
-def _missing(session: Session, keys: list[str]) -> list[Ref]:
-    wanted = list(map(Ref.from_key, keys))
-    live = session.cluster.lookup(wanted)
-    return [ref for ref in wanted if ref not in live or is_terminating(live[ref])]
+def _hooks(session: Session, props: Props, event: str, hooks: list[Obj]) -> HookRun:
+    secrets = unpack(props["secrets"])
+    return HookRun(session, props["install"], event, hooks, props["timeout"], props["mounted"], secrets)
+
+
+def _digests(session: Session, keys: list[str]) -> dict[str, str]:
+    live = session.cluster.lookup(map(Ref.from_key, keys)).items()
+    return {ref.key: annotations_of(obj).get(CONTENT_DIGEST, "") for ref, obj in live if not is_terminating(obj)}
+
+
+def _altered(session: Session, stored: Props) -> set[str]:
+    """Return the lasting hooks that are gone, or that a run which then failed has changed."""
+    live = _digests(session, list(stored))
+    return {key for key, digest in stored.items() if live.get(key) != digest}
+
+
+def _lost_products(session: Session, products: Props) -> list[str]:
+    return sorted(products.keys() - _digests(session, list(products)).keys())
 
 
 class PreHooksProvider(HooksProvider):
@@ -86,9 +113,12 @@ class PreHooksProvider(HooksProvider):
 
     moment, delete_event = "pre", "post-delete"
 
-    def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
-        run_of(olds).first_actions[olds["install"]] = olds["first"] or self._action(olds, news)
-        return super().diff(_id, olds, news)
+    def apply(self, session: Session, props: Props, olds: Props) -> Props:
+        action, install = _planned_action(olds, props), props["install"]
+        outputs = self.run(session, props, olds, action)
+        if action and lease.owed_hooks(session, install) != "install":
+            lease.owe_hooks(session, install, action)
+        return outputs
 
 
 class PostHooksProvider(HooksProvider):
@@ -97,13 +127,25 @@ class PostHooksProvider(HooksProvider):
     moment, delete_event = "post", "pre-delete"
     refuses = True
 
-    def first_action(self, props: Props) -> str:
-        """After a failed first `up` the objects exist, and the post-install hooks have still to run."""
-        return run_of(props).first_actions.get(props["install"], str(props["action"]))
-
     def apply(self, session: Session, props: Props, olds: Props) -> Props:
-        outputs = super().apply(session, props, olds)
-        for ref in map(Ref.from_key, props["registrations"]):
+        """A destroy deletes this first, so its creation alone does not say that hooks are due."""
+        install, registrations = props["install"], list(map(Ref.from_key, props["registrations"]))
+        action = lease.owed_hooks(session, install) or (props["action"] if props["action"] == "install" else "")
+        if not action and _needs_cas(session, props, olds):
+            action = "upgrade" if props["listed"]["upgrade"] else "install"
+        outputs = self.run(session, props, olds, action)
+        lease.owe_hooks(session, install, "")
+        for ref in registrations:
             advice = "Look at the logs of its controller and of the chart's hooks, then run again."
             await_answer(ref, "to answer", partial(silence, session.cluster, ref, None), props["timeout"], advice)
-        return outputs
+        return {**outputs, "registered": sorted(map(uid_of, session.cluster.lookup(registrations).values()))}
+
+    def has_drifted(self, session: Session, props: Props, olds: Props) -> bool:
+        is_due = lease.owed_hooks(session, props["install"]) or _needs_cas(session, props, olds)
+        return bool(is_due) or super().has_drifted(session, props, olds)
+
+
+def _needs_cas(session: Session, props: Props, olds: Props) -> bool:
+    """Tell whether a webhook has been made anew since the hooks ran, and so lacks the CA that they gave it."""
+    live = filter(None, (session.cluster.get(Ref.from_key(key)) for key in props["registrations"]))
+    return any(uid_of(obj) not in olds.get("registered", ()) and lacks_ca(obj) for obj in live)

@@ -19,7 +19,7 @@ from gpu_lifecycle.install.unfinished import count_rotations
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import LifecycleError, Refused
 from gpu_lifecycle.model.findings import Finding, Waiver
-from gpu_lifecycle.model.objects import Kind, Ref, annotations_of, is_terminating, name_of
+from gpu_lifecycle.model.objects import Kind, Ref, annotations_of, holds, is_terminating, name_of
 from gpu_lifecycle.model.ownership import CONTENT_DIGEST, install_of, is_aggregation_ghost, lost_stacks
 from gpu_lifecycle.model.packing import pack, unpack
 from gpu_lifecycle.model.progress import record_error
@@ -81,7 +81,7 @@ def _waivers(plan: Props) -> list[Waiver]:
 
 
 def _check(olds: Props, news: Props, plan: Props, intent: Intent, *, has_moved: bool) -> None:
-    wanted, installs = frozenset(ref.key for ref in intent.objects), frozenset(intent.installs)
+    wanted, installs = frozenset(ref.key for ref in intent.objects).union(plan["spared"]), frozenset(intent.installs)
     run = run_of(news)
     run.update = update = Update(ClusterTarget.model_validate(news["site"]), _waivers(plan), installs, wanted)
     # A dropped add-on is judged by what state says of it. One that stays has only the traits that it is given now.
@@ -134,6 +134,8 @@ def _revivals(session: Session, counts: Props, keys: list[str], removal: Assessm
     # One that Helm has taken back is about to be adopted again, and must not be replaced.
     live = session.cluster.lookup(map(Ref.from_key, sorted(unheld)))
     lost = unheld - {ref.key for ref, obj in live.items() if not is_aggregation_ghost(obj)}
+    jobs = (session.cluster.get(ref) for ref in map(Ref.from_key, set(keys) - unheld) if ref.kind == kinds.JOB)
+    lost |= {Ref.of(job).key for job in jobs if job and holds(job, "Failed")}  # Such a Job never tries again.
     return {**counts, **{key: counts.get(key, 0) + 1 for key in lost}}
 
 

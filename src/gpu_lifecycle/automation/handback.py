@@ -75,7 +75,7 @@ def hand_back(project: Project, stack: str, addon: str, confirm: Callable[[str],
     templated = _templated(rendered, installs)
     concurrently(lambda pair: hand_over(session, pair.live, release if Ref.of(pair.live) in templated else None), pairs)
     _let_go_of_leftovers(session, installs)
-    write_record(session, release, _record(rendered, templated))
+    write_record(session, release, _record(rendered, templated, installs))
     home = session.cluster.get(kinds.NAMESPACE.named(release.namespace), metadata_only=True)
     others = (install for install in prepared.plan.installs if install not in installs)
     if home and all(install.namespace != release.namespace for install in others):
@@ -105,7 +105,7 @@ def _make_external(project: Project, stack: str, addon: str) -> str:
 def _let_go_of_leftovers(session: Session, installs: Sequence[Install]) -> None:
     """What hooks and controllers have left is in no release, and the stack must not sweep it."""
     for install in installs:
-        for hook in session.cluster.lookup(map(Ref.of, install.hook_objects)).values():
+        for hook in session.cluster.lookup(install.all_hooks).values():
             if owned_by(hook, session.stack):
                 hand_over(session, hook, None)
         for obj in noted_products(session, install.name):
@@ -127,12 +127,15 @@ def _templated(rendered: Rendered, installs: Sequence[Install]) -> dict[Ref, Obj
     return found
 
 
-def _record(rendered: Rendered, templated: dict[Ref, Obj]) -> Obj:
+def _record(rendered: Rendered, templated: dict[Ref, Obj], installs: Sequence[Install]) -> Obj:
     metadata = {"apiVersion": "v2", "name": rendered.chart, "version": rendered.version}
+    hooks = sorted({Ref.of(hook) for install in installs for hook in install.hook_objects})
     # Helm deletes what its record has and the next render lacks, so no CRD is in it. It adopts them by their marks.
     objects = [obj for ref, obj in templated.items() if ref.kind != kinds.CRD]
     return {
         "chart": {"metadata": metadata, "values": rendered.defaults},
         "config": rendered.given,
+        # By these, a later adoption knows what the hooks have left. With no event, Helm runs none of them.
+        "hooks": [{"kind": ref.kind.name, "name": ref.name} for ref in hooks],
         "manifest": yaml.safe_dump_all(objects, explicit_start=True),
     }

@@ -24,8 +24,8 @@ from gpu_lifecycle.teardown.drain import drain_install, open_gate
 from gpu_lifecycle.teardown.inventory import take_inventory
 from gpu_lifecycle.teardown.namespaces import restore_borrowed_namespaces
 from gpu_lifecycle.teardown.order import Stage, stage_of
-from gpu_lifecycle.teardown.products import forget_product, note_products_of_left_hooks, noted_products, reap_products
-from gpu_lifecycle.teardown.reap import reap_by_products, reap_ghosts, reap_install
+from gpu_lifecycle.teardown.products import forget_product, note_products_of_left_hooks, noted_products
+from gpu_lifecycle.teardown.reap import reap_by_products, reap_ghosts, reap_install, reap_products
 from gpu_lifecycle.teardown.resources import remove_own
 from gpu_lifecycle.teardown.safety import permit_leftover, removal_findings
 from gpu_lifecycle.teardown.sweep import sweep
@@ -102,7 +102,7 @@ def reset_install(session: Session, unmanaged: UnmanagedInstall, timeout: float)
     # The stopped controllers and the records are held back, as they tell a second run whose the rest is.
     remove(lambda kind: kind not in (*kinds.CONTROLLERS, kinds.NAMESPACE))
     remove(lambda kind: kind != kinds.NAMESPACE)
-    _settle_products(session, unmanaged)
+    _reap_or_forget_products(session, unmanaged, timeout)
     reap_ghosts(session, map(Ref.of, kinds.CLUSTER_ROLE.among(unmanaged.objects)))
     if not unmanaged.namespace:
         restore_borrowed_namespaces(session)
@@ -111,11 +111,11 @@ def reset_install(session: Session, unmanaged: UnmanagedInstall, timeout: float)
     remove(lambda kind: True)
 
 
-def _settle_products(session: Session, unmanaged: UnmanagedInstall) -> None:
+def _reap_or_forget_products(session: Session, unmanaged: UnmanagedInstall, timeout: float) -> None:
     """An uninstall deletes only what the user was shown, so what its controller made just loses the mark."""
     for install in (name for name in unmanaged.installs if session.catalog[name].traits):
         if unmanaged.is_total:
-            reap_products(session, install)
+            reap_products(session, install, timeout)
         else:
             for obj in noted_products(session, install):
                 forget_product(session, obj)

@@ -6,14 +6,12 @@ from functools import partial
 
 from gpu_lifecycle.cluster.client import concurrently
 from gpu_lifecycle.cluster.session import Session
-from gpu_lifecycle.install.helm_records import records_of, revision_of
+from gpu_lifecycle.install.helm_records import RETIRED, is_left_by, records_of, revision_of
 from gpu_lifecycle.model import kinds, managed, ownership, releases
 from gpu_lifecycle.model.objects import Obj, Ref, annotations_of
 from gpu_lifecycle.model.progress import announce, wait_until
 from gpu_lifecycle.model.releases import Release
 
-# As a record's `owner` label, it hides the record from Helm.
-RETIRED = "gpu-lifecycle-retired"
 _SECONDS = 60
 
 
@@ -38,7 +36,7 @@ def fold_helms_fields(session: Session, ref: Ref) -> None:
 
 def adoptable(session: Session, wanted: Sequence[Release], keys: Iterable[str]) -> list[Obj]:
     live = session.cluster.lookup(map(Ref.from_key, keys)).values() if wanted else ()
-    return [obj for obj in live if releases.is_left_by(obj, wanted) and not ownership.deployer_of(obj)]
+    return [obj for obj in live if is_left_by(session.cluster, obj, wanted) and not ownership.deployer_of(obj)]
 
 
 def _retire(session: Session, release: Release) -> str | None:

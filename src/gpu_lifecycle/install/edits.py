@@ -1,7 +1,7 @@
 """Finding the fields of the stack's objects that someone else has changed, to keep them or to warn of their loss."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from gpu_lifecycle.catalog import serving
 from gpu_lifecycle.cluster.client import Cluster
@@ -14,7 +14,7 @@ from gpu_lifecycle.model.redaction import redact
 from gpu_lifecycle.model.releases import release_of
 from gpu_lifecycle.model.settings import MASKED
 from gpu_lifecycle.model.text import count, some
-from gpu_lifecycle.plan.installs import is_plain
+from gpu_lifecycle.plan.installs import Install, is_plain
 from gpu_lifecycle.plan.secrets import Secrets
 
 _RESTARTED = ("spec", "template", "metadata", "annotations", "kubectl.kubernetes.io/restartedAt")
@@ -37,6 +37,19 @@ def yield_fields(cluster: Cluster, transition: Transition) -> None:
         for path, managers in owners.items():
             if all(map(managed.PLATFORM_MANAGERS.search, managers)):
                 managed.put(pair.planned, path, None)
+        if not pair.changes and _may_have_gated_fields(ref.kind, transition.install):
+            _leave_out_dropped(pair.planned, whole_live(cluster, pair.planned))
+
+
+def _may_have_gated_fields(kind: Kind, install: Install) -> bool:
+    return kind.group == "resource.k8s.io" or (kind in kinds.LONG_RUNNING and not install.is_built_in)
+
+
+def _leave_out_dropped(planned: Obj, live: Obj | None) -> None:
+    """The server drops a field whose feature gate is off, yet lists it as ours. Each preview would show it as new."""
+    for path, managers in managed.owners_by_field(live).items() if live else ():
+        if any(map(managed.is_ours, managers)) and value_at(planned, path) and value_at(live, path) is None:
+            managed.put(planned, path, None)
 
 
 def edit_findings(transition: Transition, secrets: Secrets) -> Iterator[Finding]:
@@ -55,9 +68,10 @@ def edit_findings(transition: Transition, secrets: Secrets) -> Iterator[Finding]
 
 
 def _lost_edits(pair: Pair) -> Iterator[tuple[FieldPath, set[str]]]:
-    is_adopted = release_of(pair.live) is not None
-    for path, managers in managed.owners_by_field(pair.live).items():
-        others = {m for m in managers if not managed.is_ours(m) and not (is_adopted and m == managed.HELM_MANAGER)}
+    owners = managed.owners_by_field(pair.live)
+    passed_over = _injectors(owners) | ({managed.HELM_MANAGER} if release_of(pair.live) else set())
+    for path, managers in owners.items():
+        others = {name for name in managers - passed_over if not managed.is_ours(name)}
         wanted, found = value_at(pair.planned, path), value_at(pair.live, path)
         if not others or path == _LAST_APPLIED or found in (None, {}):
             continue
@@ -65,6 +79,12 @@ def _lost_edits(pair: Pair) -> Iterator[tuple[FieldPath, set[str]]]:
         is_absorbed = is_plain(Kind.of(pair.planned)) and all(name.startswith("kubectl") for name in others)
         if is_absorbed if wanted is None else not managed.holds_all_of(found, wanted):
             yield path, others
+
+
+def _injectors(owners: Mapping[FieldPath, set[str]]) -> set[str]:
+    """A controller that injects a registration's CA sets its other fields again too, as istiod does `failurePolicy`."""
+    managers = (name for path, names in owners.items() if path[-2:] == ("clientConfig", "caBundle") for name in names)
+    return {name for name in managers if not managed.is_person_or_deployer(name)}
 
 
 def _setting(kind: Kind, path: FieldPath) -> str:

@@ -7,12 +7,15 @@ from gpu_lifecycle.model import releases
 from gpu_lifecycle.model.crds import sparing_crds
 from gpu_lifecycle.model.errors import ClusterError
 from gpu_lifecycle.model.findings import Finding, Severity
-from gpu_lifecycle.model.objects import Obj, Ref, dig, labels_of, refs
-from gpu_lifecycle.model.ownership import deployer_of
+from gpu_lifecycle.model.objects import Obj, Ref, dig, labels_of, name_of, refs
+from gpu_lifecycle.model.ownership import deployer_of, describe_owner
 from gpu_lifecycle.model.releases import Release
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.plan.installs import Install, StackPlan
+
+# As a record's `owner` label, it hides the record from Helm.
+RETIRED = "gpu-lifecycle-retired"
 
 
 def records_of(reader: Reader, release: Release, owner: str = "helm") -> list[Obj]:
@@ -30,15 +33,24 @@ def revision_of(record: Obj) -> int:
     return int(labels_of(record)["version"])
 
 
-def running_content(reader: Reader, release: Release) -> Obj | None:
+def running_content(reader: Reader, release: Release, owner: str = "helm") -> Obj | None:
     """What Helm stored for the revision that runs. After a failed upgrade, that is not the latest."""
-    records = records_of(reader, release)
+    records = records_of(reader, release, owner)
     deployed = [record for record in records if releases.status_of(record) == "deployed"]
     record = reader.get(Ref.of((deployed or records)[-1])) if records else None
     try:
         return releases.decode(record) if record else None
     except ValueError as error:
         raise ClusterError(f"Cannot read the record of {release}: {error}. Check it with `helm history`.") from error
+
+
+def is_left_by(reader: Reader, obj: Obj, wanted: Collection[Release]) -> bool:
+    """Tell whether an object is of one of these releases. Helm marks no hook, so only its record shows that."""
+    if not releases.hook_events(obj) or describe_owner(obj):
+        return releases.release_of(obj) in wanted
+    contents = (running_content(reader, release, owner) or {} for release in wanted for owner in ("helm", RETIRED))
+    listed = (hook for content in contents for hook in content.get("hooks") or [])
+    return any((hook.get("kind"), hook.get("name")) == (obj["kind"], name_of(obj)) for hook in listed)
 
 
 def adopted_version(reader: Reader, install: Install) -> str:

@@ -32,11 +32,6 @@ _NAME = re.compile(r"\b[a-z0-9][a-z0-9.-]{1,62}\b")
 _MOST_NAMES = 3000  # They go in an annotation, which Kubernetes limits in size.
 
 
-def is_lasting(hook: Obj) -> bool:
-    """Tell whether a hook is there to stay, as a custom resource that configures the add-on is."""
-    return Kind.of(hook) not in RUNNABLE and "hook-succeeded" not in delete_policies(hook)
-
-
 @dataclass(frozen=True)
 class HookRun:
     """The hooks of one install and event, in their order."""
@@ -49,11 +44,13 @@ class HookRun:
     mounted: Collection[str] = ()  # The names of the Secrets and ConfigMaps that the install's pods read.
     secrets: Collection[str] = ()  # Values that no log may show.
 
-    def run(self) -> None:
+    def run(self) -> list[Ref]:
+        """Return the Secrets and ConfigMaps that the Jobs have made."""
         done: list[Obj] = []
+        made: list[Ref] = []
         try:
             for hook in self.hooks:
-                if failure := self._start(hook):
+                if failure := self._start(hook, made):
                     self._remove([hook], "hook-failed")
                     self.session.judge([failure])
                 else:
@@ -62,6 +59,7 @@ class HookRun:
             self._remove(reversed(done), "hook-succeeded")
             raise
         self._remove(reversed(done), "hook-succeeded")
+        return made
 
     def apply(self, hook: Obj) -> None:
         apply_own(self.session, marked(hook, self.session.stack, self.install), self.timeout, force=True)
@@ -75,13 +73,12 @@ class HookRun:
         text = " ".join(str(value) for _, value in leaves(sources))
         return {*self.mounted, *_NAME.findall(Secrets(self.secrets).redact(text))[:_MOST_NAMES]}
 
-    def _start(self, hook: Obj) -> Finding | None:
+    def _start(self, hook: Obj, made: list[Ref]) -> Finding | None:
         if Kind.of(hook) not in RUNNABLE:
-            # A custom resource is updated in place, as deleting it would stop all that its controller made for it.
-            self._remove([hook] if kinds.is_built_in(Kind.of(hook)) else [], "before-hook-creation")
+            self._remove([] if self._is_updated_in_place(hook) else [hook], "before-hook-creation")
             self.apply(hook)
             return None
-        self._end_earlier_run(Ref.of(hook))
+        made += self._end_earlier_run(Ref.of(hook))
         self.apply(with_expectations(self.session, hook, self._named))
         announce("run", hook, f"a {self.event} hook of {self.install}")
         try:
@@ -89,17 +86,26 @@ class HookRun:
             why = _failure(self.session.cluster.get(Ref.of(hook)))
         except DeadlineError as error:
             why = str(error)
-        note_hook_products(self.session, self.install, Ref.of(hook))
+        made += note_hook_products(self.session, self.install, Ref.of(hook))
         return self._finding(hook, why) if why else None
 
-    def _end_earlier_run(self, ref: Ref) -> None:
+    def _is_updated_in_place(self, hook: Obj) -> bool:
+        """Deleting a custom resource stops all that runs for it, and a Secret can hold the only copy of a password."""
+        if Kind.of(hook) in (kinds.SECRET, kinds.CONFIG_MAP):
+            live = self.session.cluster.get(Ref.of(hook)) or hook
+            return not live.get("immutable") and hook.get("type", "Opaque") == live.get("type", "Opaque")
+        return not kinds.is_built_in(Kind.of(hook))
+
+    def _end_earlier_run(self, ref: Ref) -> list[Ref]:
         """Whatever its policy, a Job of a failed or killed run must make way, or no later run could succeed."""
+        made = []
         if earlier := own_live(self.session.cluster, self.session.stack, ref):
-            note_hook_products(self.session, self.install, ref)
+            made = note_hook_products(self.session, self.install, ref)
             remove_own(self.session, [ref], self.timeout, "the hook runs again")
             liveness = Liveness(self.session.cluster)
             goal = f"the earlier pods of {ref} to end"
             wait_until(goal, lambda: some(refs(filter(liveness.may_still_run, self._pods(earlier)))), self.timeout)
+        return made
 
     def _remove(self, hooks: Iterable[Obj], policy: str) -> None:
         for hook in (hook for hook in hooks if policy in delete_policies(hook) and not is_kept_data(hook)):

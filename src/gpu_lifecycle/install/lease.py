@@ -8,8 +8,8 @@ from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding
-from gpu_lifecycle.model.objects import Ref, dig
-from gpu_lifecycle.model.ownership import STACK_LABEL, if_lost
+from gpu_lifecycle.model.objects import Ref, annotations_of, dig
+from gpu_lifecycle.model.ownership import OWED_HOOKS, STACK_LABEL, if_lost
 from gpu_lifecycle.model.packing import digest
 from gpu_lifecycle.teardown.delete import delete
 from gpu_lifecycle.teardown.safety import permit_leftover
@@ -62,3 +62,20 @@ def release(session: Session, state_id: str | None) -> None:
     lease = session.cluster.get(lease_of(session.stack))
     if lease and state_id and dig(lease, "spec", "holderIdentity") == state_id:
         delete(session.cluster, permit_leftover(lease, "this state holds it, and has no objects left"), lease)
+
+
+def owed_hooks(session: Session, install: str) -> str:
+    """Say whether an install's post-install or post-upgrade hooks have still to run: `install`, `upgrade` or ""."""
+    lease = session.cluster.get(lease_of(session.stack), metadata_only=True)
+    return annotations_of(lease).get(_owed_key(install), "") if lease else ""
+
+
+def owe_hooks(session: Session, install: str, action: str) -> None:
+    """Note that on the Lease, since no resource's state can tell a failed install from a failed destroy."""
+    lease = session.cluster.get(lease_of(session.stack), metadata_only=True)
+    if lease and annotations_of(lease).get(_owed_key(install), "") != action:
+        session.cluster.patch(lease, {"metadata": {"annotations": {_owed_key(install): action or None}}})
+
+
+def _owed_key(install: str) -> str:
+    return f"{OWED_HOOKS}/{install}"

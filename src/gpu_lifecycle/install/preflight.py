@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.cluster.client import Cluster
-from gpu_lifecycle.install.helm_records import still_deployed
+from gpu_lifecycle.install.helm_records import is_left_by, still_deployed
 from gpu_lifecycle.install.pod_security import loosened
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import CRD_WARNING, group_of, stored_kind
 from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, is_terminating, labels_of, refs
 from gpu_lifecycle.model.ownership import describe_owner, if_lost, is_aggregation_ghost, marking_stack, owned_by
-from gpu_lifecycle.model.releases import Release, is_left_by
+from gpu_lifecycle.model.releases import Release
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.plan.namespaces import ENFORCE_LABEL
 from gpu_lifecycle.teardown.assessment import Assessment
@@ -44,7 +44,11 @@ def install_findings(cluster: Cluster, stack: str, intent: Intent, removal: Asse
     held = {Ref.of(obj): obj for obj in removal.inventory.objects}
     live = held | cluster.lookup({*readable, *others_namespaces} - held.keys())
     theirs = {ref: obj for ref, obj in live.items() if ref in intent.objects and not owned_by(obj, stack)}
-    adopted = {ref: obj for ref, obj in theirs.items() if is_left_by(obj, intent.adopting.get(intent.objects[ref], ()))}
+    adopted = {
+        ref: obj
+        for ref, obj in theirs.items()
+        if is_left_by(cluster, obj, intent.adopting.get(intent.objects[ref], ()))
+    }
     collisions = list(_collisions({ref: obj for ref, obj in theirs.items() if ref not in adopted}, intent))
     for install in sorted(intent.adopting):
         collisions += still_deployed([obj for ref, obj in adopted.items() if intent.objects[ref] == install], install)

@@ -64,6 +64,10 @@ def _api_silence(cluster: Cluster, api: Obj) -> str | None:
     return None
 
 
+def lacks_ca(configuration: Obj) -> bool:
+    return not all(dig(hook, "clientConfig", "caBundle") for hook in configuration.get("webhooks") or [])
+
+
 def _hook_silence(cluster: Cluster, configuration: Obj, probe: Obj | None) -> str | None:
     for hook in configuration.get("webhooks") or []:
         # One that fails open refuses nothing meanwhile, and some charts never give it a CA.

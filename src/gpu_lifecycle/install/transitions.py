@@ -50,13 +50,15 @@ class Transition:
 
     @property
     def action(self) -> str:
-        """Say `install` or `upgrade` as Helm would, or "" where nothing changes but the owner."""
+        """Say `install` or `upgrade` as Helm would, or "" for an adoption that changes nothing but the owner."""
         planned = [obj for obj in self.install.objects if Ref.of(obj) not in self.install.users_objects]
         signs = {Ref.of(obj) for obj in planned if Kind.of(obj) in kinds.LONG_RUNNING}
         wanted = {Ref.of(obj) for obj in planned if Kind.of(obj) != kinds.CRD}
         pairs = [pair for pair in self.pairs if Ref.of(pair.planned) in wanted]
         if not any(Ref.of(pair.planned) in (signs or wanted) for pair in pairs):
             return "install"
+        if any(CONTENT_DIGEST in annotations_of(pair.live) for pair in pairs):
+            return "upgrade"
         sections = ((pair, key) for pair in pairs if pair.changes for key in ("spec", "data", "rules"))
         differs = len(pairs) < len(wanted) or any(would_change(pair.planned, pair.live, key) for pair, key in sections)
         return "upgrade" if differs else ""

@@ -10,6 +10,7 @@ from enum import Enum
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 # Kueue's own CA has the serial number 0, which the API server accepts.
 warnings.filterwarnings("ignore", "Parsed a (negative )?serial number", module=__name__)
@@ -106,3 +107,16 @@ def _time_fault(certificate: x509.Certificate, now: datetime) -> Fault | None:
     if now < certificate.not_valid_before_utc:
         return Fault.NOT_YET_VALID
     return Fault.EXPIRED if now > certificate.not_valid_after_utc else None
+
+
+def belong_together(first: str, second: str) -> bool:
+    """Tell whether two PEM texts are a certificate and its key, or a certificate and the one that signed it."""
+    for text, other in ((first.encode(), second.encode()), (second.encode(), first.encode())):
+        with suppress(ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm):
+            certificate = x509.load_pem_x509_certificate(text)
+            if b"PRIVATE KEY" in other:
+                key = load_pem_private_key(other, None, unsafe_skip_rsa_key_validation=True)
+                return key.public_key() == certificate.public_key()
+            certificate.verify_directly_issued_by(x509.load_pem_x509_certificate(other))
+            return True
+    return False

@@ -24,6 +24,7 @@ BORROWED_LABELS = "gpu-lifecycle/borrowed-labels"
 # On what a controller or a hook made. The label names the stack, and the annotation the install and that very object.
 MADE_FOR = "gpu-lifecycle/made-for"
 MAY_MAKE = "gpu-lifecycle/may-make"  # On a hook's Job: the names that were free when it started, and that it may take.
+OWED_HOOKS = "owed-hooks.gpu-lifecycle"  # On the stack's Lease, before "/" and the name of an install.
 # Names the markers of stacks whose state is lost, and whose objects this run may therefore take over.
 LOST_STACK_VARIABLE = "GPU_LIFECYCLE_LOST_STACK"
 AGGREGATOR = "clusterrole-aggregation-controller"

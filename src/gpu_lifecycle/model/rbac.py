@@ -20,13 +20,17 @@ class Grants:
         plural, _, group = crd_name.partition(".")
         return self.may(workload, {"update", "patch"}, group, {plural, f"{plural}/finalizers"})
 
-    def may(self, workload: Obj, verbs: set[str], group: str, resources: set[str]) -> bool:
-        """Tell whether a workload may do any of these to any of those."""
-        wanted = {"apiGroups": {group}, "resources": resources, "verbs": verbs}
+    def serves(self, workload: Obj, crd_name: str) -> bool:
+        """Tell whether a role names the CRD's group and lets a workload update its objects, as an operator's does."""
+        plural, _, group = crd_name.partition(".")
         return any(
-            all(not {"*", *names}.isdisjoint(rule.get(field) or ()) for field, names in wanted.items())
+            group in (rule.get("apiGroups") or ()) and _allows(rule, {"update", "patch"}, group, {plural})
             for rule in self._rules(workload)
         )
+
+    def may(self, workload: Obj, verbs: set[str], group: str, resources: set[str]) -> bool:
+        """Tell whether a workload may do any of these to any of those."""
+        return any(_allows(rule, verbs, group, resources) for rule in self._rules(workload))
 
     def _rules(self, workload: Obj) -> Iterator[Obj]:
         account = account_of(workload)
@@ -45,3 +49,8 @@ class Grants:
         selectors = dig(role, "aggregationRule", "clusterRoleSelectors", default=[])
         members = [each for each in self._roles.values() if any(matches(s, labels_of(each)) for s in selectors)]
         yield from (rule for each in (role, *members) for rule in each.get("rules") or [])
+
+
+def _allows(rule: Obj, verbs: set[str], group: str, resources: set[str]) -> bool:
+    wanted = {"apiGroups": {group}, "resources": resources, "verbs": verbs}
+    return all(not {"*", *names}.isdisjoint(rule.get(field) or ()) for field, names in wanted.items())

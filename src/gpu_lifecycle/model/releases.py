@@ -5,13 +5,13 @@ import gzip
 import json
 import re
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, annotations_of, labels_of, name_of, namespace_of, owners_of
-from gpu_lifecycle.model.ownership import HELM_NAMESPACE, HELM_RELEASE, describe_owner
+from gpu_lifecycle.model.ownership import HELM_NAMESPACE, HELM_RELEASE
 
 RECORD_KINDS = (kinds.SECRET, kinds.CONFIG_MAP)
 RECORD_SELECTOR = "owner=helm"
@@ -43,17 +43,12 @@ def survives_uninstall(obj: Obj) -> bool:
 
 
 def hook_events(obj: Obj) -> set[str]:
-    return {event.strip() for event in (annotations_of(obj).get(HOOK) or "").split(",")} - {""}
+    return {event.strip().lower() for event in (annotations_of(obj).get(HOOK) or "").split(",")} - {""}
 
 
 def without_hook(obj: Obj) -> Obj:
     others = {key: value for key, value in annotations_of(obj).items() if not key.startswith(HOOK)}
     return {**obj, "metadata": {**obj["metadata"], "annotations": others}}
-
-
-def is_left_by(obj: Obj, wanted: Collection[Release]) -> bool:
-    """Tell whether an object that the chart of these releases renders is theirs. Helm marks no hook as a release's."""
-    return release_of(obj) in wanted or bool(wanted and hook_events(obj) and not describe_owner(obj))
 
 
 def is_kept_data(obj: Obj) -> bool:

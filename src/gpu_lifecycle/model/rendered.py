@@ -29,4 +29,4 @@ class Rendered:
     chart: str = ""  # Its name.
     second_render: list[Obj] = field(default_factory=list, repr=False)  # Only if it differs from the first.
     pins: tuple[str, ...] = ()  # The values that may take the place of what differs.
-    generated: tuple[str, ...] = field(default=(), repr=False)  # The values that the chart made by chance.
+    steady_digest: str = field(default="", repr=False)  # Of such a chart's objects, but for what differs.

@@ -1,6 +1,7 @@
 """This module assembles the rendered add-ons into one plan."""
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import permutations
 
 from gpu_lifecycle.catalog.composition import Default
 from gpu_lifecycle.catalog.entry import Tier
@@ -8,7 +9,7 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import stored_kind
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.findings import Finding, Severity
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, name_of
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, name_of, refs
 from gpu_lifecycle.model.ownership import RUNTIME_CRDS
 from gpu_lifecycle.model.releases import hook_events
 from gpu_lifecycle.model.rendered import Rendered, Sourced
@@ -49,15 +50,25 @@ def build_plan(
     for addon in (rendered.addon for rendered in renders):
         names = [name_of(each.item.obj) for each in hooks if each.install.addon == addon]
         findings += unmatched_settings(addon, settings.addons[addon].hooks, names)
+    _require_own_hooks(installs)
     note_traits(installs)
     external = sorted(name for name, addon in settings.addons.items() if addon.external)
     ordered, by_addon = in_start_order(installs, external), {each.addon: each for each in renders}
     use_mirror(ordered, settings)
     for install in filter(lambda install: install.hooks, ordered):
-        install.revisions = revisions(install, by_addon[install.addon].generated)
+        install.revisions = revisions(install, by_addon[install.addon].steady_digest)
     findings += incoherences(ordered, external)
     findings += [finding for rendered in renders for finding in unknown_values(rendered)]
     return StackPlan(ordered, plan_namespaces(ordered, declared), external, findings, by_addon)
+
+
+def _require_own_hooks(installs: Sequence[Install]) -> None:
+    for install, other in permutations(installs, 2):
+        if shared := set(refs(install.hook_objects)).intersection(refs([*other.objects, *other.hook_objects])):
+            raise ConfigError(
+                f"{min(shared)} is a hook of {install.addon}, and {other.addon} has it too. Give one of them another "
+                "`namespace` or `release`, or skip that hook."
+            )
 
 
 def _definitions(placed: Sequence[Placed]) -> dict[Kind, Placed]:
@@ -98,7 +109,7 @@ def _fill_phases(
             summary, fix = f"The chart's {ref} is left out", "Nothing, if that is expected."
             findings.append(Finding("default-left-out", summary, why, fix, (ref,), entry.install.name, Severity.INFO))
             continue
-        if _is_repeat(obj, entry.item, seen):
+        if kind != kinds.NAMESPACE and _is_repeat(obj, entry.item, seen):
             continue
         if definition:
             _require_fit(obj, entry, definition)

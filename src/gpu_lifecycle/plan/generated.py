@@ -5,13 +5,14 @@ Two renders show which values those are. Under Helm a chart would `lookup` the e
 
 import base64
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.certificates import belong_together
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.managed import Step, path_text, value_at
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, name_of, namespace_of
@@ -20,9 +21,11 @@ from gpu_lifecycle.model.releases import hook_events
 from gpu_lifecycle.model.rendered import Rendered
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.values import Path, at_path, leaves
+from gpu_lifecycle.plan.hooks import is_lasting
 from gpu_lifecycle.plan.secrets import Secrets
 
 _PEM = re.compile(r"\s*-----BEGIN .*-----\s*", re.DOTALL)
+_MOST_PINS = 20
 _SHORTEST_SECRET = 8  # A shorter text would be found in other values by chance.
 
 
@@ -37,10 +40,9 @@ class _Field:
 
     @property
     def is_stamp(self) -> bool:
-        """A checksum or a time, which is there to make an object differ when the release changes."""
-        is_jobs_name = Kind.of(self.obj) == kinds.JOB and self.path[-2:] == ("metadata", "name")
-        is_nonce = bool(hook_events(self.obj)) and len(self.first) < _SHORTEST_SECRET and Kind.of(self.obj) == kinds.JOB
-        return is_jobs_name or is_nonce or self.path[-3:-1] in (("metadata", "annotations"), ("metadata", "labels"))
+        """A checksum, a time or a suffix, which is there to make an object differ when the release changes."""
+        is_jobs_name = _may_be_renamed(self.obj) and self.path[-2:] == ("metadata", "name")
+        return is_jobs_name or self.path[-3:-1] in (("metadata", "annotations"), ("metadata", "labels"))
 
     @property
     def is_whole(self) -> bool:
@@ -63,10 +65,18 @@ class _Field:
         if live and Kind.of(live) == kinds.SECRET:
             return _decoded(live, ("data", self.path[-1]), value_at(live, ("data", str(self.path[-1]))) or "")
         found: Any = live
-        for index, step in zip(self.path, self.steps, strict=True):
+        for depth, step in enumerate(self.steps):
             is_unnamed = isinstance(found, list) and not any(isinstance(i, dict) and "name" in i for i in found)
-            found = next(iter(found[int(index) :]), None) if is_unnamed else value_at(found, (step,))
+            found = self._item_of(found, depth) if is_unnamed else value_at(found, (step,))
         return _decoded(self.obj, self.path, found) if isinstance(found, str) else ""
+
+    def _item_of(self, live: list[Any], depth: int) -> Any:
+        """Where a list has grown or shrunk, a generated item is the one that no planned item equals."""
+        planned, index = at_path(self.obj, self.path[:depth]), int(self.path[depth])
+        if len(live) == len(planned) and live[index] not in planned:
+            return live[index]
+        others = [item for item in live if item not in planned and len(item) == len(planned[index])]
+        return others[0] if len(others) == 1 else None
 
     def write(self, text: str) -> None:
         value = base64.b64encode(text.encode("latin-1")).decode() if _is_encoded(self.obj, self.path) else text
@@ -89,18 +99,37 @@ def with_first_values(rendered: Rendered, read: Callable[[Ref], Obj | None], sec
         for each in whole
     }
     kept = {each.first: text for each, text in live.items() if text}
-    # A certificate works only with its own key and CA, so a killed run's incomplete set is made anew.
-    pems = [each for each in whole if _PEM.fullmatch(each.first)]
-    if not all(each.first in kept for each in pems):
-        live, kept = live | dict.fromkeys(pems, ""), {k: v for k, v in kept.items() if not _PEM.fullmatch(k)}
-    final = {each: live[each] or kept.get(each.first, each.first) for each in whole}
+    renewed = _incomplete_sets([each for each in whole if _PEM.fullmatch(each.first) and _lasts(each.obj)], kept)
+    final = {
+        each: each.first if each.first in renewed else live[each] or kept.get(each.first, each.first) for each in whole
+    }
+    for each in fields:
+        each.write("" if each in final or each.is_stamp else _substituted(rendered, each, dict.fromkeys(final, "")))
+    steady_digest = digest([item.obj for item in items])
     for each in others:
         each.write(final[each] if each in final else _substituted(rendered, each, final))
-    generated = {text for text in final.values() if len(text) >= _SHORTEST_SECRET}
-    secrets.add(text for text in generated if "BEGIN CERTIFICATE" not in text)
+    secrets.add(text for text in final.values() if len(text) >= _SHORTEST_SECRET and "BEGIN CERTIFICATE" not in text)
     is_salted = any(not hook_events(each.obj) for each in whole)
     _stamp(stamps, [item.obj for item in items if not hook_events(item.obj)], None if is_salted else secrets)
-    return replace(rendered, chart_objects=items, second_render=[], generated=tuple(sorted(generated)))
+    return replace(rendered, chart_objects=items, second_render=[], steady_digest=steady_digest)
+
+
+def _lasts(obj: Obj) -> bool:
+    events = hook_events(obj)
+    return not events or (any(event.endswith("-install") for event in events) and is_lasting(obj))
+
+
+def _incomplete_sets(pems: Sequence[_Field], kept: Collection[str]) -> set[str]:
+    """A certificate works only with its own key and CA. So where the cluster lacks one of them, all are made anew."""
+    texts = {each.first for each in pems}
+    found = texts.difference(kept)
+    while found and (more := {text for text in texts - found if any(belong_together(text, one) for one in found)}):
+        found |= more
+    return found
+
+
+def _may_be_renamed(obj: Obj) -> bool:
+    return Kind.of(obj) == kinds.JOB or (Kind.of(obj) == kinds.POD and bool(hook_events(obj)))
 
 
 def _differences(rendered: Rendered, objects: Sequence[Obj]) -> Iterator[_Field]:
@@ -112,7 +141,7 @@ def _differences(rendered: Rendered, objects: Sequence[Obj]) -> Iterator[_Field]
             first, second = firsts.get(path), seconds.get(path)
             if first == second:
                 continue
-            is_name = path == ("metadata", "name") and Kind.of(obj) != kinds.JOB
+            is_name = path == ("metadata", "name") and not _may_be_renamed(obj)
             if is_name or not (isinstance(first, str) and isinstance(second, str)):
                 raise _refusal(rendered, f"{'.'.join(map(str, path))} of a {obj['kind']}")
             yield _Field(obj, path, _decoded(obj, path, first), _decoded(obj, path, second))
@@ -130,8 +159,6 @@ def _substituted(rendered: Rendered, field: _Field, final: Mapping[_Field, str])
 
 def _stamp(fields: Sequence[_Field], objects: Sequence[Obj], secrets: Secrets | None) -> None:
     """Make these fields follow all else of the chart. Secrets count only beside a random value, which salts them."""
-    for each in fields:
-        each.write("")
     mark = digest([secrets.seal(obj, lambda _: "") if secrets else obj for obj in objects]) if fields else ""
     for each in fields:
         first, second = (name.rpartition("-")[0].rstrip("-0123456789") for name in (each.first, each.second))
@@ -151,7 +178,9 @@ def _decoded(obj: Obj, path: Path, text: str) -> str:
 
 
 def _refusal(rendered: Rendered, what: str) -> ConfigError:
-    keys = some(f"`{key}`" for key in rendered.pins)
+    words = set(re.findall(r"[a-z]{4,}", what.partition(" of ")[0].lower()))
+    pins = sorted(rendered.pins, key=lambda key: -sum(word in key.lower() for word in words))
+    keys = some((f"`{key}`" for key in pins), _MOST_PINS)
     return ConfigError(
         f"addons.{rendered.addon}: each render of the chart changes {what}, and the first cannot be kept. "
         + (f"Pin it in `values`: where the chart makes such things, it reads {keys}. " if keys else "")

@@ -1,22 +1,25 @@
 """This module chooses which of a chart's Helm hooks run at each event, and puts them in Helm's order."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from gpu_lifecycle.catalog import CATALOG
+from gpu_lifecycle.catalog import BUILT_IN, CATALOG
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, name_of, refs
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, name_of, namespace_of, refs
+from gpu_lifecycle.model.ownership import marking_stack
 from gpu_lifecycle.model.packing import digest
-from gpu_lifecycle.model.releases import HOOK, hook_events
+from gpu_lifecycle.model.releases import HOOK, hook_events, without_hook
+from gpu_lifecycle.model.rendered import Rendered
 from gpu_lifecycle.model.text import count, suggest
-from gpu_lifecycle.plan.installs import Install
-from gpu_lifecycle.plan.secrets import Secrets
+from gpu_lifecycle.plan.installs import Install, inventory
 
 RUNNABLE = (kinds.JOB, kinds.POD)  # Helm waits for these to end. Other hooks are done once they exist.
 CHANGE_EVENTS = ("pre-install", "post-install", "pre-upgrade", "post-upgrade")
 DELETE_EVENTS = ("pre-delete", "post-delete")
+_KNOWN_EVENTS = (*CHANGE_EVENTS, *DELETE_EVENTS, "pre-rollback", "post-rollback")
 
 
 def choose_hooks(install: Install, hooks: Sequence[Obj]) -> Iterator[Finding]:
@@ -27,10 +30,12 @@ def choose_hooks(install: Install, hooks: Sequence[Obj]) -> Iterator[Finding]:
     }
     # A chart can list an object both ways so that its hooks find it. A delete policy must not take it away.
     lasting = set(map(Ref.of, install.objects))
+    install.all_hooks = set(refs(hooks)) - lasting
     install.before_hooks |= {ref for objects in chosen.values() for ref in refs(objects) if ref in lasting}
     for event, objects in chosen.items():
         if own := [obj for obj in objects if Ref.of(obj) not in lasting]:
             install.hooks[event] = sorted(own, key=_place)
+    yield from _eventless(install, [obj for obj in hooks if hook_events(obj).isdisjoint(_KNOWN_EVENTS)])
     undecided = [obj for obj in hooks if not _setting(install, obj) and not _is_replaced(install, obj)]
     if install.is_built_in:
         running = {ref for objects in chosen.values() for ref in refs(objects)}
@@ -79,14 +84,40 @@ def delete_policies(hook: Obj) -> set[str]:
     return listed - {""} or {"before-hook-creation"}
 
 
-def revisions(install: Install, generated: Sequence[str]) -> dict[str, str]:
-    """Digest what a change of the add-on is told by, and its delete hooks. Generated values do not count."""
+def is_lasting(hook: Obj) -> bool:
+    """Tell whether a hook is there to stay, as a custom resource that configures the add-on is."""
+    return Kind.of(hook) not in RUNNABLE and "hook-succeeded" not in delete_policies(hook)
+
+
+def revisions(install: Install, steady_digest: str) -> dict[str, str]:
+    """Digest what a change of the add-on is told by, and its delete hooks.
+
+    Of a chart that generates values, `steady_digest` stands for the content, as it covers all but those values.
+    """
+
+    def revision(groups: Sequence[Sequence[Obj]]) -> str:
+        return digest([steady_digest, list(map(inventory, groups))] if steady_digest else groups)
+
     own = [obj for obj in install.objects if Ref.of(obj) not in install.users_objects]
-    parts = {
-        "change": [own, *(install.hooks.get(event, []) for event in CHANGE_EVENTS)],
-        "delete": [install.hooks.get(event, []) for event in DELETE_EVENTS],
+    return {
+        "change": revision([own, *(install.hooks.get(event, []) for event in CHANGE_EVENTS)]),
+        "delete": revision([install.hooks.get(event, []) for event in DELETE_EVENTS]),
     }
-    return {name: digest(Secrets(generated).masked(part) if generated else part) for name, part in parts.items()}
+
+
+def with_former_objects(rendered: Rendered, read: Callable[[Ref], Obj | None]) -> Rendered:
+    """Keep an object an ordinary one if the chart has since made it a hook. Pulumi would delete it, by its name."""
+
+    def was_ordinary(hook: Obj) -> bool:
+        live = read(Kind.of(hook).named(name_of(hook), namespace_of(hook) or rendered.namespace))
+        return bool(live and marking_stack(live) and not hook_events(live))
+
+    items = [item for item in rendered.chart_objects if rendered.addon not in BUILT_IN]
+    ordinary = {Ref.of(item.obj) for item in items if not hook_events(item.obj)}
+    hooks = {Ref.of(item.obj): item for item in items if hook_events(item.obj) and Kind.of(item.obj) not in RUNNABLE}
+    former = [item for ref, item in hooks.items() if ref not in ordinary and was_ordinary(item.obj)]
+    copies = [replace(item, obj=without_hook(item.obj)) for item in former]
+    return replace(rendered, chart_objects=[*rendered.chart_objects, *copies])
 
 
 def _unknown(install: Install, hooks: Sequence[Obj]) -> list[Finding]:
@@ -97,6 +128,18 @@ def _unknown(install: Install, hooks: Sequence[Obj]) -> list[Finding]:
         fix="Say `run` or `skip` for each in the add-on's `hooks`, or turn them off in the values.",
         objects=refs(hooks),
         addon=install.name,
+    ).if_any_objects()
+
+
+def _eventless(install: Install, hooks: Sequence[Obj]) -> list[Finding]:
+    return Finding(
+        "hook-skipped",
+        f"{install.addon} has {count(len(hooks), 'hook')} for no event that Helm knows",
+        cause=f"Helm leaves such an object out too. The events are {', '.join(_KNOWN_EVENTS)}.",
+        fix="Correct `helm.sh/hook` in the chart, or put the object in the add-on's `objects` without it.",
+        objects=refs(hooks),
+        addon=install.addon,
+        severity=Severity.WARNING,
     ).if_any_objects()
 
 

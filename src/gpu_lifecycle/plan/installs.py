@@ -57,6 +57,8 @@ class Install:
     prefers_after: set[str] = field(default_factory=set)  # It starts after these too, unless one of them needs it.
     hooks: dict[str, list[Obj]] = field(default_factory=dict)  # By event, those that run, in their order.
     before_hooks: set[Ref] = field(default_factory=set)  # The chart's objects that its hooks need.
+    all_hooks: set[Ref] = field(default_factory=set)  # What a hook has left stays, even once that hook is skipped.
+    kept_crds: set[str] = field(default_factory=set)  # Those that another chart ships too, and says to keep.
     skipped_hooks: list[Ref] = field(default_factory=list)
     revisions: dict[str, str] = field(default_factory=dict)  # For `change` and `delete`: a digest that covers secrets.
 
@@ -94,6 +96,11 @@ class Install:
         defined = {*map(stored_kind, self.phases[Stage.CRDS]), *self.entry.controller.runtime_kinds}
         return next((Ref.of(obj) for obj in (*other.objects, *other.hook_objects) if Kind.of(obj) in defined), None)
 
+    def is_controlled_by(self, other: "Install") -> bool:
+        """Tell whether the other install runs the controller of this one's CRDs."""
+        keys = {key for keys in self.traits.controllers.values() for key in keys} if self.traits else set()
+        return other is not self and not keys.isdisjoint(inventory(other.phases[Stage.WORKLOADS]))
+
     def claims_crd(self, crd: Obj) -> bool:
         """Tell whether an existing CRD that has no owner becomes the stack's."""
         return self.settings.adopt and not CATALOG.is_shared(group_of(crd), self.name)
@@ -109,7 +116,7 @@ class Install:
 
     @property
     def idle_webhooks(self) -> list[Obj]:
-        """Return the webhook configurations that lack a CA, with no rules. The pods that inject it may wait for them."""
+        """Return the webhook configurations that lack a CA, with no rules. The pods that inject it may need them."""
         own = () if self.is_built_in else self.phases[Stage.REGISTRATIONS]
         return [
             {**obj, "webhooks": [{**hook, "rules": []} for hook in hooks]}

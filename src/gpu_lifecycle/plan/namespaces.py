@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, name_of, namespace_of
 from gpu_lifecycle.model.ownership import with_metadata
+from gpu_lifecycle.model.values import merge
 from gpu_lifecycle.plan.installs import Install
 from gpu_lifecycle.plan.pod_security import Level, level_of
 
@@ -14,7 +15,9 @@ SYSTEM_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
 
 
 def plan_namespaces(installs: Sequence[Install], declared: Sequence[Obj]) -> list[Obj]:
-    namespaces = {name_of(obj): obj for obj in declared}
+    namespaces: dict[str, Obj] = {}
+    for obj in declared:  # Several charts can bring one, each with labels of its own.
+        namespaces[name_of(obj)] = merge(namespaces.get(name_of(obj), {}), obj)
     for install in (install for install in installs if install.namespace not in SYSTEM_NAMESPACES):
         namespaces.setdefault(install.namespace, kinds.NAMESPACE.new(install.namespace))
     for name, level in needed_levels(installs).items():

@@ -119,6 +119,7 @@ def with_one_owner_per_crd(
             owner = min(shipped, key=lambda each: _claim(each, placed))
             for other in (each for each in shipped if each.install is not owner.install):
                 left_out.add(other)
+                owner.install.kept_crds |= {name} if other.install.settings.keep_crds else set()
                 other.install.prefers_after.add(owner.install.name)
                 if other.item.obj.get("spec") != owner.item.obj.get("spec"):
                     differing[owner.install.name, other.install.name].append(Ref.of(owner.item.obj))

@@ -53,6 +53,12 @@ class Secrets:
                 found.append([min(map(leaf.index, shown)), len(leaf) - end, *path])
         return {SECRET_PLACES: json.dumps(found, separators=(",", ":"))} if found else {}
 
+    def texts_for(self, objects: Sequence[Obj]) -> list[str]:
+        """Return what no log of these objects' pods may show, the longest first: secrets, and the data of Secrets."""
+        data = (text for secret in kinds.SECRET.among(objects) for text in _values_of(secret))
+        forms = (form for text in data if len(text.strip()) >= _SHORTEST_LINE for form in _forms(text))
+        return sorted(self._forms.union(forms), key=lambda form: (-len(form), form))
+
     def masked(self, value: Any) -> Any:
         return self.wrapped(value, lambda _: MASKED)
 
@@ -79,13 +85,11 @@ def placed_values(live: Obj) -> Iterator[str]:
                     yield leaf[before : len(leaf) - after]
 
 
-def secret_texts(objects: Sequence[Obj]) -> list[str]:
-    """Return what no output may show of these planned objects, the longest first."""
-    found = {value for obj in objects for value in placed_values(obj)}
-    for secret in kinds.SECRET.among(objects):
-        decoded = (base64.b64decode(f"{text}==").decode(errors="replace") for text in secret.get("data", {}).values())
-        found |= {text for text in (*decoded, *secret.get("stringData", {}).values()) if len(text) >= _SHORTEST_LINE}
-    return sorted({form for text in found if text.strip() for form in _forms(text)}, key=len, reverse=True)
+def _values_of(secret: Obj) -> Iterator[str]:
+    yield from map(str, secret.get("stringData", {}).values())
+    for text in secret.get("data", {}).values():
+        with suppress(ValueError):  # The API server will say what is wrong with it.
+            yield base64.b64decode(str(text)).decode()
 
 
 def _forms(value: str) -> set[str]:

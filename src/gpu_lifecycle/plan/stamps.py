@@ -28,6 +28,7 @@ def stamp(installs: Sequence[Install], secrets: Secrets) -> None:
                 annotations[CONTENT_DIGEST] = digest(secrets.seal(obj, lambda _: ""))[:16]
         for hook in install.hook_objects:
             hook["metadata"]["annotations"] |= secrets.places(hook)
+            hook["metadata"]["annotations"][CONTENT_DIGEST] = digest(secrets.seal(hook, lambda _: ""))[:16]
 
 
 def secrets_in_names(objects: Sequence[Obj], secrets: Secrets) -> list[Finding]:

@@ -28,6 +28,9 @@ def note_traits(installs: Sequence[Install]) -> None:
         )
         for other in others:
             _pair_with_crds(other, install.name, traits)
+        controllers = {other.name for other in others if install.is_controlled_by(other)}
+        for client in filter(install.served_in, installs):
+            client.prefers_after |= controllers
 
 
 def _join_backends(installs: Sequence[Install]) -> None:

@@ -13,6 +13,7 @@ from gpu_lifecycle.model.settings import StackSettings
 from gpu_lifecycle.plan.build import build_plan
 from gpu_lifecycle.plan.composition import derive, values_for
 from gpu_lifecycle.plan.generated import with_first_values
+from gpu_lifecycle.plan.hooks import with_former_objects
 from gpu_lifecycle.plan.installs import StackPlan
 from gpu_lifecycle.plan.secrets import Secrets
 
@@ -40,4 +41,5 @@ def plan_stack(
         return render(name, managed[name], values_for(name, derived), capabilities, root, settings.repositories)
 
     renders = [with_first_values(each, read, secrets or Secrets()) for each in concurrently(rendered, sorted(managed))]
+    renders = [with_former_objects(each, read) for each in renders]
     return build_plan(renders, settings, namespaced, live_defaults, provided_crds)

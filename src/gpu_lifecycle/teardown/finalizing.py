@@ -15,6 +15,7 @@ from gpu_lifecycle.model.objects import Kind, Obj, Ref, finalizers_of, is_owned_
 from gpu_lifecycle.model.ownership import install_of
 from gpu_lifecycle.model.progress import wait_until
 from gpu_lifecycle.model.text import some
+from gpu_lifecycle.model.waivers import FINALIZERS_VARIABLE
 from gpu_lifecycle.model.workloads import selector_of
 from gpu_lifecycle.teardown.controllers import await_pods_gone, paused, reap_registrations, scale_to_zero
 from gpu_lifecycle.teardown.delete import delete, reap, remaining
@@ -43,7 +44,7 @@ class Drain:
         self._session, self._entry, self._inventory = session, session.catalog[install], inventory
         self._timeout, self._crds = timeout, crds
         self._unready_since: float | None = None
-        self._stopped = False
+        self._stopped, self._why_unstripped = False, ""
 
     def stop_if_dead(self) -> None:
         """Stop a controller that is down, since its webhooks would refuse the rest of the teardown."""
@@ -91,9 +92,11 @@ class Drain:
             for kind, other in self._operand_drains.items() if left else ():
                 operands = filter(is_terminating, cluster.each(kind, metadata_only=True))
                 other._strip_if_dead([o for o in operands if any(owner["uid"] in uids for owner in owners_of(o))])
-            return some(f"{Ref.of(obj)} is held by {', '.join(finalizers_of(obj))}" for obj in left)
+            holding = some(f"{Ref.of(obj)} is held by {', '.join(finalizers_of(obj))}" for obj in left)
+            return holding and holding + self._why_unstripped
 
         advice = "A finalizer is stripped only if it is the add-on's and its controller is gone. See why it is held."
+        advice += f" To count another as the add-on's, set {FINALIZERS_VARIABLE}={self._entry.name}:NAME."
         if not self._session.is_leaving(self._entry.name):
             advice += " This run does not stop a controller, as the add-on stays or the run has --target or --exclude."
         wait_until("custom resources to be finalized", held, self._timeout, advice)

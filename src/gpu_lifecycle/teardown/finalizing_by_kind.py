@@ -9,13 +9,15 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import groupby
 
+from gpu_lifecycle.catalog import BUILT_IN
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import converter_of, may_hold_old_versions
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, finalizers_of, owners_of
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, finalizers_of, owners_of, refs
 from gpu_lifecycle.model.ownership import install_of, owned_by
 from gpu_lifecycle.model.progress import wait_until
 from gpu_lifecycle.model.rbac import Grants
 from gpu_lifecycle.model.releases import hook_events
+from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.traits import Traits
 from gpu_lifecycle.model.workloads import backends, selector_of
 from gpu_lifecycle.teardown.controllers import await_pods_gone, scale_to_zero
@@ -87,7 +89,12 @@ class DrainByKind(Drain):
         for kind, group in groupby(held, Kind.of):
             controllers, liveness = self._controllers(kind), Liveness(session.cluster)
             health = max((_health(liveness, each) for each in controllers), key=lambda h: h.state, default=_GONE)
-            if not self._is_dead(kind, health) or self._has_serving_operand(kind):
+            is_dead = self._is_dead(kind, health)
+            if working := refs(self._other_finalizers(kind) if is_dead else health.workloads):
+                self._why_unstripped = (
+                    f", and is left to {some(working)}. If that cannot release it, scale it to zero and run again"
+                )
+            if working or not is_dead:
                 continue
             self._stop_all(controllers, health.reason)
             others = Liveness(session.cluster).of_rivals(entry, session.stack, self._inventory.footprint(entry.name))
@@ -105,16 +112,29 @@ class DrainByKind(Drain):
         unknown = (obj for obj in self._own() if Ref.of(obj) not in known)
         return [*stated, *(obj for obj in unknown if self._entry.is_controller(obj) or not known)]
 
-    def _has_serving_operand(self, kind: Kind) -> bool:
-        """An operator can leave the finalizing to a controller that it has started, and that outlives it."""
-        cluster, liveness = self._session.cluster, Liveness(self._session.cluster)
-        operands = filter(self._entry.owns, liveness.workloads())
-        serving = [each for each in operands if _health(liveness, each).state is State.SERVING]
+    def _other_finalizers(self, kind: Kind) -> list[Obj]:
+        """The serving workloads that the traits do not name, and whose live roles let them finalize the kind.
+
+        An operator can leave that to a controller that it has started. A stranger's role must name the API group, as
+        many hold wildcards. A queue manager's does too, and so can that of an add-on which goes in this run.
+        """
+        cluster, liveness, entry = self._session.cluster, Liveness(self._session.cluster), self._entry
         resource = cluster.resource(kind)
-        if not serving or not resource:
-            return False
-        grants = Grants(obj for each in kinds.RBAC for obj in cluster.each(each))
-        return any(grants.may_finalize(each, f"{resource.plural}.{kind.group}") for each in serving)
+        serving = [each for each in liveness.workloads() if _health(liveness, each).state is State.SERVING]
+        if not serving or not resource or kinds.is_built_in(kind):
+            return []
+        grants, crd = Grants(o for each in kinds.RBAC for o in cluster.each(each)), f"{resource.plural}.{kind.group}"
+
+        def is_stranger(workload: Obj) -> bool:
+            return not self._may_stop(workload) and not any(
+                other.is_controller(workload) for other in BUILT_IN.values()
+            )
+
+        return [
+            each
+            for each in serving
+            if (grants.may_finalize(each, crd) if entry.owns(each) else is_stranger(each) and grants.serves(each, crd))
+        ]
 
     def _may_stop(self, workload: Obj) -> bool:
         return owned_by(workload, self._session.stack) and self._session.is_leaving(install_of(workload))
@@ -129,5 +149,5 @@ class DrainByKind(Drain):
 
 def _health(liveness: Liveness, workload: Obj) -> Health:
     if dig(workload, "status", "numberReady"):
-        return Health(State.SERVING, f"{Ref.of(workload)} runs")
+        return Health(State.SERVING, f"{Ref.of(workload)} runs", (workload,))
     return liveness.of_workload(workload)

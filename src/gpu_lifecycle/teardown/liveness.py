@@ -203,7 +203,7 @@ class Liveness:
         for lease in (lease for lease in leases if namespace_of(lease) not in explained):
             if self.is_held(lease) and not any(was_held_by(lease, name) for name in names):
                 return Health(State.SERVING, f"{Ref.of(lease)} is held")
-            if not _holder(lease) and (idle := self._idle_beside(lease, is_ours)):
+            if not holder_of(lease) and (idle := self._idle_beside(lease, is_ours)):
                 best = self.of_healthiest(idle)
                 return Health(best.state, f"{Ref.of(lease)} was released, and {best.reason}", idle)
         for ref in (Ref.of(service) for service in converters if namespace_of(service) not in explained):
@@ -233,8 +233,8 @@ class Liveness:
         return filter(None, map(self.reader.get, sorted(set(filter(None, map(converter_of, whole))))))
 
     def holding_pod(self, lease: Obj) -> Obj | None:
-        pods = self.running_pods(namespace_of(lease)) if _holder(lease) else ()
-        return next((pod for pod in pods if name_of(pod) == _holder(lease)), None)
+        pods = self.running_pods(namespace_of(lease)) if holder_of(lease) else ()
+        return next((pod for pod in pods if name_of(pod) == holder_of(lease)), None)
 
     def is_held(self, lease: Obj) -> bool:
         """A holder outside the cluster shows only by its renewals."""
@@ -242,7 +242,7 @@ class Liveness:
         if pod:
             return not self.is_leaving(pod)
         is_renewed = spec.get("renewTime") and self.age(spec["renewTime"]) < spec.get("leaseDurationSeconds", 0)
-        return bool(_holder(lease) and is_renewed)
+        return bool(holder_of(lease) and is_renewed)
 
 
 def _is_lease_of(entry: Entry, lease: Obj) -> bool:
@@ -250,11 +250,13 @@ def _is_lease_of(entry: Entry, lease: Obj) -> bool:
     return any(rule.covers(lease, there) for rule in entry.teardown.runtime_objects)
 
 
-def _holder(lease: Obj) -> str:
+def holder_of(lease: Obj) -> str:
     """A holder's identity is its pod's name, often with a suffix."""
     return str(dig(lease, "spec", "holderIdentity", default="")).partition("_")[0]
 
 
 def was_held_by(lease: Obj, workload: str) -> bool:
     """Kubernetes names a pod after its workload, cut to 58 characters, with one or two generated parts."""
-    return bool(re.fullmatch(re.escape(f"{workload}-"[:58]) + r"[a-z0-9]+(-[a-z0-9]+)?(-external-.*)?", _holder(lease)))
+    return bool(
+        re.fullmatch(re.escape(f"{workload}-"[:58]) + r"[a-z0-9]+(-[a-z0-9]+)?(-external-.*)?", holder_of(lease))
+    )

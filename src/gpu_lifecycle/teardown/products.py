@@ -4,13 +4,14 @@ The catalog lists such objects for a built-in add-on. For any other, the proof i
 writer. Both are gone by the end of a teardown, so the proof is written on the object.
 """
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.footprint import Footprint
-from gpu_lifecycle.model.managed import is_ours, owners_by_field
+from gpu_lifecycle.model.managed import is_person_or_deployer, owners_by_field
 from gpu_lifecycle.model.objects import (
     Kind,
     Obj,
@@ -21,20 +22,29 @@ from gpu_lifecycle.model.objects import (
     labels_of,
     name_of,
     namespace_of,
+    owners_of,
     refs,
 )
-from gpu_lifecycle.model.ownership import MADE_FOR, MAY_MAKE, describe_owner, made_for, product_marks, with_metadata
+from gpu_lifecycle.model.ownership import (
+    MADE_FOR,
+    MAY_MAKE,
+    STACK_LABEL,
+    describe_owner,
+    made_for,
+    product_marks,
+    with_metadata,
+)
 from gpu_lifecycle.model.rbac import Grants
 from gpu_lifecycle.model.text import count
-from gpu_lifecycle.model.workloads import backends, container_statuses, has_ended
+from gpu_lifecycle.model.workloads import backends, configuration_of, container_statuses, has_ended
 from gpu_lifecycle.plan.hooks import RUNNABLE
-from gpu_lifecycle.teardown.delete import reap
 from gpu_lifecycle.teardown.inventory import take_inventory
-from gpu_lifecycle.teardown.liveness import Liveness, was_held_by
-from gpu_lifecycle.teardown.safety import permit_products
+from gpu_lifecycle.teardown.liveness import Liveness, holder_of, was_held_by
+from gpu_lifecycle.teardown.safety import Permit, permit_products
 
 PRODUCT_KINDS = (kinds.SECRET, kinds.CONFIG_MAP, kinds.LEASE)
 _MADE_BY_HOOKS = {kinds.SECRET: "secrets", kinds.CONFIG_MAP: "configmaps"}
+_GENERATED = re.compile(r"([^iouy-]+-)?[a-z0-9]+")  # A ReplicaSet's hash spells no word.
 _MANAGER = "gpu-lifecycle-teardown"
 
 
@@ -55,17 +65,19 @@ def note_products(session: Session, footprint: Footprint) -> None:
 def with_expectations(session: Session, hook: Obj, named: Collection[str]) -> Obj:
     """Write on a hook's Job what it may make: what is named and does not exist yet. That outlasts a killed run."""
     present = {name_of(obj) for kind in _MADE_BY_HOOKS for obj in _beside(session, hook, kind)}
-    return with_metadata(hook, "annotations", {MAY_MAKE: " ".join(sorted(set(named) - present))})
+    read = {ref.name for ref in configuration_of(hook)}
+    return with_metadata(hook, "annotations", {MAY_MAKE: " ".join(sorted(set(named) - present - read))})
 
 
-def note_hook_products(session: Session, install: str, hook: Ref) -> None:
+def note_hook_products(session: Session, install: str, hook: Ref) -> list[Ref]:
     """Mark what was expected of a hook and appeared while it ran, if it has the right to make such a thing."""
-    if not (job := session.cluster.get(hook)):
-        return
-    expected = annotations_of(job).get(MAY_MAKE, "").split()
+    job = session.cluster.get(hook)
+    if not job or not (expected := annotations_of(job).get(MAY_MAKE, "").split()):
+        return []
     ends = (dig(each, "state", "terminated", "finishedAt") for each in container_statuses(job))
     ended = dig(job, "status", "completionTime") or condition(job, "Failed").get("lastTransitionTime")
-    ended = ended or (has_ended(job) and max(filter(None, ends), default="")) or "never"
+    # One that has not ended proves nothing: it may be waiting for someone to make that very thing.
+    ended = ended or (max(filter(None, ends), default="now") if has_ended(job) else "")
     new = [
         obj
         for kind in _MADE_BY_HOOKS
@@ -75,8 +87,11 @@ def note_hook_products(session: Session, install: str, hook: Ref) -> None:
         and obj["metadata"]["creationTimestamp"] <= ended
     ]
     grants = Grants(obj for kind in (kinds.RBAC if new else ()) for obj in session.cluster.each(kind))
-    for obj in (obj for obj in new if grants.may(job, {"create"}, "", {_MADE_BY_HOOKS[Kind.of(obj)]})):
+    made = [obj for obj in new if grants.may(job, {"create"}, "", {_MADE_BY_HOOKS[Kind.of(obj)]})]
+    for obj in made:
         _note(session, install, obj)
+    session.cluster.patch(job, {"metadata": {"annotations": {MAY_MAKE: None}}}, manager=_MANAGER)
+    return list(refs(made))
 
 
 def note_products_of_left_hooks(session: Session, install: str) -> None:
@@ -96,7 +111,8 @@ def _installed_since(session: Session, install: str) -> str:
 
 
 def _is_unclaimed(obj: Obj, since: str) -> bool:
-    return not (describe_owner(obj) or MADE_FOR in labels_of(obj)) and obj["metadata"]["creationTimestamp"] >= since
+    is_stacks = MADE_FOR in labels_of(obj) or STACK_LABEL in annotations_of(obj)  # The latter is a stack's own Lease.
+    return not (describe_owner(obj) or is_stacks) and obj["metadata"]["creationTimestamp"] >= since
 
 
 def _homes(footprint: Footprint) -> list[str]:
@@ -112,8 +128,16 @@ def _held_leases(session: Session, footprint: Footprint) -> Iterator[Obj]:
     own = {*map(Ref.from_key, footprint.selectors), *refs(filter(entry.owns, listed))}
     for lease in leases:
         near = (ref for ref in {*own, *refs(listed)} if namespace_of(lease) in (ref.namespace, "kube-system"))
-        if (holders := {ref for ref in near if was_held_by(lease, ref.name)}) and holders <= own:
+        holders = {ref for ref in near if was_held_by(lease, ref.name)}
+        if holders and holders <= own and all(_is_pod_of(session, holder_of(lease), ref) for ref in holders):
             yield lease
+
+
+def _is_pod_of(session: Session, name: str, workload: Ref) -> bool:
+    """A Job's pod or a bare one can be named alike. Of one that is gone, the part after the name must be generated."""
+    if pod := session.cluster.get(kinds.POD.named(name, workload.namespace), metadata_only=True):
+        return any(owner["kind"] in (workload.kind.name, kinds.REPLICA_SET.name) for owner in owners_of(pod))
+    return bool(_GENERATED.fullmatch(name.removeprefix(f"{workload.name}-"[:58])))
 
 
 def _certificates(session: Session, footprint: Footprint) -> Iterator[Obj]:
@@ -133,8 +157,7 @@ def _certificates(session: Session, footprint: Footprint) -> Iterator[Obj]:
 
 def _writers(obj: Obj) -> set[str]:
     """People and deployment tools write certificates too, so their names prove nothing."""
-    managers = set().union(*owners_by_field(obj).values())
-    return {name for name in managers if not is_ours(name) and not name.startswith(("kubectl", "helm", "pulumi"))}
+    return {name for name in set().union(*owners_by_field(obj).values()) if not is_person_or_deployer(name)}
 
 
 def _callers(session: Session, footprint: Footprint) -> list[Obj]:
@@ -152,13 +175,13 @@ def forget_product(session: Session, obj: Obj) -> None:
     session.cluster.patch(obj, {"metadata": {"labels": {MADE_FOR: None}, "annotations": {MADE_FOR: None}}})
 
 
-def reap_products(session: Session, install: str) -> None:
+def settle_products(session: Session, install: str) -> Permit:
     """Call it once the install's pods have ended. What someone else has taken up since only loses its mark."""
     noted = noted_products(session, install)
     permit = permit_products(session.stack, (obj for obj in noted if not _is_held_again(session, obj)))
-    reap(session.cluster, permit)
     for obj in (obj for obj in noted if obj not in permit.objects):
         forget_product(session, obj)
+    return permit
 
 
 def _is_held_again(session: Session, obj: Obj) -> bool:

@@ -17,16 +17,21 @@ from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.teardown.assessment import Scope
 from gpu_lifecycle.teardown.controllers import await_pods_gone, reap_registrations
 from gpu_lifecycle.teardown.delete import await_gone, reap, remaining
-from gpu_lifecycle.teardown.drain import drain_of
+from gpu_lifecycle.teardown.drain import drain_of, release_own
 from gpu_lifecycle.teardown.finalizers import strip
 from gpu_lifecycle.teardown.garbage import await_collected
 from gpu_lifecycle.teardown.inventory import is_owner_gone, take_inventory
 from gpu_lifecycle.teardown.liveness import Health, Liveness, State
 from gpu_lifecycle.teardown.nodes import Baseline, clear_nodes
 from gpu_lifecycle.teardown.originals import Originals, put_back
-from gpu_lifecycle.teardown.products import note_products, unproven_products
+from gpu_lifecycle.teardown.products import (
+    note_products,
+    note_products_of_left_hooks,
+    settle_products,
+    unproven_products,
+)
 from gpu_lifecycle.teardown.resources import remove_crds
-from gpu_lifecycle.teardown.safety import permit_leftover, permit_own, permit_runtime_objects, permit_strip
+from gpu_lifecycle.teardown.safety import permit_leftover, permit_runtime_objects, permit_strip
 
 # Another add-on's controller releases in a moment what it is willing to release at all.
 _RELEASE_SECONDS = 20
@@ -79,7 +84,7 @@ def reap_install(
     session.judge(entry.teardown.aftermath(session.cluster))
     clear_nodes(session.cluster, entry, baseline, timeout)
     if entry.traits:
-        _release_configuration(session, entry, timeout)
+        release_own(session, entry.name, _CONFIGURATION, timeout)
         session.judge(unproven_products(session, footprint))
 
 
@@ -90,6 +95,15 @@ def reap_by_products(session: Session, keys: Iterable[str]) -> None:
             source = entry.teardown.by_product.source(obj) if entry.teardown.by_product else None
             if source and not session.cluster.get(source, metadata_only=True):
                 reap(session.cluster, permit_leftover(obj, f"{entry.name} made it for {source}, which is gone"))
+
+
+def reap_products(session: Session, install: str, timeout: float) -> None:
+    """Delete the Secrets, ConfigMaps and Leases that an install's hooks and controllers were seen to make."""
+    note_products_of_left_hooks(session, install)
+    permit = settle_products(session, install)
+    reap(session.cluster, permit)
+    if held := [obj for obj in permit.objects if any(map(session.catalog[install].finalizes, finalizers_of(obj)))]:
+        drain_of(session, install, take_inventory(session.cluster, session.stack, ()), timeout).delete(permit, held)
 
 
 def reap_ghosts(session: Session, roles: Iterable[Ref]) -> None:
@@ -162,14 +176,6 @@ def _reap_operands(session: Session, entry: Entry, namespace: str, timeout: floa
     if entry.operands.kinds:
         await_collected(cluster, f"{entry.name}'s operands to end", orphans, timeout)
     return kinds.DAEMON_SET.among(surviving)
-
-
-def _release_configuration(session: Session, entry: Entry, timeout: float) -> None:
-    """A controller can put its finalizer on the chart's own Secrets and roles, which would then never go."""
-    inventory = take_inventory(session.cluster, session.stack, [kind.key for kind in _CONFIGURATION], crds=())
-    held = [obj for obj in inventory.of(entry.name) if any(map(entry.finalizes, finalizers_of(obj)))]
-    if (permit := permit_own(session.stack, held, f"{entry.name} is being removed")).objects:
-        drain_of(session, entry.name, inventory, timeout).delete(permit, permit.objects)
 
 
 def _release_pods(session: Session, entry: Entry, others: Health, timeout: float) -> None:
