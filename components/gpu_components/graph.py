@@ -186,7 +186,7 @@ class PlatformGraph:
         target = self.planned.prepared.target
         return {
             "clusterUid": target.cluster_uid if target else pulumi.UNKNOWN,
-            "addons": hidden(self._plan.versions, self.planned.arguments.secrets),
+            "addons": hidden(self._plan.own_versions, self.planned.arguments.secrets),
             "namespaces": {install.name: install.namespace for install in self._plan.installs},
         }
 

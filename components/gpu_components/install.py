@@ -59,9 +59,9 @@ class InstallComponent(pulumi.ComponentResource):
             self._declared[stage] = self._declare(stage, [each for done in self._declared.values() for each in done])
         self.ends = self._declared[Stage.DRAIN]
         self.drain = self.ends[0]
-        self.version = self.ends[-1].urn.apply(lambda _: context.hidden(install.version))
+        self.version = self.ends[-1].urn.apply(lambda _: context.hidden(install.own_version))
         self.namespace = self.ends[-1].urn.apply(lambda _: install.namespace)
-        self.register_outputs({"version": context.hidden(install.version), "namespace": install.namespace})
+        self.register_outputs({"version": context.hidden(install.own_version), "namespace": install.namespace})
 
     def _declare(self, stage: Stage, after: Edges) -> list[pulumi.Resource]:
         install, shared = self._install, {"install": self._install.name, "kinds": self._context.preflight.kinds}

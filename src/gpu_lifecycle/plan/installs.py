@@ -47,7 +47,7 @@ class Install:
 
     name: str  # The capability: `nfd`, whichever chart brings it.
     addon: str  # The stack file's entry that brings it.
-    version: str
+    version: str  # That add-on's, to which waivers, upgrade routes and the markers on objects refer.
     namespace: str
     settings: AddonSettings
     phases: dict[Stage, list[Obj]] = field(default_factory=lambda: {stage: [] for stage in CREATION_ORDER})
@@ -61,6 +61,12 @@ class Install:
     kept_crds: set[str] = field(default_factory=set)  # Those that another chart ships too, and says to keep.
     skipped_hooks: list[Ref] = field(default_factory=list)
     revisions: dict[str, str] = field(default_factory=dict)  # For `change` and `delete`: a digest that covers secrets.
+    subchart_version: str = ""  # Set if it is split out of the add-on's chart.
+
+    @property
+    def own_version(self) -> str:
+        """Return the version of the software that it runs, which is the one to show beside its name."""
+        return self.subchart_version or self.version
 
     @property
     def entry(self) -> Entry:
@@ -149,6 +155,10 @@ class StackPlan:
     @property
     def versions(self) -> dict[str, str]:
         return {install.name: install.version for install in self.installs}
+
+    @property
+    def own_versions(self) -> dict[str, str]:
+        return {install.name: install.own_version for install in self.installs}
 
 
 def traits_input(installs: Iterable[Install]) -> dict[str, Obj]:

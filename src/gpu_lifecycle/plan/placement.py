@@ -1,5 +1,6 @@
 """This module gives each rendered object to one install. It splits subcharts out, and settles what charts share."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from gpu_lifecycle.model.releases import chart_of, hook_events, without_hook
 from gpu_lifecycle.model.rendered import Rendered, Sourced
 from gpu_lifecycle.model.settings import StackSettings
 from gpu_lifecycle.model.text import some
+from gpu_lifecycle.model.workloads import containers, image_name, image_tag
 from gpu_lifecycle.plan.coherence import duplicate_copies
 from gpu_lifecycle.plan.installs import Install
 from gpu_lifecycle.plan.normalise import normalised
@@ -37,8 +39,13 @@ def place(renders: Sequence[Rendered], settings: StackSettings, findings: list[F
     installs: dict[str, Install] = {}
 
     def install(name: str, rendered: Rendered) -> Install:
-        addon = settings.addons[rendered.addon]
-        return installs.setdefault(name, Install(name, rendered.addon, rendered.version, rendered.namespace, addon))
+        if name not in installs:
+            addon = settings.addons[rendered.addon]
+            installs[name] = Install(name, rendered.addon, rendered.version, rendered.namespace, addon)
+            if name != rendered.addon:
+                objects = [item.obj for item, part in parts[rendered.addon] if part == name]
+                installs[name].subchart_version = _subchart_version(name, objects, rendered.chart)
+        return installs[name]
 
     placed = []
     for rendered in renders:
@@ -63,6 +70,18 @@ def _parts(rendered: Rendered) -> list[tuple[Sourced, str]]:
             item = Sourced(without_hook(item.obj), item.origin, item.template)
         found.append((item, next((each.install for each in bundles if _is_part(item, each)), rendered.addon)))
     return found
+
+
+def _subchart_version(install: str, objects: Sequence[Obj], parent: str) -> str:
+    """Read it from the workloads' chart label, else from their image. The parent's version says nothing of it."""
+    chart = CATALOG[install].chart
+    workloads = [obj for obj in objects if Kind.of(obj) in kinds.WORKLOADS]
+    labelled = (version for name, version in map(chart_of, workloads) if name not in ("", parent))
+    tags = (
+        image_tag(each) for obj in workloads for each in containers(obj) if image_name(each) == chart.versioned_image
+    )
+    tagged = (chart.version_prefix + tag.removeprefix("v") for tag in tags if re.match(r"v?\d+\.\d+\.\d+", tag))
+    return next(labelled, "") or next(tagged, "unknown")
 
 
 def _found_bundles(rendered: Rendered) -> Iterator[Bundled]:
