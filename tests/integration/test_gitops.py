@@ -26,7 +26,7 @@ def root(tmp_path):
 def test_the_workflows_pass_actionlint_and_their_scripts_shellcheck(root):
     subprocess.run(["git", "init", "--quiet"], cwd=root, check=True)
     linted = run([installed(ACTIONLINT), "-verbose", f"-shellcheck={installed(SHELLCHECK)}"], root, VARIABLES).ok()
-    assert "Found 0 errors in 4 files" in linted.text
+    assert "Found 0 errors in 5 files" in linted.text
 
     # actionlint does not look into a composite action's steps.
     steps = yaml.safe_load((root / ".github/actions/gpu-setup/action.yaml").read_text())["runs"]["steps"]

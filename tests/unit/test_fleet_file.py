@@ -174,7 +174,7 @@ def test_a_stack_without_credentials_is_unknown_and_halts_the_rest(repository):
 def test_stacks_run_side_by_side_up_to_the_limit(repository, monkeypatch):
     pair, running, most = threading.Barrier(2, timeout=60), set(), []
 
-    def run(self, stack, arguments, hear):
+    def run(self, stack, arguments, hear, judge):
         running.add(stack)
         pair.wait()
         most.append(len(running))

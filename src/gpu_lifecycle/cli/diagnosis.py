@@ -3,8 +3,10 @@
 import gc
 import os
 import sys
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import chdir, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,10 +16,13 @@ from gpu_lifecycle.cli import common
 from gpu_lifecycle.cli.target import Duration, Target, namespace_name, namespace_option, target_options
 from gpu_lifecycle.model.errors import ConfigError, LifecycleError, Refused
 from gpu_lifecycle.model.objects import refs
+from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.model.text import count, some, suggest
 
 if TYPE_CHECKING:
     from gpu_lifecycle.cluster.session import Session
+    from gpu_lifecycle.cluster.snapshot import Snapshot
+    from gpu_lifecycle.doctor.diagnosis import Criteria
     from gpu_lifecycle.doctor.problems import Problem, Remedy
     from gpu_lifecycle.doctor.repair import Repair
 
@@ -91,42 +96,115 @@ def _place(session: "Session") -> str:
     return f"'{session.target.connection.name}' ({session.cluster.endpoint.server})"
 
 
+@dataclass(frozen=True)
+class Source:
+    """A source is what `doctor` reads in place of the kubeconfig's cluster: a stack's cluster, or a bundle."""
+
+    stack: str | None
+    folder: Path
+    bundle: Path | None
+
+    def require_one(self, target: Target) -> None:
+        if self.bundle and (target.is_named or self.stack):
+            raise ConfigError("--bundle reads no cluster. Leave out --kubeconfig, --context, --in-cluster and --stack.")
+        if self.stack == "":  # As from an unset shell variable. It must not mean the current context.
+            raise ConfigError("--stack: the name is empty.")
+        if self.stack and target.is_named:
+            raise ConfigError("--stack names the cluster. Leave out --kubeconfig, --context and --in-cluster.")
+
+    @contextmanager
+    def opened(self, target: Target) -> Iterator[tuple["Snapshot", str]]:
+        """Yield the snapshot and the name of its context."""
+        from gpu_lifecycle.cluster.archive import read_bundle, trusting
+        from gpu_lifecycle.cluster.snapshot import Snapshot
+
+        if self.bundle:
+            saved = read_bundle(self.bundle)
+            with trusting(self.bundle):
+                yield saved
+        elif self.stack:
+            from gpu_lifecycle.automation.fleet.clusters import cluster_of
+
+            project = common.project_around(self.folder)
+            with chdir(project.root):  # A relative kubeconfig is found from there, also when it is read again.
+                cluster, connection = cluster_of(project, self.stack)
+                yield Snapshot(cluster), connection.context
+        else:
+            cluster, connection = target.connect()
+            yield Snapshot(cluster), connection.context
+
+
+_source_options = common.option_group(
+    click.option("--stack", "-s", metavar="NAME", help="Diagnose this stack's cluster."),
+    common.folder_option,
+    click.option(
+        "--bundle", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="Diagnose this archive."
+    ),
+    record=Source,
+)
+
+
+def _diagnosed(snapshot: "Snapshot", criteria: "Criteria") -> list["Problem"]:
+    from gpu_lifecycle.doctor.diagnose import diagnose
+
+    gc.set_threshold(200_000)  # Parsed lists hold no cycles, and searching them for some is slow.
+    return diagnose(snapshot, criteria)
+
+
+def _print_metrics(source: Source, target: Target, criteria: "Criteria") -> None:
+    """Report a failure in the metrics. After an exit code, `> new && mv new old` would keep the last all-clear."""
+    from gpu_lifecycle.cli.metrics import exposition
+    from gpu_lifecycle.cluster.credentials import current_context
+
+    context, asked_at, findings = target.context, datetime.now(UTC), None
+    try:
+        with source.opened(target) as (snapshot, context):
+            findings = [problem.finding for problem in _diagnosed(snapshot, criteria)]
+    except LifecycleError as error:
+        say(f"error: {error}")
+        if not (context or target.in_cluster or source.stack):
+            with suppress(LifecycleError):  # A failed login must not give the series another label.
+                context = current_context(target.kubeconfig)
+    click.echo(exposition(source.stack or context, asked_at, findings), nl=False)
+
+
 @click.command()
 @target_options
+@_source_options
 @namespace_option(default="", help="Only what concerns it.")
-@click.option("--bundle", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="Diagnose this archive.")
 @stuck_after_option
 @_abandon_option
 @_target_option
-@common.output_option
+@click.option(
+    "--output",
+    "-o",
+    type=click.Choice(["text", "json", "prometheus"]),
+    default="text",
+    help="With prometheus, the exit code is 0 whenever metrics were printed.",
+)
 def doctor(
     target: Target,
+    source: Source,
     namespace: str,
-    bundle: Path | None,
     stuck_after: int,
     abandon: tuple[str, ...],
     named: tuple[str, ...],
     output: str,
 ) -> None:
     """Find why a cluster is wedged, and the steps that repair it. Changes nothing."""
-    from gpu_lifecycle.cluster.archive import read_bundle, trusting
-    from gpu_lifecycle.cluster.snapshot import Snapshot
-    from gpu_lifecycle.doctor.diagnose import diagnose
     from gpu_lifecycle.doctor.diagnosis import Criteria
     from gpu_lifecycle.doctor.problems import UNCHECKED, Selection
 
+    criteria, selection = Criteria(stuck_after, abandon), Selection(namespace, targets=named)
     with common.reporting(output) as result:
-        if bundle and target.is_named:
-            raise ConfigError("--bundle reads no cluster. Leave out --kubeconfig, --context and --in-cluster.")
-        if bundle:
-            snapshot, context = read_bundle(bundle)
-        else:
-            cluster, connection = target.connect()
-            snapshot, context = Snapshot(cluster), connection.context
-        selection = Selection(namespace, targets=named)
-        gc.set_threshold(200_000)  # Parsed lists hold no cycles, and searching them for some is slow.
-        with trusting(bundle) if bundle else nullcontext():
-            problems = list(filter(selection.covers, diagnose(snapshot, Criteria(stuck_after, abandon))))
+        source.require_one(target)
+        if output == "prometheus":
+            if namespace or source.bundle:  # A bundle can leave nodes out.
+                raise ConfigError("The metrics speak for a whole, live cluster. Leave out --namespace and --bundle.")
+            _print_metrics(source, target, criteria)
+            return
+        with source.opened(target) as (snapshot, context):
+            problems = list(filter(selection.covers, _diagnosed(snapshot, criteria)))
         steps = selection.steps(problems)
         result.update(
             findings=[problem.to_json() for problem in problems], steps=[step.to_json(context) for step in steps]
@@ -134,7 +212,7 @@ def doctor(
         result.update(context=context, complete=all(problem.finding.id != UNCHECKED for problem in problems))
         if output == "text":
             fix = f"`gpu-lifecycle repair` takes these steps:\n{_steps_text(steps, context)}\n\n"
-            when = f" as of {snapshot.taken_at:%Y-%m-%d %H:%M} UTC" if bundle else ""
+            when = f" as of {snapshot.taken_at:%Y-%m-%d %H:%M} UTC" if source.bundle else ""
             common.tell(
                 f"{_findings_text(problems)}{fix if steps else ''}{context or 'in-cluster'}{when}: {tally(problems)}"
             )

@@ -1,4 +1,4 @@
-"""This module defines the `fleet` commands: `list`, `plan`, `up`, `soak` and `status`."""
+"""This module defines the `fleet` commands: `list`, `plan`, `up`, `soak`, `status` and `doctor`."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gpu_lifecycle.cli import common
+from gpu_lifecycle.cli.diagnosis import stuck_after_option
 from gpu_lifecycle.cli.plan import CHANGES_PENDING, exitcode_option, page_option, show
 from gpu_lifecycle.model.errors import LifecycleError
 from gpu_lifecycle.model.progress import say
@@ -149,3 +150,12 @@ def status(**options: Any) -> None:
     """Show each stack's versions and health."""
     with _rollout("Status of", **options) as (rollout, results):
         _with_progress(results, rollout.status)
+
+
+@fleet.command()
+@_fleet_options
+@stuck_after_option
+def doctor(stuck_after: int, **options: Any) -> None:
+    """Run `doctor` on each stack's cluster. One that cannot be read in full is unknown, and fails the command."""
+    with _rollout("Diagnosis of", **options) as (rollout, results):
+        _with_progress(results, lambda: rollout.doctor(stuck_after))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any
 
@@ -10,6 +10,7 @@ from gpu_lifecycle.automation.changes import Change
 from gpu_lifecycle.automation.drift import Drifted
 from gpu_lifecycle.automation.fleet.file import Fleet, Wave
 from gpu_lifecycle.automation.plans import change_sections
+from gpu_lifecycle.doctor.problems import Problem
 from gpu_lifecycle.model.errors import LifecycleError, Refused
 from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.objects import Obj
@@ -132,11 +133,14 @@ class Results:
         ]
 
     def _finding_lines(self) -> list[str]:
-        stacks: dict[Finding, list[str]] = {}
-        for stack, finding in self._listed("findings"):
-            stacks.setdefault(Finding.from_json(finding), []).append(stack)
-        ordered = sorted(stacks, key=lambda finding: (not finding.blocks, not finding.waived))
-        return [f"On {some(stacks[finding])}: {finding.text()}" for finding in ordered]
+        """List the findings. Lines of logs stay out, as a page can have more readers than the cluster has."""
+        stacks: dict[Problem, list[str]] = {}
+        for stack, each in self._listed("findings"):
+            # Only those of `doctor` have a chain, and no waiver makes them go away.
+            problem = Problem(finding_in(each), tuple(each.get("chain", ())), may_be_waived="chain" not in each)
+            stacks.setdefault(problem, []).append(stack)
+        ordered = sorted(stacks, key=lambda problem: (not problem.finding.blocks, not problem.finding.waived))
+        return [f"On {some(stacks[problem])}: {problem.text()}" for problem in ordered]
 
     def _shared_sections(self) -> list[Section]:
         """List the drift and the changes. A section that is the same on many clusters appears once."""
@@ -151,6 +155,11 @@ class Results:
                 rank.setdefault(key, position)
         ordered = sorted(stacks, key=rank.__getitem__)
         return [replace(section, title=f"{section.title} ({some(stacks[section])})") for section in ordered]
+
+
+def finding_in(data: Obj) -> Finding:
+    """Read a finding from a command's JSON, where `doctor` adds keys of its own."""
+    return Finding.from_json({each.name: data[each.name] for each in fields(Finding) if each.name in data})
 
 
 def _brief(detail: str) -> str:

@@ -1,4 +1,4 @@
-"""This module runs `fleet plan`, `up`, `soak` and `status`. A wave starts only if the one before stayed healthy."""
+"""This module runs the `fleet` commands on their stacks. A wave starts only if the one before stayed healthy."""
 
 import math
 import tempfile
@@ -14,7 +14,7 @@ from gpu_lifecycle.automation.engine import Request
 from gpu_lifecycle.automation.fleet.file import Fleet, Wave
 from gpu_lifecycle.automation.fleet.health import Installed
 from gpu_lifecycle.automation.fleet.outcomes import Outcome, Results, State
-from gpu_lifecycle.automation.fleet.workers import Workers
+from gpu_lifecycle.automation.fleet.workers import Judge, Workers, outcome_of_doctor, outcome_of_run
 from gpu_lifecycle.automation.workspace import Interrupted, on_interrupt
 from gpu_lifecycle.model.findings import Waiver
 from gpu_lifecycle.program.project import short_name
@@ -65,6 +65,11 @@ class Rollout:
         with self._running(writes=False):
             self._each(self._fleet.stacks, self._fleet.concurrency, lambda stack: self._installed(stack).status())
 
+    def doctor(self, stuck_after: int) -> None:
+        diagnose = partial(self._run, arguments=["doctor", f"--stuck-after={stuck_after}s"], judge=outcome_of_doctor)
+        with self._running(writes=False):
+            self._each(self._fleet.stacks, self._fleet.concurrency, diagnose)
+
     @contextmanager
     def _running(self, *, writes: bool) -> Iterator[None]:
         self._results.begin(self._fleet)
@@ -87,12 +92,12 @@ class Rollout:
     def _saved(self, flag: str, stack: str) -> list[str]:
         return [f"{flag}={self._plans / short_name(stack)}.json"] if self._plans else []
 
-    def _run(self, stack: str, arguments: Sequence[str]) -> Outcome:
+    def _run(self, stack: str, arguments: Sequence[str], judge: Judge = outcome_of_run) -> Outcome:
         def hear(line: str) -> None:
             self._results.note(stack, Outcome(State.RUNNING, line))
 
         hear("starting")
-        return self._workers.run(stack, [*arguments, *self._allowances], hear)
+        return self._workers.run(stack, [*arguments, *self._allowances], hear, judge)
 
     def _update(self, stack: str, wave: Wave) -> Outcome:
         """Update a stack unless its wave has halted. Runs under way finish: a half-changed cluster helps nobody."""

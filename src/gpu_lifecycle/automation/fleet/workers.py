@@ -1,4 +1,4 @@
-"""This module runs each stack's `plan` or `up` in a subprocess, which has its own working folder and variables."""
+"""This module runs each stack's command in a subprocess, which has its own working folder, variables and memory."""
 
 import json
 import signal
@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from gpu_lifecycle.automation.fleet.outcomes import Outcome, State
+from gpu_lifecycle.automation.fleet.outcomes import Outcome, State, finding_in
 from gpu_lifecycle.automation.pulumi_cli import early_settings
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.model.errors import LifecycleError, Refused
@@ -20,6 +20,8 @@ from gpu_lifecycle.program.prepare import connection_of
 from gpu_lifecycle.program.project import Project
 
 _LAST_WORDS = 20
+
+Judge = Callable[[int, Obj], Outcome]  # It is given a command's exit code and JSON.
 
 
 class Workers:
@@ -35,7 +37,7 @@ class Workers:
         for process in list(self._running):
             process.send_signal(signal.SIGINT)
 
-    def run(self, stack: str, arguments: Sequence[str], hear: Callable[[str], None]) -> Outcome:
+    def run(self, stack: str, arguments: Sequence[str], hear: Callable[[str], None], judge: Judge) -> Outcome:
         try:
             settings = early_settings(self._project, stack)
         except LifecycleError as error:
@@ -47,9 +49,9 @@ class Workers:
             return Outcome(State.UNKNOWN, str(error))
         if self.interrupted.is_set():
             return Outcome(State.SKIPPED, "interrupted")
-        return self._command([*arguments, f"--stack={stack}", "--output=json"], hear)
+        return self._command([*arguments, f"--stack={stack}", "--output=json"], hear, judge)
 
-    def _command(self, arguments: Sequence[str], hear: Callable[[str], None]) -> Outcome:
+    def _command(self, arguments: Sequence[str], hear: Callable[[str], None], judge: Judge) -> Outcome:
         said: deque[str] = deque(maxlen=_LAST_WORDS)
         with tempfile.TemporaryFile() as printed:
             # In a session of its own, so that each Ctrl-C reaches it once, from us.
@@ -73,12 +75,29 @@ class Workers:
             self._running.discard(process)
             printed.seek(0)
             try:
-                return _outcome(process.returncode, json.load(printed))
+                return judge(process.returncode, json.load(printed))
             except ValueError:
                 return Outcome(State.FAILED, f"It ended with code {process.returncode}.\n{''.join(said)}".strip())
 
 
-def _outcome(code: int, result: Obj) -> Outcome:
+def outcome_of_doctor(code: int, result: Obj) -> Outcome:
+    """Judge a diagnosis. Its exit code does not tell a cluster that is fine from one that was read in part."""
+    findings = [finding_in(each) for each in result["findings"]]
+    if "complete" not in result:
+        return Outcome(State.UNKNOWN, result["error"] or findings[0].summary, result)
+    blockers = [finding.id for finding in findings if finding.blocks]
+    warnings = [finding.id for finding in findings if not finding.blocks]
+    told = [
+        f"{count(len(ids), noun)}: {some(dict.fromkeys(ids))}"
+        for noun, ids in (("blocker", blockers), ("warning", warnings))
+        if ids
+    ]
+    state = State.BLOCKED if blockers else State.HEALTHY if result["complete"] else State.UNKNOWN
+    return Outcome(state, "; ".join([*([] if result["complete"] else ["read only in part"]), *told]), result)
+
+
+def outcome_of_run(code: int, result: Obj) -> Outcome:
+    """Judge a `plan` or an `up`."""
     if code == Refused.exit_code:
         blockers = (finding.id for finding in map(Finding.from_json, result["findings"]) if finding.blocks)
         return Outcome(State.BLOCKED, some(dict.fromkeys(blockers)), result)
