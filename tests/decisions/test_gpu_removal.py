@@ -4,6 +4,7 @@ import pytest
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Ref, dig, labels_of, uid_of
+from gpu_lifecycle.sandbox.programs.nfd import node_feature
 from tests.decisions.nvidia_scenes import HOME, NODE, POLICY, label, nvidia_with
 from tests.decisions.scenes import gpu_pod, no_writes
 from tests.fake import addons
@@ -123,3 +124,13 @@ def test_a_cordon_that_may_be_an_administrators_stays_with_a_warning(fake, fake_
     result = fake_stack.destroy().ok()
 
     assert dig(fake.get(NODE), "spec", "unschedulable") and "The cordon stays on 1 node" in result.text
+
+
+@pytest.mark.parametrize(("name", "is_users"), [(f"nvidia-features-for-{NODE.name}", False), ("racks", True)])
+def test_what_nvidias_feature_discovery_left_in_any_namespace_is_no_users_object(fake, fake_stack, name, is_users):
+    fake_stack.configure({"nfd": addons.nfd()}).up().ok()
+    feature = fake.create(node_feature(name, "default", NODE.name, {}))
+
+    result = fake_stack.destroy()
+
+    assert ("[user-objects-at-risk]" in result.text, bool(fake.get(Ref.of(feature)))) == (is_users, is_users)

@@ -6,6 +6,7 @@ from gpu_lifecycle.catalog import nfd_settings
 from gpu_lifecycle.catalog.entry import (
     Chart,
     Checks,
+    CleanupPolicy,
     Controller,
     Entry,
     Hook,
@@ -68,6 +69,11 @@ def node_marks(node: Obj) -> NodeMarks:
 
 def _is_workers(feature: Obj) -> bool:
     return name_of(feature) == labels_of(feature).get(NODE_NAME_LABEL)
+
+
+def _is_gpu_discoverys(feature: Obj) -> bool:
+    """NVIDIA's feature discovery makes one per node, with no owner, so it outlives whatever installed that."""
+    return name_of(feature) == f"nvidia-features-for-{labels_of(feature).get(NODE_NAME_LABEL)}"
 
 
 def pci_devices(reader: Reader) -> dict[str, list[Obj]]:
@@ -170,6 +176,7 @@ ENTRY = Entry(
         runtime_objects=(
             RuntimeObject.named(kinds.LEASE, "nfd-master.nfd.kubernetes.io"),
             RuntimeObject(NODE_FEATURE, lambda feature, _: _is_workers(feature)),
+            RuntimeObject(NODE_FEATURE, lambda feature, _: _is_gpu_discoverys(feature), CleanupPolicy.WITH_CRD),
         ),
         node_marks=node_marks,
     ),
