@@ -14,6 +14,7 @@ from gpu_lifecycle.model.managed import parse_path, put
 from gpu_lifecycle.model.objects import Ref, labels_of, refs
 from gpu_lifecycle.model.settings import AddonSettings
 from gpu_lifecycle.plan.installs import Install
+from gpu_lifecycle.plan.secrets import Secrets
 from gpu_lifecycle.teardown.liveness import Liveness
 from gpu_lifecycle.teardown.order import Stage
 from tests.support.replay import replay
@@ -57,7 +58,10 @@ def gate(vendor, cluster, changes=(), new=()):
     for path, value in dict(changes).items():
         put(planned[-1], parse_path(path), value)
     transition = transition_of(vendor, planned, live, new)
-    findings = [*vendor_findings(cluster, "stack", transition, [transition]), *rollout_findings(cluster, transition)]
+    findings = [
+        *vendor_findings(cluster, "stack", transition, [transition]),
+        *rollout_findings(cluster, transition, Secrets()),
+    ]
     return {each.id: each for each in findings}
 
 

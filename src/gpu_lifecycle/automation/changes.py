@@ -9,15 +9,20 @@ from gpu_lifecycle.automation.steps import Step
 from gpu_lifecycle.catalog import serving
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, dig
-from gpu_lifecycle.model.ownership import CONTENT_DIGEST, SECRET_PLACES
+from gpu_lifecycle.model.ownership import CONTENT_DIGEST, SECRET_PLACES, VERSION
 from gpu_lifecycle.model.packing import unpack
 from gpu_lifecycle.model.secret_values import SecretValue
 from gpu_lifecycle.ordering.graph import DYNAMIC, manifest_in, type_of
 from gpu_lifecycle.review import crds
-from gpu_lifecycle.review.fields import FieldChange, differences
+from gpu_lifecycle.review.fields import FieldChange, differences, field_path
 from gpu_lifecycle.review.masking import MASK, has_secret, with_secrets_sealed
 
 _CRD_SETTINGS = {"keep": "keepCrds", "adopt": "adopt"}
+VERSION_FIELD = field_path("metadata.annotations", VERSION)
+_VERSION_MARKS = {
+    VERSION_FIELD,
+    *(field_path("metadata.labels", label) for label in ("helm.sh/chart", "chart", "app.kubernetes.io/version")),
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,12 @@ class Change:
     fields: Sequence[FieldChange] = ()
     notes: Sequence[str] = ()
     restarts: str = ""  # What happens to pods, if anything.
+
+    @property
+    def only_relabels(self) -> bool:
+        """Tell whether nothing changes but the labels that give the chart's version."""
+        is_update = self.step.operation == "update" and not self.notes
+        return is_update and bool(self.fields) and all(field.path in _VERSION_MARKS for field in self.fields)
 
     def to_json(self) -> dict[str, Any]:
         fields = [change.to_json() for change in self.fields]

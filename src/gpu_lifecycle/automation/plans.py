@@ -8,6 +8,7 @@ from typing import Any
 
 from gpu_lifecycle.automation.changes import Change, change_of, whole_manifest
 from gpu_lifecycle.automation.engine import Engine, Preview, Request
+from gpu_lifecycle.automation.headlines import headlines
 from gpu_lifecycle.automation.pulumi_cli import masked_settings
 from gpu_lifecycle.automation.report import Report
 from gpu_lifecycle.automation.steps import start_order, tally
@@ -17,6 +18,7 @@ from gpu_lifecycle.model.findings import WAIVABLE, Finding, Waiver
 from gpu_lifecycle.model.objects import Obj, dig
 from gpu_lifecycle.model.packing import digest
 from gpu_lifecycle.model.progress import say
+from gpu_lifecycle.model.text import count
 from gpu_lifecycle.model.values import merge
 from gpu_lifecycle.model.yamlfile import read_mapping, read_text
 from gpu_lifecycle.ordering.graph import type_of
@@ -47,7 +49,7 @@ class Plan(Report):
     def to_json(self) -> dict[str, Any]:
         changes = [change.to_json() for change in self.changes]
         own = {"summary": self.verdict(), "pending": self.pending, "changes": changes, "fingerprint": self.fingerprint}
-        return {"format": FORMAT, **self.identity(), **own}
+        return {"format": FORMAT, **self.identity(), **own, "headlines": headlines(self.changes, self.findings)}
 
     def verdict(self) -> str:
         if self.changes:
@@ -57,7 +59,14 @@ class Plan(Report):
         return "no object changes, but `up` has checks to run or state to store" if self.pending else "no changes"
 
     def sections(self) -> list[Section]:
-        return [self.finding_section(), *change_sections(self.changes)]
+        defaults = [finding for finding in self.findings if finding.id == "defaults-changed"]
+        others = replace(self, findings=[finding for finding in self.findings if finding not in defaults])
+        return [
+            Section("Summary", headlines(self.changes, self.findings)),
+            Section("Changed defaults", [finding.text() for finding in defaults]),
+            others.finding_section(),
+            *change_sections(self.changes),
+        ]
 
 
 def change_sections(changes: Sequence[Change]) -> list[Section]:
@@ -73,7 +82,10 @@ def change_sections(changes: Sequence[Change]) -> list[Section]:
     for install in sorted({change.step.install for change in changes}, key=start_order):
         own = [change for change in changes if change.step.install == install]
         title = f"{install or 'stack'}: {tally(change.step.operation for change in own)}"
-        sections.append(Section(title, [line for change in own for line in change.lines()], detail=True))
+        lines = [line for change in own if not change.only_relabels for line in change.lines()]
+        if relabelled := sum(change.only_relabels for change in own):
+            lines.append(f"update {count(relabelled, 'object')}, in which only a chart or version label changes")
+        sections.append(Section(title, lines, detail=True))
     return sections
 
 

@@ -9,7 +9,6 @@ from gpu_lifecycle.catalog.upgrades import Rollout, Upgrades
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.footprint import Footprint
-from gpu_lifecycle.model.managed import would_change
 from gpu_lifecycle.model.objects import Kind, Obj, dig, name_of, namespace_of, refs
 from gpu_lifecycle.model.text import count
 from gpu_lifecycle.model.view import Reader
@@ -43,8 +42,8 @@ def _exposed(reader: Reader, objects: Sequence[Obj], causes: Sequence[Obj]) -> t
     return [kinds.NODE.new(name) for name in sorted({pod["spec"]["nodeName"] for pod in pods})], pods
 
 
-def _restarts_plugin(planned: Obj, live: Obj) -> bool:
-    return Kind.of(planned) == kinds.DAEMON_SET and would_change(planned, live, "spec", "template")
+def _plugin_fields(planned: Obj, live: Obj) -> list[tuple[str, ...]]:
+    return [("spec", "template")] if Kind.of(planned) == kinds.DAEMON_SET else []
 
 
 def drivers_of(entry: Entry, workloads: Iterable[Obj]) -> set[str]:
@@ -102,7 +101,7 @@ _driver_entry = partial(
     role=Role.CSI,
     tier=Tier.NODE_SERVICES,
     neighbours=Neighbours(privileged=True),
-    upgrades=Upgrades(rollout=Rollout("the CSI node plugin", _restarts_plugin, _exposed)),
+    upgrades=Upgrades(rollout=Rollout("the CSI node plugin", _plugin_fields, _exposed)),
     teardown=Teardown(runtime_objects=(RuntimeObject(kinds.LEASE, _is_sidecar_lease),)),
 )
 NFS = _driver_entry(

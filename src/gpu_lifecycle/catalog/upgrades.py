@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from gpu_lifecycle.model.findings import Finding
+from gpu_lifecycle.model.managed import would_change
 from gpu_lifecycle.model.objects import Kind, Obj, Ref
 from gpu_lifecycle.model.results import Result
 from gpu_lifecycle.model.text import some
@@ -25,7 +26,8 @@ class Rollout:
     """A rollout is a restart on the nodes, such as the driver's, that a change causes and users' pods feel."""
 
     subject: str
-    is_caused_by: Callable[[Obj, Obj], bool]  # A planned object, and its live form.
+    # The fields whose change causes it, by a planned object and its live form.
+    fields: Callable[[Obj, Obj], Sequence[tuple[str, ...]]]
     # The nodes and pods that feel it: by the install's objects, and by its causes as they are and as they will be.
     exposed: Callable[[Reader, Sequence[Obj], Sequence[Obj]], tuple[Sequence[Obj], Sequence[Obj]]]
     is_started_by: Callable[[Obj], bool] = lambda obj: False  # Such an object is a cause when it is new.
@@ -33,6 +35,10 @@ class Rollout:
     hindrances: Callable[[Reader, Sequence[Obj], Sequence[Obj], Sequence[Obj]], Iterable[Finding]] = lambda *_: ()
     # The names of the nodes that the vendor leaves as they are, by the install's objects.
     skipped: Callable[[Reader, Sequence[Obj]], Collection[str]] = lambda reader, objects: ()
+    version_fields: Mapping[str, str] = field(default_factory=dict)  # By kind, where the driver's version is set.
+
+    def is_caused_by(self, planned: Obj, live: Obj) -> bool:
+        return any(would_change(planned, live, *path) for path in self.fields(planned, live))
 
 
 class Phase(Enum):

@@ -8,7 +8,7 @@ from gpu_lifecycle.install.transitions import Transition
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import schema_of, served_versions, stored_kind
 from gpu_lifecycle.model.errors import ConverterDown
-from gpu_lifecycle.model.findings import Finding, Severity
+from gpu_lifecycle.model.findings import Finding, Severity, change_id
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, is_terminating, name_of, refs
 from gpu_lifecycle.model.ownership import describe_owner, owned_by
 from gpu_lifecycle.model.text import count, some
@@ -35,7 +35,8 @@ def _judge(
             f"Could not check what the new {name} does to its objects",
             f"They cannot be read: {error.reason}",
         )
-        yield Finding("crd-breaking-change", summary, cause, "Get the controller running.", (Ref.of(old),), install)
+        fix, change = "Get the controller running.", change_id(old["spec"]["versions"], new["spec"], "unread")
+        yield Finding("crd-breaking-change", summary, cause, fix, (Ref.of(old),), install, change=change)
         return
     if objects and (why := crd_changes.needs_recreating(old, new)):
         yield Finding(
@@ -56,6 +57,7 @@ def _judge(
                 fix="Have their owners change those fields first.",
                 objects=tuple(harmed),
                 addon=install,
+                change=change_id(old["spec"]["versions"], new["spec"], [ref.key for ref in harmed]),
             )
         yield from _unchecked_rules(old, new, kind.version, install)
 

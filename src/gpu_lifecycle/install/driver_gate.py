@@ -6,15 +6,17 @@ from dataclasses import replace
 
 from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.catalog.upgrades import NodeUpgrade, Phase
+from gpu_lifecycle.install.field_changes import ChangedField, changed_paths, described
 from gpu_lifecycle.install.transitions import Pair, Transition
 from gpu_lifecycle.install.troubles import live_resources, node_upgrades, upgrade_troubles
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.findings import Finding, Severity
+from gpu_lifecycle.model.findings import Finding, Severity, change_id
 from gpu_lifecycle.model.managed import put, value_at, would_change
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, name_of, refs
 from gpu_lifecycle.model.ownership import owned_by
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.model.view import Reader
+from gpu_lifecycle.plan.secrets import Secrets
 from gpu_lifecycle.teardown.liveness import Liveness, State
 
 # By namespace, the findings on the workloads whose pods the cluster refuses.
@@ -106,7 +108,9 @@ def _started_upgrade(
     if rules.rollout and started:
         nodes, pods = rules.rollout.exposed(reader, transition.install.objects, paced)
         nodes, pods = [n for n in nodes if name_of(n) in started], [p for p in pods if p["spec"]["nodeName"] in started]
-        for finding in _rollout(reader, transition, list(causes.values()), nodes, pods):
+        paths = [(pair, changed_paths(pair.planned, pair.live, "spec")) for pair in transition.changing]
+        fields = [field for pair, own in paths for field in described(pair, own, Secrets())]
+        for finding in _rollout(reader, transition, fields, nodes, pods):
             yield replace(finding, severity=Severity.WARNING, fix="Nothing.") if finding.blocks else finding
 
 
@@ -116,16 +120,23 @@ def _new_causes(transition: Transition) -> list[Obj]:
     return [obj for obj in objects if rollout and rollout.is_started_by(obj) and Ref.of(obj) not in existing]
 
 
-def rollout_findings(reader: Reader, transition: Transition) -> Iterator[Finding]:
-    if rollout := transition.install.entry.upgrades.rollout:
-        pairs = [pair for pair in transition.changing if rollout.is_caused_by(pair.planned, pair.live)]
-        if causes := [*_new_causes(transition), *(pair.planned for pair in pairs)]:
-            exposed = rollout.exposed(reader, transition.install.objects, [*causes, *(pair.live for pair in pairs)])
-            yield from _rollout(reader, transition, causes, *exposed)
+def rollout_findings(reader: Reader, transition: Transition, secrets: Secrets) -> Iterator[Finding]:
+    if not (rollout := transition.install.entry.upgrades.rollout):
+        return
+    pairs = [Pair(obj, {**obj, "spec": None}, changes=True) for obj in _new_causes(transition)]
+    causes = [pair.planned for pair in pairs]
+    fields = [field for pair in pairs for field in described(pair, [("spec",)], secrets)]
+    for pair in transition.changing:
+        sections = rollout.fields(pair.planned, pair.live)
+        if paths := [path for section in sections for path in changed_paths(pair.planned, pair.live, *section)]:
+            causes += [pair.planned, pair.live]
+            fields += described(pair, paths, secrets)
+    if causes:
+        yield from _rollout(reader, transition, fields, *rollout.exposed(reader, transition.install.objects, causes))
 
 
 def _rollout(
-    reader: Reader, transition: Transition, causes: Sequence[Obj], nodes: Sequence[Obj], pods: Sequence[Obj]
+    reader: Reader, transition: Transition, fields: Sequence[ChangedField], nodes: Sequence[Obj], pods: Sequence[Obj]
 ) -> Iterator[Finding]:
     rollout, install = transition.install.entry.upgrades.rollout, transition.install
     if rollout and nodes:
@@ -136,13 +147,14 @@ def _rollout(
             "driver-rollout",
             f"The change restarts {rollout.subject} on {count(len(nodes), 'node')}, "
             + (f"under {count(len(pods), 'running pod')}" if pods else "and no pod uses it"),
-            cause=f"It changes {some(refs(causes))}."
+            cause=f"It changes {some((f'{field} in {field.ref}' for field in fields), 10)}."
             + (" Those pods would be evicted or cut off." if pods else "")
             + (f" The operator skips {some(sorted(skipped))}." if skipped else ""),
             fix="Pin the values that change, or wait for a window." if pods else "Nothing.",
             objects=(*refs(nodes), *refs(pods)),
             addon=install.name,
             severity=Severity.BLOCKER if pods else Severity.INFO,
+            change=change_id(sorted(field.identity for field in fields)),
         )
         hindrances = rollout.hindrances(reader, install.objects, nodes, pods) if pods else ()
         yield from (replace(each, addon=install.name) for each in hindrances)

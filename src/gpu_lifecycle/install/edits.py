@@ -5,14 +5,13 @@ from collections.abc import Iterator, Mapping
 
 from gpu_lifecycle.catalog import serving
 from gpu_lifecycle.cluster.client import Cluster
+from gpu_lifecycle.install.field_changes import described
 from gpu_lifecycle.install.transitions import Pair, Transition, whole_live
 from gpu_lifecycle.model import kinds, managed
-from gpu_lifecycle.model.findings import Finding
+from gpu_lifecycle.model.findings import Finding, change_id
 from gpu_lifecycle.model.managed import FieldPath, value_at
 from gpu_lifecycle.model.objects import Kind, Obj, Ref
-from gpu_lifecycle.model.redaction import redact
 from gpu_lifecycle.model.releases import release_of
-from gpu_lifecycle.model.settings import MASKED
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.plan.installs import Install, is_plain
 from gpu_lifecycle.plan.secrets import Secrets
@@ -56,7 +55,10 @@ def edit_findings(transition: Transition, secrets: Secrets) -> Iterator[Finding]
     for pair in transition.changing:
         if Kind.of(pair.planned) != kinds.CRD and (lost := dict(_lost_edits(pair))):
             ref, managers = Ref.of(pair.planned), sorted(set().union(*lost.values()))
-            fields = [f"{_setting(ref.kind, path)}: {_shown(pair, path, secrets)}" for path in lost]
+            changed = described(pair, lost, secrets)
+            fields = [
+                f"{_setting(ref.kind, path)}: {each.live[:200]}" for path, each in zip(lost, changed, strict=True)
+            ]
             yield Finding(
                 "live-edits",
                 f"The update of {ref} would undo {count(len(lost), 'edit')} by {some(managers)}",
@@ -64,6 +66,7 @@ def edit_findings(transition: Transition, secrets: Secrets) -> Iterator[Finding]
                 fix=f"To keep them, set the equivalent of {'; '.join(fields[:10])}. Or list them in `ignoreChanges`.",
                 objects=(ref,),
                 addon=transition.install.name,
+                change=change_id(sorted(each.identity for each in changed)),
             )
 
 
@@ -92,15 +95,6 @@ def _setting(kind: Kind, path: FieldPath) -> str:
     if entry and kind in entry.upgrades.spec_values and path[0] == "spec":
         return ".".join(filter(None, ("values", entry.upgrades.spec_values[kind], managed.path_text(path[1:]))))
     return managed.path_text(path)
-
-
-def _shown(pair: Pair, path: FieldPath, secrets: Secrets) -> str:
-    """What replaced a secret is likely one too."""
-    planned = json.dumps(value_at(pair.planned, path), ensure_ascii=False)
-    # A hand edit can bring in a credential that the stack has never seen.
-    found = value_at(redact({**pair.live, "status": {}}), path)
-    is_secret = Kind.of(pair.planned) == kinds.SECRET or secrets.redact(planned) != planned
-    return MASKED if is_secret else secrets.redact(json.dumps(found, ensure_ascii=False))[:200]
 
 
 def others_fields(planned: Obj, live: Obj) -> Obj:

@@ -12,6 +12,7 @@ from gpu_lifecycle.install.driver_gate import rollout_findings, vendor_findings
 from gpu_lifecycle.install.edits import edit_findings
 from gpu_lifecycle.install.helm_records import adopted_version
 from gpu_lifecycle.install.planned_pods import PlannedPods
+from gpu_lifecycle.install.takeover import takeover_changes
 from gpu_lifecycle.install.transitions import Transition
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
@@ -67,7 +68,8 @@ def upgrade_findings(
     pods = PlannedPods(cluster, [*plan.namespaces, *(obj for each in transitions for obj in each.pending)])
     for transition in transitions:
         yield from _renamed(transition)
-        yield from rollout_findings(cluster, transition)
+        yield from rollout_findings(cluster, transition, secrets)
+        yield from takeover_changes(cluster, transition, secrets)
         yield from edit_findings(transition, secrets)
         yield from crd_findings(cluster, stack, transition, planned)
         yield from borrowed_crd_findings(cluster, transition)

@@ -1,12 +1,14 @@
 """This module defines findings, which every check yields, and the waivers that let a blocking one through."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
 from gpu_lifecycle.model.objects import Ref
-from gpu_lifecycle.model.text import printable, suggest
+from gpu_lifecycle.model.packing import digest
+from gpu_lifecycle.model.text import printable, some, suggest
 
 ALLOW_VARIABLE = "GPU_LIFECYCLE_ALLOW"
 _MOST_OBJECTS_SHOWN = 25
@@ -40,6 +42,9 @@ WAIVABLE = {
     "unknown-hook": "skip the hook",
     "hook-failed": "go on as if it had succeeded",
 }
+# The blockers of an update that name its change, so that a waiver can be bound to it.
+BINDABLE = ("driver-rollout", "live-edits", "crd-breaking-change")
+CHANGE = "[a-p]{12}"
 _GUARDING_DATA = (
     *("user-objects-at-risk", "workloads-running", "volumes-in-use"),
     *("dead-conversion-webhook", "ownership-lost", "other-cluster"),
@@ -66,6 +71,7 @@ class Finding:
     addon: str = ""
     severity: Severity = Severity.BLOCKER
     waived: bool = False
+    change: str = ""  # See `change_id`.
 
     @property
     def blocks(self) -> bool:
@@ -85,6 +91,7 @@ class Finding:
             "fix": self.fix,
             "addon": self.addon,
             "waived": self.waived,
+            **({"change": self.change} if self.change else {}),
         }
 
     @classmethod
@@ -100,8 +107,17 @@ class Finding:
         if not self.waived:
             lines += [f"  Cause: {self.cause}", f"  Fix: {self.fix}"]
         if offer_waiver and self.blocks and self.id in WAIVABLE:
-            lines.append(f"  Or, to {WAIVABLE[self.id]}: {ALLOW_VARIABLE}={Waiver(self.id, self.addon)}")
+            lines.append(f"  Or, to {WAIVABLE[self.id]}: {ALLOW_VARIABLE}={Waiver(self.id, self.addon, self.change)}")
+            lines += [f"  Or, under `allow` in the stack file: {self.bound_entry()}"] if self.change else []
         return printable("\n".join(lines))
+
+    def bound_entry(self) -> str:
+        return f"{{id: {self.id}, addon: {self.addon}, change: {self.change}, reason: WHY}}"
+
+
+def change_id(*facts: object) -> str:
+    """Name a change by what it is from and to. It is spelt in letters, since YAML reads some hex texts as numbers."""
+    return "".join(chr(ord("a") + int(digit, 16)) for digit in digest(facts)[:12])
 
 
 def require_waivable(finding_id: str) -> str:
@@ -110,20 +126,31 @@ def require_waivable(finding_id: str) -> str:
     return finding_id
 
 
+def require_bindable(finding_id: str, change: str) -> str:
+    if finding_id not in BINDABLE:
+        raise ValueError(f"a waiver of {finding_id} cannot be bound to a change. Those of {some(BINDABLE)} can")
+    if not re.fullmatch(CHANGE, change):
+        raise ValueError(f"'{change}' names no change. Copy the twelve letters that the finding prints")
+    return change
+
+
 @dataclass(frozen=True)
 class Waiver:
-    """A waiver lets the blockers with one id through, for one add-on or for all."""
+    """A waiver lets the blockers with one id through: for one add-on or for all, and for one change or for any."""
 
     id: str
     addon: str = ""
+    change: str = ""
 
     def covers(self, finding: Finding) -> bool:
         """Tell whether this applies. A finding that guards data and has no add-on needs a waiver with none."""
         is_stacks = not finding.addon and finding.id not in _GUARDING_DATA
-        return self.id == finding.id and (self.addon in ("", finding.addon) or is_stacks)
+        # A step that checks again, later in the run, does not name the change.
+        is_same_change = not self.change or finding.change in ("", self.change)
+        return self.id == finding.id and is_same_change and (self.addon in ("", finding.addon) or is_stacks)
 
     def __str__(self) -> str:
-        return f"{self.id}:{self.addon}" if self.addon else self.id
+        return self.id + (f":{self.addon}" if self.addon else "") + (f"@{self.change}" if self.change else "")
 
 
 def apply_waivers(findings: Iterable[Finding], waivers: Iterable[Waiver]) -> list[Finding]:

@@ -11,6 +11,7 @@ from gpu_lifecycle.model.quantities import amount
 from gpu_lifecycle.model.values import merge
 
 HELM_MANAGER = "helm"
+_QUANTITIES = ("limits", "requests")
 # These may change even what the stack sets: autoscalers, CA injectors, and managed clusters' enforcers.
 PLATFORM_MANAGERS = re.compile(
     r"kube-controller-manager|clusterrole-aggregation|kube-apiserver|admissionsenforcer|cainjector|service-ca"
@@ -124,7 +125,7 @@ def holds_all_of(live: Any, wanted: Any, *, are_quantities: bool = False) -> boo
     """Tell whether `live` has all of `wanted`, given that the server adds defaults and drops zero values."""
     if isinstance(wanted, dict) and isinstance(live or {}, dict):
         return all(
-            holds_all_of((live or {}).get(key), value, are_quantities=are_quantities or key in ("limits", "requests"))
+            holds_all_of((live or {}).get(key), value, are_quantities=are_quantities or key in _QUANTITIES)
             for key, value in wanted.items()
         )
     if are_quantities and amount(wanted) is not None and amount(wanted) == amount(live):
@@ -134,9 +135,10 @@ def holds_all_of(live: Any, wanted: Any, *, are_quantities: bool = False) -> boo
     return bool(live == wanted or (live is None and not wanted))
 
 
-def would_change(planned: Obj, live: Obj, *path: str) -> bool:
+def would_change(planned: Obj, live: Obj, *path: Step) -> bool:
     """Tell whether applying `planned` would set anything new at or below `path`, or take anything away there."""
-    if not holds_all_of(value_at(live, path), value_at(planned, path)) and value_at(planned, path) is not None:
+    wanted, are_quantities = value_at(planned, path), any(step in _QUANTITIES for step in path)
+    if wanted is not None and not holds_all_of(value_at(live, path), wanted, are_quantities=are_quantities):
         return True
     # Helm 3's writes also own the server's defaults, which come back when they are taken away.
     own = (field for field, managers in owners_by_field(live).items() if any(map(is_ours, managers)))

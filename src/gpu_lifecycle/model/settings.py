@@ -3,6 +3,7 @@
 import base64
 import os
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -17,7 +18,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from gpu_lifecycle.model.findings import Waiver, require_waivable
+from gpu_lifecycle.model.findings import Waiver, require_bindable, require_waivable
 from gpu_lifecycle.model.managed import FieldPath, parse_path
 from gpu_lifecycle.model.objects import Ref
 from gpu_lifecycle.model.text import suggest
@@ -209,17 +210,27 @@ class AddonSettings(Settings):
 
 
 class Allowance(Settings):
-    """An allowance is an entry of `allow`, which waives one finding for one version of an add-on."""
+    """An allowance is an entry of `allow`, which waives one finding for one change or one version of an add-on."""
 
     id: Annotated[str, AfterValidator(require_waivable)]
     addon: Name
-    version: Annotated[Text, BeforeValidator(_text_version)]
+    version: Annotated[Text, BeforeValidator(_text_version)] | None = None
+    # Left out when unset, so that the plans that earlier releases saved keep their fingerprints.
+    change: Text | None = Field(default=None, exclude_if=lambda change: change is None)
     reason: Text
 
-    def waiver(self, versions: dict[str, str]) -> Waiver | None:
-        """Return the waiver, if the add-on's version in `versions` is the one that it was written for."""
-        applies = same_version(self.version, versions.get(self.addon, REMOVED))
-        return Waiver(self.id, self.addon) if applies else None
+    @model_validator(mode="after")
+    def _is_limited(self) -> Self:
+        if self.change:
+            require_bindable(self.id, self.change)
+        elif not self.version:
+            raise ValueError("set `change` as the finding prints it, or `version`")
+        return self
+
+    def waiver(self, versions: Mapping[str, str]) -> Waiver | None:
+        """Return the waiver, unless it was written for another version of the add-on than that in `versions`."""
+        applies = not self.version or same_version(self.version, versions.get(self.addon, REMOVED))
+        return Waiver(self.id, self.addon, self.change or "") if applies else None
 
 
 class Login(Settings):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from gpu_lifecycle.model.errors import ConfigError
-from gpu_lifecycle.model.findings import ALLOW_VARIABLE, Waiver, require_waivable
+from gpu_lifecycle.model.findings import ALLOW_VARIABLE, Waiver, require_bindable, require_waivable
 from gpu_lifecycle.model.settings import FINALIZER, NAME
 
 FINALIZERS_VARIABLE = "GPU_LIFECYCLE_FINALIZERS"
@@ -20,10 +20,12 @@ def _addon_name(name: str) -> str:
 def parse_waivers(texts: Iterable[str], origin: str) -> list[Waiver]:
     waivers = []
     for item in ",".join(texts).split(","):
-        finding_id, colon, addon = (part.strip() for part in item.partition(":"))
+        scope, at, change = (part.strip() for part in item.partition("@"))
+        finding_id, colon, addon = (part.strip() for part in scope.partition(":"))
         try:
             if item.strip():
-                waivers.append(Waiver(require_waivable(finding_id), _addon_name(addon) if colon else ""))
+                names = require_waivable(finding_id), _addon_name(addon) if colon else ""
+                waivers.append(Waiver(*names, require_bindable(finding_id, change) if at else ""))
         except ValueError as error:
             raise ConfigError(f"{origin}: {error}") from error
     return waivers

@@ -57,14 +57,18 @@ def changed_defaults(
     addon: str, versions: tuple[str, str], old: Mapping[str, str], new: Mapping[str, str], overridden: Sequence[str]
 ) -> Iterator[Finding]:
     keys = [key for key in sorted({*old, *new}) if old.get(key) != new.get(key) and key not in overridden]
-    # A changed value matters more than a new or a dropped one.
-    keys.sort(key=lambda key: (key not in old or key not in new, key not in new))
-    changes = (f"{key}: {old.get(key, 'absent')[:60]} -> {new.get(key, 'absent')[:60]}" for key in keys)
+    # A changed value matters more than a new or a dropped one, so only it gets a line of its own.
+    changed = [key for key in keys if key in old and key in new]
+    lines = [f"{key}: {old[key][:60]} -> {new[key][:60]}" for key in changed[:_MOST_DEFAULTS_SHOWN]]
+    lines += [f"and {len(changed) - len(lines)} more"] if len(changed) > len(lines) else []
+    for title, others in (("New", old), ("Dropped", new)):
+        if listed := [key for key in keys if key not in others]:
+            lines.append(f"{title}: {some(listed, _MOST_DEFAULTS_SHOWN)}")
     if keys:
         yield Finding(
             "defaults-changed",
             f"From {versions[0]} to {versions[1]}, {addon}'s chart changes {count(len(keys), 'default')} in use",
-            cause=some(changes, _MOST_DEFAULTS_SHOWN),
+            cause="\n    ".join(["Your `values` do not set them.", *lines]),
             fix="To keep an old one, set it in the add-on's `values`.",
             addon=addon,
             severity=Severity.INFO,

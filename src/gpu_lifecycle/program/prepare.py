@@ -26,6 +26,7 @@ from gpu_lifecycle.model.objects import Kind, Obj, Ref, name_of, uid_of
 from gpu_lifecycle.model.ownership import install_of, marking_stack, owned_by
 from gpu_lifecycle.model.settings import AddonSettings, StackSettings
 from gpu_lifecycle.model.target import ClusterTarget, Connection
+from gpu_lifecycle.plan.allowances import allowance_findings
 from gpu_lifecycle.plan.coherence import shortfalls
 from gpu_lifecycle.plan.installs import StackPlan, is_plain
 from gpu_lifecycle.plan.secrets import Secrets
@@ -109,6 +110,7 @@ def prepare(
         plan.findings.extend(admit_baseline_pods(cluster, plan))
         if judge:
             _judge_against(cluster, stack, plan, steps, secrets, capabilities.kube_version)
+            plan.findings.extend(list(allowance_findings(settings.allow, plan.versions, plan.findings)))
     target = ClusterTarget(stack=stack, connection=connection, cluster_uid=uid, backup_dir=settings.backup_dir or "")
     versions = {kind: [each.kind.version for each in all_] for kind, all_ in served.items() if kinds.is_built_in(kind)}
     changing = [pair for step in steps for pair in step.changing]

@@ -113,9 +113,9 @@ def _exposed(reader: Reader, objects: Sequence[Obj], causes: Sequence[Obj]) -> t
     return [node for node in nodes if name_of(node) not in spared], pods
 
 
-def _changes_driver(planned: Obj, live: Obj) -> bool:
+def _driver_fields(planned: Obj, live: Obj) -> list[tuple[str, ...]]:
     is_managed = planned["kind"] == "DeviceConfig" and (manages_driver(planned) or manages_driver(live))
-    return is_managed and (_changes_module(planned, live) or would_change(planned, live, "spec", "selector"))
+    return [*(("spec", "driver", field) for field in _DRIVER_FIELDS), ("spec", "selector")] if is_managed else []
 
 
 def _changes_module(planned: Obj, live: Obj) -> bool:
@@ -217,7 +217,13 @@ ENTRY = Entry(
             Series("1.4", "1.29", "1.34"),
             Series("1.5", "1.29", "1.36"),
         ),
-        rollout=Rollout("AMD's driver", _changes_driver, _exposed, is_started_by=manages_driver),
+        rollout=Rollout(
+            "AMD's driver",
+            _driver_fields,
+            _exposed,
+            is_started_by=manages_driver,
+            version_fields={DEVICE_CONFIG.name: "spec.driver.version"},
+        ),
         progress=progress,
         is_loader=lambda workload: runs_image(workload, kmm.CONTROLLER_IMAGE),
         policies={DEVICE_CONFIG: ("spec", "driver", "upgradePolicy")},

@@ -9,7 +9,6 @@ from gpu_lifecycle.catalog.nvidia.gpus import DEVICES, has_gpu
 from gpu_lifecycle.catalog.upgrades import Rollout
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
-from gpu_lifecycle.model.managed import would_change
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, labels_of, name_of, namespace_of, owners_of
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.model.view import Reader
@@ -27,17 +26,17 @@ _BEYOND_DRIVER = (
 )
 
 
-def _changes_driver(planned: Obj, live: Obj) -> bool:
+def _driver_fields(planned: Obj, live: Obj) -> list[tuple[str, ...]]:
     """The policy for upgrades restarts nothing. GDS and GDRCopy are containers of the driver's pod."""
     if Kind.of(planned) == names.DRIVER:
         keys = {*planned.get("spec", {}), *live.get("spec", {})} - {"upgradePolicy"}
-        return any(would_change(planned, live, "spec", key) for key in keys)
+        return [("spec", key) for key in sorted(keys)]
     drivers = [dig(policy, "spec", "driver", default={}) for policy in (planned, live)]
     if Kind.of(planned) != names.CLUSTER_POLICY or not any(driver.get("enabled", True) for driver in drivers):
-        return False
+        return []
     sidecars = [(name,) for name in ("gds", "gdrcopy") if any(dig(p, "spec", name, "enabled") for p in (planned, live))]
-    fields = [("driver", key) for key in {*drivers[0], *drivers[1]} - {"upgradePolicy"}]
-    return any(would_change(planned, live, "spec", *field) for field in (*fields, *sidecars, *_BEYOND_DRIVER))
+    fields = [("driver", key) for key in sorted({*drivers[0], *drivers[1]} - {"upgradePolicy"})]
+    return [("spec", *field) for field in (*fields, *sidecars, *_BEYOND_DRIVER)]
 
 
 def _exposed(reader: Reader, objects: Sequence[Obj], causes: Sequence[Obj]) -> tuple[list[Obj], list[Obj]]:
@@ -116,9 +115,10 @@ def _why_it_stays(pod: Obj, policy: Obj, budgets: Sequence[Obj], *, is_granted: 
 # A new version of the operator nearly always brings a new driver too.
 ROLLOUT = Rollout(
     "NVIDIA's driver",
-    _changes_driver,
+    _driver_fields,
     _exposed,
     is_started_by=lambda obj: Kind.of(obj) == names.DRIVER,
     hindrances=_unevictable,
     skipped=_skipped,
+    version_fields={names.CLUSTER_POLICY.name: "spec.driver.version", names.DRIVER.name: "spec.version"},
 )

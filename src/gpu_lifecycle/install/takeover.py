@@ -1,0 +1,75 @@
+"""What taking a Helm release over changes in its objects. Pulumi's preview shows them all as created."""
+
+import base64
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gpu_lifecycle.charts.manifests import parse_objects
+from gpu_lifecycle.install.field_changes import ChangedField, changed_paths, described
+from gpu_lifecycle.install.helm_records import running_content
+from gpu_lifecycle.install.transitions import Pair, Transition
+from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.findings import Finding, Severity
+from gpu_lifecycle.model.managed import value_at
+from gpu_lifecycle.model.objects import Kind, Obj, annotations_of, name_of
+from gpu_lifecycle.model.ownership import CONTENT_DIGEST
+from gpu_lifecycle.model.text import count, some
+from gpu_lifecycle.model.view import Reader
+from gpu_lifecycle.plan.secrets import Secrets
+
+_NO_CONTENT = {"apiVersion", "kind", "metadata", "status"}
+_MOST_FIELDS_SHOWN = 100
+
+
+def takeover_changes(reader: Reader, transition: Transition, secrets: Secrets) -> Iterator[Finding]:
+    """CRDs are left out, as their own gates judge them."""
+    install = transition.install
+    taken = [
+        pair
+        for pair in transition.changing
+        if install.releases and Kind.of(pair.live) != kinds.CRD and CONTENT_DIGEST not in annotations_of(pair.live)
+    ]
+    stored = {
+        (Kind.of(item.obj), name_of(item.obj)): item.obj
+        for release in (install.releases if taken else ())
+        for item in parse_objects(
+            (running_content(reader, release) or {}).get("manifest", ""), str(release), rendered=True
+        )
+    }
+    fields = [
+        field
+        for pair in taken
+        for field in _fields(pair, stored.get((Kind.of(pair.live), name_of(pair.live))), secrets)
+    ]
+    if fields:
+        objects = tuple(dict.fromkeys(field.ref for field in fields))
+        restarted = {f.ref for f in fields if f.ref.kind in kinds.LONG_RUNNING and f.path.startswith("spec.template")}
+        lines = [f"{field.ref}: {field}" for field in fields[:_MOST_FIELDS_SHOWN]]
+        lines += [f"and {len(fields) - len(lines)} more"] if len(fields) > len(lines) else []
+        yield Finding(
+            "adoption-changes",
+            f"Taking {install.name} over changes {count(len(fields), 'field')} of {count(len(objects), 'object')}"
+            + (f", and restarts the pods of {some(sorted(restarted))}" if restarted else ""),
+            cause="\n    ".join(["The stack's values differ from what runs.", *lines]),
+            fix="If that is not meant, correct the add-on's `values` or `version` before `up`.",
+            objects=objects,
+            addon=install.name,
+            severity=Severity.WARNING,
+        )
+
+
+def _fields(pair: Pair, stored: Obj | None, secrets: Secrets) -> list[ChangedField]:
+    planned, before = _as_stored(pair.planned), _as_stored(stored or pair.planned)
+    paths = [path for key in sorted(planned.keys() - _NO_CONTENT) for path in changed_paths(planned, pair.live, key)]
+    # Helm also owns the server's defaults, so only its record tells which fields the chart has stopped setting.
+    unset = (path for key in sorted(before.keys() - _NO_CONTENT) for path in changed_paths(before, planned, key))
+    paths += [path for path in unset if value_at(planned, path) is None and value_at(pair.live, path)]
+    return described(replace(pair, planned=planned), dict.fromkeys(paths), secrets)
+
+
+def _as_stored(obj: Obj) -> Obj:
+    """The server turns a Secret's `stringData` into `data`."""
+    if Kind.of(obj) != kinds.SECRET or not obj.get("stringData"):
+        return obj
+    encoded = {key: base64.b64encode(str(text).encode()).decode() for key, text in obj["stringData"].items()}
+    return {**obj, "stringData": None, "data": {**(obj.get("data") or {}), **encoded}}

@@ -1,0 +1,48 @@
+"""Which of the stack file's waivers are in force in this run, and which should be rewritten or removed."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from gpu_lifecycle.model.findings import BINDABLE, Finding, Severity, Waiver
+from gpu_lifecycle.model.settings import REMOVED, Allowance
+
+
+def waivers_in_force(
+    allowed: Sequence[Allowance], versions: Mapping[str, str], findings: Sequence[Finding]
+) -> list[Waiver]:
+    """A bound waiver holds only in the run that makes its change."""
+    waivers = filter(None, (allowance.waiver(versions) for allowance in allowed))
+    return [waiver for waiver in waivers if not waiver.change or _covered(waiver, findings)]
+
+
+def _covered(waiver: Waiver, findings: Sequence[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.change and waiver.covers(finding)]
+
+
+def allowance_findings(
+    allowed: Sequence[Allowance], versions: Mapping[str, str], findings: Sequence[Finding]
+) -> Iterator[Finding]:
+    """A waiver for an add-on's removal is not judged, as only the removal's own checks can tell whether it is used."""
+    for allowance in (each for each in allowed if each.addon in versions and each.version != REMOVED):
+        waiver, name = allowance.waiver(versions), f"The waiver of {allowance.id} for {allowance.addon}"
+        covered = _covered(waiver, findings) if waiver else []
+        if not waiver or (waiver.change and not covered):
+            yield Finding(
+                "spent-waiver",
+                f"{name} covers nothing",
+                cause=f"This run does not make the change {waiver.change}."
+                if waiver
+                else f"It is for {allowance.version}, and the stack has {versions[allowance.addon]}.",
+                fix="Remove it from `allow`.",
+                addon=allowance.addon,
+                severity=Severity.INFO,
+            )
+        elif waiver.id in BINDABLE and not waiver.change:
+            bound = [finding.bound_entry() for finding in covered if finding.blocks]
+            yield Finding(
+                "unbound-waiver",
+                f"{name} is not bound to one change",
+                cause=f"It lets every such change through for as long as the version is {allowance.version}.",
+                fix=f"Replace it with {' and '.join(bound)}." if bound else "This run does not need it. Remove it.",
+                addon=allowance.addon,
+                severity=Severity.WARNING,
+            )

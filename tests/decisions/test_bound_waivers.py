@@ -1,0 +1,103 @@
+"""A waiver that a finding prints covers that change and no other."""
+
+import re
+
+import pytest
+import yaml
+
+from gpu_lifecycle.model.errors import ConfigError
+from gpu_lifecycle.model.settings import Allowance
+from gpu_lifecycle.model.waivers import parse_waivers
+from tests.decisions.nvidia_scenes import POLICY
+from tests.decisions.scenes import gpu_pod, no_writes
+from tests.decisions.test_driver_gate import driver
+
+
+def at(version, **more):
+    addons = driver(version, automatic=False, **more)
+    return {**addons, "nvidia": {**addons["nvidia"], "version": "v26.3.3"}}
+
+
+def entry_in(result):
+    return yaml.safe_load(re.search(r"\{id: .*?\}", result.text)[0])
+
+
+def variable_in(result):
+    return re.search(r"GPU_LIFECYCLE_ALLOW=(\S+)", result.text)[1]
+
+
+@pytest.fixture
+def loaded(fake, fake_stack):
+    fake_stack.configure(at("1.0")).up().ok()
+    return gpu_pod(fake)
+
+
+def test_a_bound_waiver_covers_one_change_and_is_then_reported_as_spent(fake, fake_stack, loaded):
+    refusal = fake_stack.configure(at("2.0")).up().refused("driver-rollout", 'spec.driver.version: "1.0" -> "2.0" in')
+    allow = [entry_in(refusal)]
+    with no_writes(fake):
+        fake_stack.configure(at("3.0"), allow=allow).up().refused("driver-rollout")
+        fake_stack.configure(at("3.0")).up(allow=variable_in(refusal)).refused("driver-rollout")
+
+    waived = fake_stack.configure(at("2.0"), allow=allow).up().ok()
+
+    assert "waived [driver-rollout]" in waived.text and "-waiver]" not in waived.text
+    assert "info [spent-waiver]" in fake_stack.up().ok().text
+    fake_stack.configure(at("1.0"), allow=allow).up().refused("driver-rollout")
+
+
+def test_a_bound_waiver_holds_whichever_pods_run(fake, fake_stack, loaded):
+    refusal = fake_stack.configure(at("2.0")).up().refused("driver-rollout")
+    fake.add_node("gpu-1", "nvidia")
+    assert "waived [driver-rollout]" in fake_stack.up(allow=variable_in(refusal)).ok().text
+
+
+def test_values_that_are_hidden_still_tell_changes_apart(fake_stack, loaded):
+    first, second = (
+        fake_stack.configure(at("1.0", env=[{"name": "FLAGS", "value": value}])).up().refused("driver-rollout")
+        for value in ("first-flags", "second-flags")
+    )
+    assert "first-flags" not in first.text
+    assert variable_in(first) != variable_in(second)
+
+
+def test_a_waiver_for_a_version_still_works_and_is_told_its_bound_form(fake_stack, loaded):
+    bound = entry_in(fake_stack.configure(at("2.0")).up().refused("driver-rollout"))
+    old = {"id": "driver-rollout", "addon": "nvidia", "version": "v26.3.3", "reason": "window"}
+
+    result = fake_stack.configure(at("2.0"), allow=[old]).up().ok()
+
+    assert "warning [unbound-waiver]" in result.text and entry_in(result) == bound
+    assert "does not need it" in fake_stack.up().ok().text
+    assert "info [spent-waiver]" in fake_stack.configure(at("2.0"), allow=[{**old, "version": "v1.0.0"}]).up().ok().text
+
+
+def test_a_bound_waiver_of_an_edit_does_not_cover_a_later_edit(fake, fake_stack):
+    fake_stack.configure(at("1.0")).up().ok()
+    fake.patch(POLICY, {"spec": {"driver": {"repository": "first.example"}}}, "kubectl-edit")
+    first = entry_in(fake_stack.configure(at("2.0")).up().refused("live-edits"))
+    fake.patch(POLICY, {"spec": {"driver": {"repository": "second.example"}}}, "kubectl-edit")
+
+    second = entry_in(fake_stack.configure(at("2.0"), allow=[first]).up().refused("live-edits"))
+
+    fake_stack.configure(at("2.0"), allow=[second]).up().ok()
+    assert fake.get(POLICY)["spec"]["driver"]["repository"] == "nvcr.io/nvidia"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("driver-rollout:nvidia@", "names no change"),
+        ("driver-rollout:nvidia@v26.3.3", "names no change"),
+        ("user-objects-at-risk:kueue@abcdefghijkl", "cannot be bound"),
+    ],
+)
+def test_a_wrong_binding_is_an_error_and_never_a_wider_waiver(text, message):
+    with pytest.raises(ConfigError, match=message):
+        parse_waivers([text], "--allow")
+
+
+def test_a_waiver_in_the_stack_file_needs_a_change_or_a_version():
+    unlimited = {"id": "driver-rollout", "addon": "nvidia", "reason": "always"}
+    with pytest.raises(ValueError, match="set `change`"):
+        Allowance.model_validate(unlimited)
