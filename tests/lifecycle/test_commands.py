@@ -23,7 +23,7 @@ def test_up_and_destroy_ask_report_and_refuse(box, stack):
     assert box.writes() == writes
 
     assert stack.cli(*up, "--yes", "--output", "json").ok().json["applied"]
-    assert "already matches" in stack.cli(*up).ok().stderr
+    assert "has no changes" in stack.cli(*up).ok().stderr
 
     tenant = box.create(objects.flavor("tenant"))
     writes = box.writes()

@@ -10,6 +10,8 @@ from gpu_lifecycle.automation.steps import summary_lines
 from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.ordering.rules import ADVISORY
 
+_NOT_COMPARED = "`gpu-lifecycle plan --drift` looks for what others have changed."
+
 
 def up(request: Request, report: Report, *, refresh: bool = False, saved_plan: Path | None = None) -> None:
     saved = read_fingerprint(saved_plan) if saved_plan else None
@@ -19,7 +21,7 @@ def up(request: Request, report: Report, *, refresh: bool = False, saved_plan: P
     if saved:
         require_fresh(saved, fingerprint(request, preview, report))
     if not preview.pending:
-        say(f"Cluster {report.cluster} already matches stack {request.stack}.")
+        say(f"Stack {request.stack} has no changes for cluster {report.cluster}. {_NOT_COMPARED}")
         return
     lines = summary_lines(report.steps) or ["  only Pulumi's state changes"]
     say("\n".join([f"Stack {request.stack} on cluster {report.cluster}:", *lines]))
@@ -28,7 +30,7 @@ def up(request: Request, report: Report, *, refresh: bool = False, saved_plan: P
     if request.confirm(f"Change cluster {report.cluster}?"):
         engine.up(report.object_count, refresh=refresh)
         report.applied = True
-        say(f"Cluster {report.cluster} now matches stack {request.stack}.")
+        say(f"Stack {request.stack} is applied to cluster {report.cluster}.")
 
 
 def destroy(request: Request, report: Report) -> None:

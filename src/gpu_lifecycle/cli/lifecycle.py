@@ -60,7 +60,7 @@ def _run(
 )
 @common.lost_stack_option
 def up(**options: Any) -> None:
-    """Make the cluster match the stack file."""
+    """Apply the stack file to the cluster."""
     from gpu_lifecycle.automation import lifecycle
 
     _run(lifecycle.up, **options)
