@@ -4,6 +4,7 @@ import ast
 import re
 
 import click
+import yaml
 from pydantic import BaseModel
 
 from gpu_lifecycle.catalog import CATALOG
@@ -67,6 +68,14 @@ def test_every_option_in_an_example_exists():
             if command := known.get(" ".join(words[:2])) or known.get(words[0]):
                 options = {"--help", *(name for parameter in command.params for name in parameter.opts)}
                 assert {word for word in words if re.fullmatch(r"--[\w-]+", word)} <= options, (path.name, words)
+
+
+def test_every_object_that_an_example_pipes_to_kubectl_is_yaml_that_it_reads():
+    """kubectl takes a document that starts with a brace for JSON."""
+    texts = [text for path in PAGES for text in re.findall(r"(?s)-f - <<END\n(.*?)\nEND", path.read_text())]
+    assert texts
+    for text in texts:
+        assert not text.lstrip().startswith("{") and yaml.safe_load(text)["kind"]
 
 
 def test_every_link_leads_somewhere():

@@ -9,7 +9,7 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Obj
 
 ROLES = {
-    "read": "It can run plan, plan --drift, plan --destroy, fleet status and fleet soak, and writes nothing.\n"
+    "read": "It can run plan, plan --drift, plan --destroy, doctor, fleet status and fleet soak, and writes nothing.\n"
     "It can read Secrets: RBAC has no way to grant only their metadata.",
     "apply": "It can run up and destroy. It creates roles and privileged pods, so guard it as you guard cluster-admin.",
 }

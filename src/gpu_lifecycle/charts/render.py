@@ -1,6 +1,5 @@
 """This module turns an add-on's settings into its objects, whether they name a chart or plain manifests."""
 
-import re
 import time
 from collections.abc import Sequence
 from copy import deepcopy
@@ -24,7 +23,7 @@ from gpu_lifecycle.model.releases import chart_of
 from gpu_lifecycle.model.rendered import Rendered, Sourced
 from gpu_lifecycle.model.settings import AddonSettings, RepositorySettings, same_version
 from gpu_lifecycle.model.values import merge
-from gpu_lifecycle.model.workloads import containers, image_name, image_tag
+from gpu_lifecycle.model.workloads import version_by_image
 from gpu_lifecycle.model.yamlfile import documents, parse_mapping
 
 
@@ -135,9 +134,8 @@ def _chart_in(entry: Entry, objects: Sequence[Sourced]) -> tuple[str, str]:
 
 
 def _version_by_image(entry: Entry, objects: Sequence[Sourced]) -> str:
-    images = (c for item in objects if Kind.of(item.obj) in kinds.CONTROLLERS for c in containers(item.obj))
-    tag = next((image_tag(c) for c in images if image_name(c) == entry.chart.versioned_image), "")
-    return entry.chart.version_prefix + tag.removeprefix("v") if re.match(r"v?\d+\.\d+\.\d+", tag) else ""
+    controllers = (item.obj for item in objects if Kind.of(item.obj) in kinds.CONTROLLERS)
+    return version_by_image(controllers, entry.chart.versioned_image, entry.chart.version_prefix)
 
 
 def _namespace_of(entry: Entry, settings: AddonSettings, objects: Sequence[Sourced]) -> str:

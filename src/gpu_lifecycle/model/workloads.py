@@ -1,5 +1,6 @@
 """This module reads workloads and pods, and the webhook configurations and APIServices that call them."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from gpu_lifecycle.model import kinds
@@ -58,6 +59,12 @@ def image_name(container: Obj) -> str:
 
 def image_tag(container: Obj) -> str:
     return str(container.get("image", "")).partition("@")[0].rpartition("/")[2].partition(":")[2]
+
+
+def version_by_image(workloads: Iterable[Obj], name: str, prefix: str) -> str:
+    """Read a version from the tag of the image of this name, or return ""."""
+    tags = (image_tag(each) for obj in workloads for each in containers(obj) if image_name(each) == name)
+    return next((prefix + tag.removeprefix("v") for tag in tags if re.match(r"v?\d+\.\d+\.\d+", tag)), "")
 
 
 def runs_image(obj: Obj, name: str) -> bool:

@@ -1,6 +1,5 @@
 """This module gives each rendered object to one install. It splits subcharts out, and settles what charts share."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from gpu_lifecycle.model.releases import chart_of, hook_events, without_hook
 from gpu_lifecycle.model.rendered import Rendered, Sourced
 from gpu_lifecycle.model.settings import StackSettings
 from gpu_lifecycle.model.text import some
-from gpu_lifecycle.model.workloads import containers, image_name, image_tag
+from gpu_lifecycle.model.workloads import version_by_image
 from gpu_lifecycle.plan.coherence import duplicate_copies
 from gpu_lifecycle.plan.installs import Install
 from gpu_lifecycle.plan.normalise import normalised
@@ -77,11 +76,7 @@ def _subchart_version(install: str, objects: Sequence[Obj], parent: str) -> str:
     chart = CATALOG[install].chart
     workloads = [obj for obj in objects if Kind.of(obj) in kinds.WORKLOADS]
     labelled = (version for name, version in map(chart_of, workloads) if name not in ("", parent))
-    tags = (
-        image_tag(each) for obj in workloads for each in containers(obj) if image_name(each) == chart.versioned_image
-    )
-    tagged = (chart.version_prefix + tag.removeprefix("v") for tag in tags if re.match(r"v?\d+\.\d+\.\d+", tag))
-    return next(labelled, "") or next(tagged, "unknown")
+    return next(labelled, "") or version_by_image(workloads, chart.versioned_image, chart.version_prefix) or "unknown"
 
 
 def _found_bundles(rendered: Rendered) -> Iterator[Bundled]:
