@@ -99,7 +99,7 @@ def test_into_a_stack_and_out_again_with_no_restart(box, stack, tool):
     written = shown.text + "".join(path.read_text() for path in stack.root.rglob("*.yaml"))
     assert "570.86.15" in written
     assert MARKER not in written
-    assert "Add `nvidia.values.mounts[0].emptyDir: {}`" in shown.text
+    assert "emptyDir: {}" in stack.file.read_text()
 
     box.patch(policy, {"metadata": {"labels": {"helm.toolkit.fluxcd.io/name": "gpus"}}})
     writes = box.writes()

@@ -1,37 +1,34 @@
 """`adopt` writes the stack entry for a live Helm release. It only reads the cluster; `up` then takes it over."""
 
-import json
+import pathlib
 import re
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Callable, Mapping
 from contextlib import chdir
 from dataclasses import dataclass, field
-from typing import Any
 
-import yaml
 from packaging.version import Version
 
-from gpu_lifecycle.automation.pulumi_cli import masked_settings, set_value
+from gpu_lifecycle.automation.likely_secrets import likely_secrets
+from gpu_lifecycle.automation.pulumi_cli import masked_settings
+from gpu_lifecycle.automation.stack_edits import with_entry
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.charts.manifests import parse_objects
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.install.helm_records import running_content
-from gpu_lifecycle.model import kinds, releases
+from gpu_lifecycle.model import releases
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.objects import Obj, dig
 from gpu_lifecycle.model.progress import say
-from gpu_lifecycle.model.redaction import scrub
 from gpu_lifecycle.model.releases import Release
-from gpu_lifecycle.model.settings import MASKED, NAME
+from gpu_lifecycle.model.settings import NAME
 from gpu_lifecycle.model.text import some, suggest
-from gpu_lifecycle.model.values import Path, at_path, leaves
+from gpu_lifecycle.model.values import Path, leaves
+from gpu_lifecycle.model.yamltext import to_yaml
 from gpu_lifecycle.plan.secrets import Secrets
 from gpu_lifecycle.program.prepare import connect, connection_of
 from gpu_lifecycle.program.project import Project, short_name
-
-# Nothing marks a Helm value as secret. A key that ends in `Secret` mostly names one, and holds none.
-_SECRET_KEY = re.compile(r"(?i)passw|passphrase|token$|credentials?$|(secret|access|private|api|license)[_-]?key")
-_SHORTEST_MATCHED = 8
 
 
 @dataclass
@@ -69,38 +66,30 @@ def write_entry(
     secrets = [str(value) for path, value in leaves(private) if path in secret_paths]
     result.entry = Secrets(secrets).masked(entry)
     result.files = [str(stack_file), *([str(project.root / values_file)] if public else [])]
-    say(yaml.safe_dump({name: result.entry}, sort_keys=False).rstrip())
-    for path, value in _empty_values(private, ("values",)):
-        place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
-        say(f"warning: Pulumi cannot set an empty value. Add `{name}{place}: {json.dumps(value)}` before `up`.")
+    say(to_yaml({name: result.entry}).rstrip())
     if not confirm(f"Write this entry for {release} into {some(result.files)}?"):
         return
-    encrypted = {("values", *path) for path in secret_paths}
-    original = stack_file.read_bytes()
-    try:
-        if name in settings.addons:
-            set_value(project, stack, (name, "external"), False)
-        for path, value in leaves(entry):
-            if value not in (None, MASKED):
-                set_value(project, stack, (name, *path), value, is_secret=path in encrypted)
-    except BaseException:
-        stack_file.write_bytes(original)
-        raise
-    if public:
-        (project.root / values_file).parent.mkdir(parents=True, exist_ok=True)
-        (project.root / values_file).write_text(yaml.safe_dump(public, allow_unicode=True), encoding="utf-8")
+    entry |= {"external": False} if name in settings.addons else {}  # A profile may say that it is.
+    texts = {project.root / values_file: to_yaml(public)} if public else {}
+    texts[stack_file] = with_entry(project, stack, name, entry, [("values", *path) for path in secret_paths])
+    _write(texts)
     result.applied = True
     say(f"{len(secrets)} values looked secret and are encrypted. Check the rest before you commit, then run `plan`.")
 
 
-def _empty_values(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-    """Find what `pulumi config set` cannot write, such as the `emptyDir: {}` in a list that holds a secret."""
-    children = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    for step, child in children:
-        if child in (None, {}, []):
-            yield (*path, step), child
-        else:
-            yield from _empty_values(child, (*path, step))
+def _write(texts: Mapping[pathlib.Path, str]) -> None:
+    """Replace each file in one step, so that an interruption leaves none cut off."""
+    for path, text in texts.items():
+        file = path.resolve()
+        draft = file.with_name(f".{file.name}.new")
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_text(text, encoding="utf-8")
+            if file.exists():
+                shutil.copymode(file, draft)
+            draft.replace(file)
+        except OSError as error:
+            raise ConfigError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def _no_such_release(cluster: Cluster, release: Release) -> Obj:
@@ -149,17 +138,7 @@ def _split(content: Obj) -> tuple[Obj, Obj, set[Path]]:
     """Return the values for a plain file, those for the stack file, and the paths of the secret ones."""
     values = content.get("config") or {}
     objects = (item.obj for item in parse_objects(content.get("manifest", ""), "the release", rendered=True))
-    in_secrets = json.dumps([[s.get("data"), s.get("stringData")] for s in kinds.SECRET.among(objects)])
-
-    def is_secret(path: Path, value: Any) -> bool:
-        if not isinstance(value, str) or not value:
-            return False
-        is_rendered = len(value) >= _SHORTEST_MATCHED and Secrets([value]).redact(in_secrets) != in_secrets
-        # As in an `env` list, where the name stands beside the value.
-        label = str(at_path(values, path[:-1]).get("name", "")) if path[-1] == "value" else str(path[-1])
-        return bool(is_rendered or _SECRET_KEY.search(label) or scrub(value) != value)
-
-    secret_paths = {path for path, value in leaves(values) if is_secret(path, value)}
+    secret_paths = likely_secrets(values, objects)
     return *_parted(values, secret_paths, ()), secret_paths
 
 

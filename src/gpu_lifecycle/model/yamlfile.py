@@ -184,7 +184,7 @@ def refuse_numeric_versions(text: str, origin: str, *, only_changed: bool = Fals
     key = ""
     for token in yaml.scan(_without_chatter(text), yaml.CSafeLoader):
         if isinstance(token, yaml.ScalarToken):
-            if token.plain and key and _is_numeric_version(key, token.value, only_changed):
+            if token.plain and key and is_numeric_version(key, token.value, only_changed):
                 raise ConfigError(
                     f"{origin}, line {token.start_mark.line + 1}: YAML reads `{key}: {token.value}` "
                     f'as a number, which can change it. Write "{token.value}" in quotes.'
@@ -198,7 +198,7 @@ def _without_chatter(text: str) -> str:
     return _HELM_CHATTER.sub(lambda match: "\n" * match.group().count("\n"), text)
 
 
-def _is_numeric_version(key: str, text: str, only_changed: bool) -> bool:
+def is_numeric_version(key: str, text: str, only_changed: bool) -> bool:
     if not _NUMBER.fullmatch(text) or not _VERSION_LIKE_KEY.search(key):
         return False
     return "." not in text or text != str(float(text)) or (not only_changed and bool(_VERSION_KEY.search(key)))
