@@ -12,7 +12,8 @@ class FileServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.files, self.types, self.requests = {}, {}, []
         self.cut_after = None  # Drop the next large download after so many bytes.
-        self.authorization = None
+        self.authorization, self.challenge = None, 'Basic realm="test"'
+        self.headers = {}  # By path, more of them.
         self.scheme = "http"
 
     @property
@@ -55,13 +56,14 @@ class _Handler(BaseHTTPRequestHandler):
         server, path = self.server, self.path.partition("?")[0]
         server.requests.append((path, self.headers.get("Range")))
         if server.authorization not in (None, self.headers.get("Authorization")):
-            return self._head(401, b"", {"WWW-Authenticate": 'Basic realm="test"'})
+            return self._head(401, b"", {"WWW-Authenticate": server.challenge})
         if path not in server.files:
             return self._head(404, b"", {})
         whole, start = server.files[path], int((self.headers.get("Range") or "=0-").partition("=")[2][:-1])
         headers = {
             "Content-Type": server.types.get(path, "application/octet-stream"),
             "Docker-Content-Digest": "sha256:" + hashlib.sha256(whole).hexdigest(),
+            **server.headers.get(path, {}),
         }
         body = self._head(206 if start else 200, whole[start:], headers)
         if server.cut_after and len(body) > server.cut_after:

@@ -17,7 +17,7 @@ from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.model.settings import AddonSettings, RepositorySettings
 from gpu_lifecycle.toolchain.locate import cache_root
 
-_LOOPBACK = ("oci://127.0.0.1:", "oci://localhost:")
+LOOPBACK = ("oci://127.0.0.1:", "oci://localhost:")
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,10 @@ class _Remote:
     version: str
 
     def __str__(self) -> str:
-        return f"{self.reference} {self.version}" + (f" from {_public(self.repo)}" if self.repo else "")
+        return f"{self.reference} {self.version}" + (f" from {public_address(self.repo)}" if self.repo else "")
 
 
-def _public(url: str) -> str:
+def public_address(url: str) -> str:
     scheme, _, rest = url.partition("://")
     return f"{scheme}://{rest.rpartition('@')[2]}"
 
@@ -76,11 +76,20 @@ def _vendors_repos(entry: Entry, version: str) -> list[str]:
     return [entry.chart.repo, entry.chart.former_repo] if is_in_both else [entry.chart.former_repo]
 
 
-def _access(remote: _Remote, repositories: Sequence[RepositorySettings]) -> RepositorySettings | None:
+def access_to(address: str, repositories: Sequence[RepositorySettings]) -> RepositorySettings | None:
     """Find the longest matching `repositories` entry. Whole segments must match, or a look-alike gets the login."""
-    address = f"{remote.repo or remote.reference}/"
-    matching = [each for each in repositories if address.startswith(each.url.rstrip("/") + "/")]
+    matching = [each for each in repositories if f"{address}/".startswith(each.url.rstrip("/") + "/")]
     return max(matching, key=lambda each: len(each.url), default=None)
+
+
+def authority_of(access: RepositorySettings | None, root: Path) -> str:
+    """Return the path of a repository's CA file, or ""."""
+    authority = str(root / Path(access.ca_file).expanduser()) if access and access.ca_file else ""
+    if authority and not Path(authority).is_file():
+        raise ConfigError(
+            f"repositories: there is no CA file at {authority}. Paths are relative to the project folder."
+        )
+    return authority
 
 
 def _fetched(
@@ -107,7 +116,7 @@ def _cached(remote: _Remote, digest: str | None, repositories: Sequence[Reposito
         cached.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cached.parent) as scratch:
             say(f"fetching chart {remote}")
-            archive = _pull(remote, _access(remote, repositories), root, Path(scratch))
+            archive = _pull(remote, access_to(remote.repo or remote.reference, repositories), root, Path(scratch))
             _require_digest(archive, digest, f"Chart {remote}")
             archive.replace(cached)
     _require_digest(cached, digest, f"The cached chart {cached}")
@@ -117,13 +126,9 @@ def _cached(remote: _Remote, digest: str | None, repositories: Sequence[Reposito
 def _pull(remote: _Remote, access: RepositorySettings | None, root: Path, folder: Path) -> Path:
     failure = f"Could not fetch chart {remote}"
     advice = "Check the version, the address and `repositories`, or name a local copy with `chart`."
-    authority = str(root / Path(access.ca_file).expanduser()) if access and access.ca_file else ""
-    if authority and not Path(authority).is_file():
-        raise ConfigError(
-            f"repositories: there is no CA file at {authority}. Paths are relative to the project folder."
-        )
+    authority = authority_of(access, root)
     options, reference = [f"--ca-file={authority}"] if authority else [], remote.reference
-    options += ["--plain-http"] if reference.startswith(_LOOPBACK) and not authority else []
+    options += ["--plain-http"] if reference.startswith(LOOPBACK) and not authority else []
     # A login goes by a file in this private folder, as arguments are public.
     logins = folder / "logins.json"
     if not access or not access.username:

@@ -5,6 +5,8 @@ import os
 import click
 
 from gpu_lifecycle.cli import backups, common, diagnosis, fleet, helm, lifecycle, plan, sandbox, sources, support, tools
+from gpu_lifecycle.cli.outdated import outdated
+from gpu_lifecycle.cli.render import render
 from gpu_lifecycle.model.progress import LOG_VARIABLE, configure_logging
 
 
@@ -36,6 +38,7 @@ def _add_verbose_option(command: click.Command) -> None:
 for command in (
     *(lifecycle.init, lifecycle.rbac, plan.plan, lifecycle.up, lifecycle.destroy, fleet.fleet),
     *(lifecycle.forget, lifecycle.rebind),
+    *(render, outdated),
     *(diagnosis.doctor, diagnosis.repair, diagnosis.reset, support.bundle, support.verify),
     *(backups.backup, backups.restore, helm.adopt, helm.handback),
     *(sources.config, sources.images, sources.charts, sandbox.demo, sandbox.sandbox, tools.tools),

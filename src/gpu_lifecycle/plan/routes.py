@@ -1,7 +1,8 @@
-"""This module checks that the vendor supports a version change, and the new version on this Kubernetes."""
+"""This module checks that the vendor supports a version change, and finds the supported route to a version."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
 
@@ -55,3 +56,44 @@ def _kubernetes_range(entry: Entry, wanted: str, kubernetes: str, severity: Seve
                 addon=entry.name,
                 severity=severity,
             )
+
+
+@dataclass(frozen=True)
+class Step:
+    """A step is one `up` on the route to a newer version."""
+
+    version: str  # Such as v25.10.x, if the source has no release of that series.
+    available: bool
+    kubernetes: str  # The versions that its vendor supports, or "" if the catalog does not know.
+
+
+def precedence(version: str) -> tuple[int, int, int, bool] | None:
+    """Give a chart version's place in semantic order, or None. The last part is False for a pre-release."""
+    match = re.fullmatch(r"v?(\d{1,20})\.(\d{1,20})\.(\d{1,20})(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?", version)
+    return (int(match[1]), int(match[2]), int(match[3]), not match[4]) if match else None
+
+
+def releases_among(versions: Collection[str]) -> list[str]:
+    """Keep the versions that are no pre-releases, the oldest first."""
+    keyed = [(key, name) for name in versions if (key := precedence(name)) and key[-1]]
+    return [name for _, name in sorted(keyed)]
+
+
+def route(entry: Entry, running: str, versions: Collection[str]) -> list[Step]:
+    """List the steps to the newest release. Where none may be skipped, each series has one: its last release."""
+    start = precedence(running)
+    newer = [name for name in releases_among(versions) if start and (precedence(name) or start) > start]
+    if not newer:
+        return []
+    known, last = {_series(each.name): each for each in entry.upgrades.series}, {_series(name): name for name in newer}
+    goal = _series(newer[-1])
+    hops = [] if entry.upgrades.may_skip_series else sorted(s for s in {*known, *last} if _series(running) < s < goal)
+
+    def step(series: tuple[int, ...]) -> Step:
+        version = last.get(series) or f"{entry.chart.version_prefix}{known[series].name}.x"
+        if not (rule := known.get(series)):
+            return Step(version, series in last, "")
+        upper = f"to {rule.newest_kubernetes}" if rule.newest_kubernetes else "and later"
+        return Step(version, series in last, f"{rule.oldest_kubernetes} {upper}")
+
+    return [step(series) for series in (*hops, goal)]
