@@ -172,18 +172,19 @@ def test_verify_names_the_certificates_fault(fake, monkeypatch):
 
     fail_calls(fake, monkeypatch, AN_HOUR)
 
-    found = findings(fake.cli("verify", "-o", "json"), "verify-webhook", "blocker")
-    assert len(found) == 2 and all("has expired" in each["cause"] and "renew" in each["fix"] for each in found)
+    (finding,) = findings(fake.cli("verify", "-o", "json"), "verify-webhook", "blocker")
+    assert len(finding["objects"]) == 2 and "has expired" in finding["cause"] and "renew" in finding["fix"]
 
 
-def test_verify_only_warns_of_someone_elses_certificate(fake, monkeypatch):
+def test_verify_judges_someone_elses_certificate_as_doctor_does(fake, monkeypatch):
     hooks = addons.webhooks(kinds.VALIDATING_WEBHOOKS, "gate", ("gate", "default"), ("", ["configmaps"]))
     fake.create(objects.workload(kinds.DEPLOYMENT, "gate"), addons.service("gate", "default", "gate"), hooks)
     fail_calls(fake, monkeypatch, AN_HOUR)
 
     (finding,) = findings(fake.cli("verify", "-o", "json"), "verify-webhook")
 
-    assert finding["severity"] == "warning" and "gate.example.com has expired" in finding["cause"]
+    (doctors,) = findings(fake.cli("doctor", "-o", "json"), "bad-certificate")
+    assert finding["severity"] == doctors["severity"] and "gate.example.com has expired" in finding["cause"]
 
 
 def test_doctor_tells_a_call_that_times_out_from_a_bad_certificate(fake, monkeypatch):

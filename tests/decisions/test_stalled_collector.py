@@ -89,5 +89,5 @@ def test_doctor_blames_a_converter_only_where_it_stalls_the_collector(fake, monk
     converter = found["dead-conversion-webhook"]
     assert ("has stalled garbage collection" in converter["cause"]) == blames == (str(WEB) in converter["chain"][0])
     assert (converter["severity"] == "blocker") == blames == ("stuck-finalizer" not in found)
-    (row,) = findings(fake.cli("verify", "-o", "json"), "verify-webhook", "warning")
+    (row,) = findings(fake.cli("verify", "-o", "json"), "verify-webhook", converter["severity"])
     assert converter["cause"] in row["cause"]

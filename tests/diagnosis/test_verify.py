@@ -29,7 +29,8 @@ def test_verify_follows_each_link_from_the_operator_to_a_job(admin):
     admin.create(objects.cluster_queue("main", "plain"))
 
     result = until(admin, lambda result: blockers(result) == ["verify-queues"] and "Flavor" in result.stdout)
-    assert rows(result)["queues", "ClusterQueue"] == ("failed", "0 of 1 active; not main (FlavorNotFound)")
+    assert "Not active: main (FlavorNotFound)" in rows(result)["queues", "kueue"][1]
+    assert "inactive-queue" in blockers(admin.doctor())
     admin.create(objects.flavor("plain"))
     with admin.no_writes():
         table = rows(until(admin, lambda result: not result.json["findings"] and "unknown" not in result.stdout))
@@ -45,11 +46,9 @@ def test_verify_follows_each_link_from_the_operator_to_a_job(admin):
     admin.cli("verify", "--smoke", "--yes", "-n", "absent").fails("refused", code=3)
     assert list(admin.cluster.each(kinds.JOB)) == []
 
-    # The vendor goes on saying "ready".
+    # An administrator opts a node out.
     admin.box.patch(kinds.NODE.named("nvidia-1"), {"metadata": {"labels": {DEPLOY_PREFIX + "device-plugin": "false"}}})
-    result = until(admin, lambda result: blockers(result) == ["verify-gpus"])
-    assert rows(result)["gpus", "nvidia-1 (nvidia)"] == ("failed", "labelled, allocatable none, driver 580.126.20")
+    result = until(admin, lambda result: not result.code and "allocatable none" in result.stdout)
+    assert rows(result)["gpus", "nvidia-1 (nvidia)"] == ("warning", "labelled, allocatable none, driver 580.126.20")
     admin.fault("kueue", "CrashLoopBackOff")
-    until(
-        admin, lambda result: blockers(result) == ["verify-apiservice", "verify-gpus", "verify-pods", "verify-webhook"]
-    )
+    until(admin, lambda result: blockers(result) == ["verify-apiservice", "verify-pods", "verify-webhook"])

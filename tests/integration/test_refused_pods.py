@@ -76,7 +76,8 @@ def test_doctor_and_verify_name_the_daemonset_and_the_policy(admin, home):
         admin.await_controllers(home)
         with admin.no_writes():
             (finding,) = findings(admin.doctor("-n", home), "pods-refused", "blocker")
-            (row,) = findings(admin.cli("verify", "-o", "json"), "verify-pods")
+            rows = findings(admin.cli("verify", "-o", "json"), "verify-pods")
+            (row,) = (each for each in rows if each["objects"] == finding["objects"])
             admin.cli("bundle", "--to", "bundle.zip")
         offline = findings(our_command(admin.folder, "doctor", "--bundle", "bundle.zip", "-o", "json"))
         admin.box.remove(*made)

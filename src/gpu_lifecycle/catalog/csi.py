@@ -116,6 +116,7 @@ NFS = _driver_entry(
     ),
     controller=Controller(
         runs_in=lambda workload: any(runs_image(workload, name) for name in _NFS_IMAGES),
+        is_optional=True,
         # Its chart can bring the snapshot CRDs, which all drivers share.
         shared_crd_groups=("snapshot.storage.k8s.io", "groupsnapshot.storage.k8s.io"),
         csi_driver="nfs.csi.k8s.io",

@@ -203,6 +203,7 @@ ENTRY = Entry(
     ),
     controller=Controller(
         runs_in=lambda workload: _starts(workload, "compute-domain-controller"),
+        is_optional=True,
         crd_groups=(GROUP,),
         other_kinds=(CLIQUE.name,),
     ),

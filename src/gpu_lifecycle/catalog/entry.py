@@ -186,6 +186,7 @@ class Controller:
     """This says how to recognise an add-on's controller, and which APIs it serves."""
 
     runs_in: Callable[[Obj], bool] | None = None  # It is asked of workloads and of their pods.
+    is_optional: bool = False  # The chart's values can leave it out, and keep its ServiceAccount.
     crd_groups: tuple[str, ...] = ()
     other_kinds: tuple[str, ...] = ()  # Of those groups, besides `drain_order` and `runtime_kinds`.
     shared_crd_groups: tuple[str, ...] = ()  # Used as they are if anyone else installed them.

@@ -1,7 +1,7 @@
 """These records let a catalog entry tell `doctor` and `verify` what is particular to its add-on."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from gpu_lifecycle.model.objects import Kind, Obj
@@ -59,6 +59,16 @@ class Shortage:
 
 
 @dataclass(frozen=True)
+class Incident:
+    """An incident is a failure on one node, which may still offer GPUs. Equal incidents make one finding."""
+
+    id: str
+    summary: str  # " on NODES" follows it.
+    cause: str
+    fix: str
+
+
+@dataclass(frozen=True)
 class Devices:
     """This says by what a pod uses a vendor's devices."""
 
@@ -92,6 +102,10 @@ class Gpus:
     if_unlabelled: str = "Check that NFD's worker runs on it."  # For a node that offers GPUs, but fails `on_node`.
     runtime_class: str = ""  # The smoke Job uses it if the cluster has it.
     shortage: Callable[[Obj], Shortage | None] = lambda node: None  # One that the node's own labels show.
+    # The failures that the vendor has recorded for a node, by its resources and the node.
+    incidents: Callable[[Sequence[Obj], Obj], Iterable[Incident]] = lambda resources, node: ()
+    # How many of each resource a node's labels promise, given what it offers. None while those are being changed.
+    promised: Callable[[Obj, Mapping[str, int]], Mapping[str, int] | None] = lambda node, offered: {}
 
     def on_node(self, node: Obj) -> bool:
         return self.devices.on_node(node)

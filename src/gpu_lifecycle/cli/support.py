@@ -66,6 +66,7 @@ def bundle(
 @click.option("--smoke-image", default="", metavar="IMAGE", help="The Job's image.")
 @namespace_option(default="default", help="The Job's namespace.")
 @click.option("--timeout", type=Duration(), default="5m", show_default=True, help="For the Job.")
+@stuck_after_option
 @common.yes_option
 @common.output_option
 def verify(
@@ -76,10 +77,11 @@ def verify(
     smoke_image: str,
     namespace: str,
     timeout: int,
+    stuck_after: int,
     yes: bool,
     output: str,
 ) -> None:
-    """Check that GPUs can be scheduled. On a GPU node, --local checks that NVML agrees."""
+    """Check that GPUs can be scheduled, with the checks of `doctor`. On a GPU node, --local asks NVML."""
 
     results: list[Result] = []
 
@@ -96,7 +98,7 @@ def verify(
             results += _on_this_machine(target, node)
         else:
             confirm = common.Dialog(yes).confirm if smoke else None
-            results += _on_the_cluster(target, confirm, namespace, smoke_image, timeout)
+            results += _on_the_cluster(target, confirm, namespace, smoke_image, timeout, stuck_after)
         if output == "text":
             faults = (each for each in results if each.status is not Status.OK)
             fixes = dict.fromkeys(f"[verify-{each.check}] {each.fix}" for each in faults)
@@ -125,7 +127,7 @@ def _on_this_machine(target: Target, node_name: str) -> list[Result]:
 
 
 def _on_the_cluster(
-    target: Target, confirm: Callable[[str], bool] | None, namespace: str, image: str, timeout: int
+    target: Target, confirm: Callable[[str], bool] | None, namespace: str, image: str, timeout: int, stuck_after: int
 ) -> list[Result]:
     from gpu_lifecycle.cluster.snapshot import Snapshot
     from gpu_lifecycle.doctor import verify as verification
@@ -134,7 +136,7 @@ def _on_the_cluster(
 
     cluster, connection = target.connect()
     snapshot = Snapshot(cluster)
-    results = verification.verify(cluster, Diagnosis(snapshot, Criteria()))
+    results = verification.verify(Diagnosis(snapshot, Criteria(stuck_after)))
     jobs = smoke_jobs(snapshot, namespace, image, timeout) if confirm else {}
     question = f"Run a Job on one GPU of {', '.join(jobs)} in {namespace} on '{connection.name}'?"
     if jobs and confirm and confirm(question):

@@ -1,19 +1,23 @@
 """Running every check, and saying what could not be checked."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 from gpu_lifecycle.cluster.client import concurrently
 from gpu_lifecycle.cluster.snapshot import Snapshot
 from gpu_lifecycle.doctor.checks import (
+    answers,
     certificates,
+    controllers,
     deletions,
+    gpus,
     helm,
     legacy,
     nodes,
     orphans,
     pods,
+    queues,
     refusals,
     registrations,
     rollouts,
@@ -45,25 +49,55 @@ _CHECKS = (
     nodes.residue,
     legacy.orphans,
 )
+# Whether what is installed works. Each check sees what was found before it, and does not say that again.
+_OUTAGES = (
+    controllers.missing_controllers,
+    controllers.scaled_down,
+    gpus.incidents,
+    gpus.nothing_usable,
+    answers.silent_backends,
+    queues.inactive_queues,
+    legacy.unfinished_migrations,
+)
 
 
 def diagnose(snapshot: Snapshot, criteria: Criteria) -> list[Problem]:
-    """Blockers first."""
-    diagnosis = Diagnosis(snapshot, criteria)
+    """Return all that `doctor`, `verify` and `bundle` report, blockers first."""
+    return examine(Diagnosis(snapshot, criteria))
 
-    def run(check: Callable[[Diagnosis], Iterator[Problem]]) -> list[Problem]:
-        found: list[Problem] = []
-        with suppress(Unreadable):
-            for problem in check(diagnosis):
-                found.append(problem)  # One by one, to keep what came before a read that failed.
-        return found
 
-    problems = [problem for found in concurrently(run, _CHECKS) for problem in found]
+def examine(diagnosis: Diagnosis) -> list[Problem]:
+    problems = _root_causes(diagnosis)
+    for check in _OUTAGES:
+        problems += _until_unreadable(check(diagnosis, problems))
+    return _report(diagnosis.snapshot, problems)
+
+
+def diagnose_for_repair(snapshot: Snapshot, criteria: Criteria) -> list[Problem]:
+    """Leave out the outages. No step mends one, so they must not decide how a repair ends."""
+    return _report(snapshot, _root_causes(Diagnosis(snapshot, criteria)))
+
+
+def _root_causes(diagnosis: Diagnosis) -> list[Problem]:
+    batches = concurrently(lambda check: _until_unreadable(check(diagnosis)), _CHECKS)
+    problems = [problem for found in batches for problem in found]
     problems = [problem for problem in problems if not _is_symptom(problem, problems)]
     with suppress(Unreadable):
         problems += list(deletions.unexplained(diagnosis, problems))
-    problems += map(Problem, unchecked(snapshot))
-    return sorted(problems, key=lambda problem: list(Severity).index(problem.finding.severity))
+    return problems
+
+
+def _until_unreadable(problems: Iterator[Problem]) -> list[Problem]:
+    found: list[Problem] = []
+    with suppress(Unreadable):
+        for problem in problems:
+            found.append(problem)  # One by one, to keep what came before a read that failed.
+    return found
+
+
+def _report(snapshot: Snapshot, problems: list[Problem]) -> list[Problem]:
+    everything = [*problems, *map(Problem, unchecked(snapshot))]
+    return sorted(everything, key=lambda problem: list(Severity).index(problem.finding.severity))
 
 
 def _is_symptom(problem: Problem, problems: list[Problem]) -> bool:

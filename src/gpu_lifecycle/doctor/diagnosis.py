@@ -85,6 +85,10 @@ class Diagnosis(Liveness):
             for namespace in sorted({namespace_of(c) for c in self.controllers(entry) if not self.is_leaving(c)})
         ]
 
+    def homes(self, entry: Entry) -> frozenset[str]:
+        """The namespaces in which the add-on has a controller."""
+        return frozenset(namespace for each, namespace in self.installs() if each is entry)
+
     def held_by(self, objects: Iterable[Obj]) -> tuple[Ref, ...]:
         """The terminating namespaces and CRDs that cannot go before these objects do."""
         places = {(namespace_of(obj), Kind.of(obj)): obj for obj in objects}

@@ -173,6 +173,11 @@ class Problem:
         }
 
 
+def is_blocked(namespaces: Iterable[str], problems: Sequence[Problem]) -> bool:
+    """Tell whether a blocker already concerns one of these namespaces."""
+    return any(problem.finding.blocks and problem.concerns(name) for name in namespaces for problem in problems)
+
+
 @dataclass(frozen=True)
 class Selection:
     """Which problems a run deals with, by `--namespace`, `--only` and `--target`."""

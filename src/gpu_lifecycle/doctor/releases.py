@@ -5,7 +5,7 @@ from typing import Any
 from gpu_lifecycle.charts.manifests import parse_objects
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.snapshot import Snapshot
-from gpu_lifecycle.model import releases
+from gpu_lifecycle.model import kinds, releases
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.objects import Obj, Ref, dig
 from gpu_lifecycle.model.redaction import REMOVED
@@ -21,13 +21,29 @@ def manifest_of(snapshot: Snapshot, record: Obj) -> list[Ref]:
     ref = Ref.of(record)
 
     def named(cluster: Cluster) -> list[dict[str, str]]:
-        try:
-            items = parse_objects(_content(cluster, ref).get("manifest", ""), ref.name, rendered=True)
-            return [Ref.of(item.obj).to_json() for item in items]
-        except ConfigError:
-            raise ValueError("its manifest is not valid YAML") from None  # The parser's message quotes the text.
+        return [each.to_json() for each in _named(_content(cluster, ref))]
 
     return list(map(Ref.from_json, snapshot.ask(f"releases/{ref.namespace}/{ref.name}.objects", named)))
+
+
+def workloads_of(snapshot: Snapshot, record: Obj) -> list[Ref]:
+    """The Deployments, StatefulSets and DaemonSets of the release, each with its namespace."""
+    ref = Ref.of(record)
+
+    def placed(cluster: Cluster) -> Obj:
+        content = _content(cluster, ref)
+        own = (each for each in _named(content) if each.kind in kinds.LONG_RUNNING)
+        home = content.get("namespace") or ref.namespace
+        return {"workloads": [each.kind.named(each.name, each.namespace or home).to_json() for each in own]}
+
+    return list(map(Ref.from_json, snapshot.ask(f"probes/releases/{ref.namespace}/{ref.name}", placed)["workloads"]))
+
+
+def _named(content: Obj) -> list[Ref]:
+    try:
+        return [Ref.of(item.obj) for item in parse_objects(content.get("manifest", ""), "manifest", rendered=True)]
+    except ConfigError:
+        raise ValueError("its manifest is not valid YAML") from None  # The parser's message quotes the text.
 
 
 def _content(cluster: Cluster, ref: Ref) -> Obj:

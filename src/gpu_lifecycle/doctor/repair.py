@@ -9,7 +9,7 @@ from gpu_lifecycle.backup.files import backup_obstacles
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.cluster.snapshot import Snapshot
-from gpu_lifecycle.doctor.diagnose import diagnose
+from gpu_lifecycle.doctor.diagnose import diagnose_for_repair
 from gpu_lifecycle.doctor.diagnosis import Criteria, Diagnosis
 from gpu_lifecycle.doctor.problems import UNCHECKED, Action, Problem, Remedy, Selection
 from gpu_lifecycle.doctor.reset import obstacles, reset_install, stackless
@@ -95,7 +95,7 @@ class Repair:
 
     def _diagnose(self) -> list[Remedy]:
         snapshot = Snapshot(self.session.cluster)
-        problems = filter(self.selection.covers, diagnose(snapshot, self.criteria))
+        problems = filter(self.selection.covers, diagnose_for_repair(snapshot, self.criteria))
         self.left = [checked for problem in problems for checked in self._with_refusals(snapshot, problem)]
         failed = {step.key for step, _ in self.failed}
         return [step for step in self.selection.steps(self.left) if step.key not in failed and not self._returns(step)]

@@ -8,7 +8,7 @@ from gpu_lifecycle.catalog.symptoms import Gpus
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.snapshot import Snapshot
 from gpu_lifecycle.cluster.transport import ApiError
-from gpu_lifecycle.doctor.verify import gpu_nodes, takes_work
+from gpu_lifecycle.doctor.checks.gpus import gpu_nodes, takes_work
 from gpu_lifecycle.install.dry_runs import refusal_of
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import DeadlineError, Unreadable

@@ -1,203 +1,157 @@
-"""The checks of `verify`, which follow each link from the operator's pods to the queues to see if GPUs can be used."""
+"""The table of `verify`: a row for each link from the operator's pods to the queues.
 
-from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import partial
+A row states facts. Each of `doctor`'s findings is a row too, and its blockers are the rows that fail. Beyond those,
+`verify` fails only where it has nothing to show: with no GPU meant to be on offer, or with a link that it cannot read.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from gpu_lifecycle.catalog import CATALOG
-from gpu_lifecycle.catalog.entry import Entry, Role
-from gpu_lifecycle.catalog.offers import offers
+from gpu_lifecycle.catalog.entry import Role
 from gpu_lifecycle.catalog.symptoms import Gpus
-from gpu_lifecycle.cluster.client import Cluster
-from gpu_lifecycle.doctor.checks.certificates import bad_certificates
-from gpu_lifecycle.doctor.checks.deletions import orphaned_finalizers
+from gpu_lifecycle.doctor.checks.answers import REGISTRATION_IDS, addon_registrations, answer_of
+from gpu_lifecycle.doctor.checks.gpus import gpu_nodes, hindrance, takes_work
 from gpu_lifecycle.doctor.checks.pods import addon_pods, vendor_status
-from gpu_lifecycle.doctor.checks.refusals import refused_pods
-from gpu_lifecycle.doctor.checks.registrations import converters
+from gpu_lifecycle.doctor.checks.queues import queues_by_kind
+from gpu_lifecycle.doctor.diagnose import examine
 from gpu_lifecycle.doctor.diagnosis import Diagnosis
-from gpu_lifecycle.install.admission import lacks_pods
-from gpu_lifecycle.install.registrations import silence
-from gpu_lifecycle.install.troubles import troubles as vendor_troubles
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import Unreadable
 from gpu_lifecycle.model.findings import Finding
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, condition, holds, name_of, namespace_of, refs
+from gpu_lifecycle.model.objects import Obj, Ref, holds, name_of, refs
 from gpu_lifecycle.model.results import Result, Status
-from gpu_lifecycle.model.scheduling import is_cordoned, is_up
-from gpu_lifecycle.model.text import some
-from gpu_lifecycle.model.view import Reader
-from gpu_lifecycle.model.workloads import backends, has_ended, selects
-from gpu_lifecycle.plan.namespaces import SYSTEM_NAMESPACES
-from gpu_lifecycle.teardown.liveness import State
+from gpu_lifecycle.model.text import count, some
+from gpu_lifecycle.model.workloads import has_ended
 
-_ASK_DOCTOR = "Run `gpu-lifecycle doctor` for the cause."
+_MOST_ALIKE = 10  # More nodes than this with the same facts share a row.
+# The findings of each check. Any other belongs to `cluster`.
+_FINDINGS = {
+    "pods": (
+        "unhealthy-pod",
+        "pods-refused",
+        "pods-missing",
+        "missing-controller",
+        "controller-scaled-down",
+        "orphaned-finalizer",
+    ),
+    "status": ("vendor-not-ready", "conflicting-resources", "runtime-class-conflict", "toolkit-misconfigured"),
+    "gpus": ("node-without-gpus", "too-few-gpus", "mig-config-failed", "no-usable-gpu"),
+    "driver": tuple(f"driver-upgrade-{phase}" for phase in ("failed", "stalled", "manual", "skipped")),
+    "webhook": REGISTRATION_IDS,
+    "queues": ("inactive-queue",),
+}
 
 
-def verify(cluster: Cluster, diagnosis: Diagnosis) -> list[Result]:
-    checks: dict[str, Callable[[Diagnosis], Iterator[Result]]] = {
-        "pods": _pods,
-        "status": _statuses,
-        "gpus": _nodes,
-        "webhook": partial(_registrations, cluster),
-        "queues": _queues,
-        "migration": _confirmations,
+def verify(diagnosis: Diagnosis) -> list[Result]:
+    judged = [_judged(problem.finding) for problem in examine(diagnosis)]
+    named = {ref for row in judged for ref in row.objects}
+    links = {
+        "pods": _pods(diagnosis),
+        "status": _statuses(diagnosis),
+        "gpus": _nodes(diagnosis, judged),
+        "webhook": _registrations(diagnosis),
+        "queues": _queues(diagnosis),
+        "migration": _confirmations(diagnosis),
     }
-    results = []
-    for name, check in checks.items():
+    facts: list[Result] = []
+    for name, rows in links.items():
         try:
-            results += list(check(diagnosis))
+            facts += [row for row in rows if name == "gpus" or named.isdisjoint(row.objects)]
         except Unreadable as error:
-            results.append(Result(name, "the cluster", Status.FAILED, str(error), "Run as a user who may read that."))
-    return results
+            facts.append(Result(name, "the cluster", Status.FAILED, str(error), "Run as a user who may read that."))
+    return [*facts, *judged]
 
 
-def _verdict(is_fine: bool) -> Status:
-    return Status.OK if is_fine else Status.FAILED
+def _judged(finding: Finding) -> Result:
+    """A finding takes the place of the rows whose objects it names."""
+    objects = finding.objects
+    check = next((name for name, ids in _FINDINGS.items() if finding.id in ids), "cluster")
+    if finding.id == "migration-incomplete":
+        check = finding.addon
+    elif check == "webhook" and objects[0].kind == kinds.API_SERVICE:
+        check = "apiservice"
+    names = f" See {some(objects, 3)}." if objects else ""
+    detail = f"[{finding.id}] {finding.summary}. {finding.cause}{names}"
+    subject = finding.addon or (objects[0].namespace or objects[0].name if objects else "the cluster")
+    return Result(check, subject, Status.FAILED if finding.blocks else Status.WARNING, detail, finding.fix, objects)
 
 
 def _pods(diagnosis: Diagnosis) -> Iterator[Result]:
-    installs, refused = diagnosis.installs(), [problem.finding for problem in refused_pods(diagnosis)]
+    installs = diagnosis.installs()
     for namespace in sorted({namespace for _, namespace in installs}):
-        entries = [entry for entry, place in installs if place == namespace]
-        controllers = [
-            obj for entry in entries for obj in diagnosis.controllers(entry) if namespace_of(obj) == namespace
-        ]
         pods = [pod for pod in addon_pods(diagnosis, namespace) if not has_ended(pod)]
-        unready = refs(pod for pod in pods if not holds(pod, "Ready"))
-        short = refs(
-            filter(lacks_pods, controllers if namespace in SYSTEM_NAMESPACES else diagnosis.workloads(namespace))
-        )
-        troubles = [each.reason for each in map(diagnosis.of_workload, controllers) if each.state is not State.SERVING]
-        troubles += [f"not ready: {some((ref.name for ref in unready), 3)}"] if unready else []
-        troubles += [f"{some(short, 3)} lacks pods"] if short else []
-        causes = [finding for finding in refused if not set(short).isdisjoint(finding.objects)]
-        troubles += [f"{some(finding.objects, 3)}: {finding.cause}" for finding in causes]
-        fix = " ".join(dict.fromkeys(finding.fix for finding in causes)) or _ASK_DOCTOR
-        detail = "; ".join([f"{len(pods) - len(unready)} of {len(pods)} ready", *troubles])
-        subject = f"{namespace} ({', '.join(entry.name for entry in entries)})"
-        yield Result("pods", subject, _verdict(not troubles), detail, fix, (*unready, *short))
-    for finding in (problem.finding for problem in orphaned_finalizers(diagnosis)):
-        yield Result("pods", finding.addon, Status.WARNING, finding.summary, finding.fix, finding.objects)
+        subject = f"{namespace} ({', '.join(entry.name for entry, place in installs if place == namespace)})"
+        detail = f"{sum(holds(pod, 'Ready') for pod in pods)} of {len(pods)} ready"
+        yield Result("pods", subject, Status.OK, detail, objects=refs([*pods, *diagnosis.workloads(namespace)]))
 
 
 def _statuses(diagnosis: Diagnosis) -> Iterator[Result]:
     for entry in {entry.name: entry for entry, _ in diagnosis.installs() if entry.role is Role.OPERATOR}.values():
         resources, verdict = vendor_status(diagnosis, entry)
         if not resources and entry.checks.gpus:
-            yield Result(
-                "status", entry.name, Status.WARNING, f"there is no {entry.checks.status_kinds[0].name}", "Create one."
-            )
+            detail = f"there is no {entry.checks.status_kinds[0].name}"
+            yield Result("status", entry.name, Status.WARNING, detail, "Create one.")
         elif resources or not entry.checks.status_kinds:
-            status = Status.FAILED if verdict.waiting else Status.WARNING if verdict.unverified else Status.OK
-            detail = verdict.waiting or verdict.unverified or f"{some(refs(resources), 3) or 'it'} is ready"
-            yield Result("status", entry.name, status, detail, _ASK_DOCTOR, refs(resources))
+            doubt = verdict.waiting or verdict.unverified
+            detail = doubt or f"{some(refs(resources), 3) or 'it'} is ready"
+            fix = "Nothing, if that is expected or passes."
+            yield Result("status", entry.name, Status.WARNING if doubt else Status.OK, detail, fix, refs(resources))
 
 
-def takes_work(node: Obj) -> bool:
-    return is_up(node) and not is_cordoned(node)
-
-
-def gpu_nodes(reader: Reader) -> Iterator[tuple[Entry, Gpus, list[tuple[Obj, dict[str, int]]]]]:
-    """Each vendor, with the nodes that have its GPUs by their labels or by what they offer, and what that is."""
-    nodes = list(reader.each(kinds.NODE))
-    for entry in CATALOG.values():
-        if gpus := entry.checks.gpus:
-            offered = offers(reader, gpus, nodes)
-            own = [node for node in nodes if gpus.on_node(node) or name_of(node) in offered]
-            yield entry, gpus, [(node, offered.get(name_of(node), {})) for node in own]
-
-
-def _nodes(diagnosis: Diagnosis) -> Iterator[Result]:
-    usable = 0
+def _nodes(diagnosis: Diagnosis, judged: Sequence[Result]) -> Iterator[Result]:
+    named, usable = {ref for row in judged if row.check in ("gpus", "driver") for ref in row.objects}, False
     for entry, gpus, nodes in gpu_nodes(diagnosis.snapshot):
-        found = list(vendor_troubles(diagnosis, entry))
-        shortages = {ref.name: each for each in found if each.id == "node-without-gpus" for ref in each.objects}
-        yield from (_node(entry, gpus, node, offered, shortages.get(name_of(node))) for node, offered in nodes)
-        shown = [shortages.get(name_of(node)) for node, _ in nodes]
-        yield from (_trouble(entry, each) for each in found if each not in shown)
-        usable += sum(bool(takes_work(node) and offered) for node, offered in nodes)
+        usable = usable or any(takes_work(node) and offered for node, offered in nodes)
+        alike: dict[tuple[str, str], list[Obj]] = defaultdict(list)
+        for node, offered in nodes:
+            if Ref.of(node) not in named:
+                alike[_node_facts(gpus, node, offered)].append(node)
+        for (detail, fix), own in alike.items():
+            groups: Sequence[list[Obj]] = [own] if len(own) > _MOST_ALIKE else [[node] for node in own]
+            for group in groups:
+                subject = f"{name_of(group[0]) if len(group) == 1 else count(len(group), 'node')} ({entry.name})"
+                yield Result("gpus", subject, Status.WARNING if fix else Status.OK, detail, fix, refs(group))
         versions = Counter(filter(None, (gpus.driver_version(node) for node, _ in nodes)))
         if len(versions) > 1:
             detail = "nodes differ: " + ", ".join(f"{number} with {name}" for name, number in sorted(versions.items()))
             yield Result("driver", entry.name, Status.WARNING, detail, "Let the driver upgrade finish.")
-    if not usable:
-        fix = "Install a GPU operator, or run `gpu-lifecycle doctor` if one is installed."
+    if not usable and all(row.status is not Status.FAILED for row in judged):
+        fix = "Add a GPU node, and install its vendor's operator."
         yield Result("gpus", "the cluster", Status.FAILED, "no node that takes work offers a GPU", fix)
 
 
-def _trouble(entry: Entry, finding: Finding) -> Result:
-    check = "driver" if finding.id.startswith("driver-") else "status"
-    status = Status.FAILED if finding.blocks else Status.WARNING
-    return Result(check, entry.name, status, f"{finding.summary}. {finding.cause}", finding.fix, finding.objects)
-
-
-def _node(entry: Entry, gpus: Gpus, node: Obj, offered: dict[str, int], shortage: Finding | None) -> Result:
+def _node_facts(gpus: Gpus, node: Obj, offered: dict[str, int]) -> tuple[str, str]:
+    """Return what a node's row says, and what to do if it gives no GPU to new pods."""
     facts = [
         "labelled" if gpus.on_node(node) else "not labelled",
         f"allocatable {some(f'{name}={number}' for name, number in sorted(offered.items())) or 'none'}",
         f"driver {gpus.driver_version(node) or 'unknown'}",
     ]
-    if not takes_work(node):
-        status, fix = Status.WARNING, "Bring the node back, or uncordon it."
-        facts.append("cordoned" if is_up(node) else "not Ready")
-    elif not offered:
-        status, fix = Status.FAILED, "Look at the driver and device plugin pods on it. " + _ASK_DOCTOR
-    else:
-        status, fix = Status.OK if gpus.on_node(node) else Status.WARNING, gpus.if_unlabelled
-    detail = ", ".join(facts) + (f". {shortage.cause}" if shortage else "")
-    return Result(
-        "gpus", f"{name_of(node)} ({entry.name})", status, detail, shortage.fix if shortage else fix, (Ref.of(node),)
-    )
+    if why := hindrance(node):
+        return ", ".join([*facts, why.removeprefix("is ")]), "Bring the node back, or uncordon it."
+    if not offered:
+        return ", ".join(facts), "Unless it is opted out or being set up, look at its driver and device plugin pods."
+    return ", ".join(facts), "" if gpus.on_node(node) else gpus.if_unlabelled
 
 
-def _registrations(cluster: Cluster, diagnosis: Diagnosis) -> Iterator[Result]:
-    namespaces = {namespace for _, namespace in diagnosis.installs()} - set(SYSTEM_NAMESPACES)
-
-    def serves(entry: Entry, ref: Ref) -> bool:
-        service = diagnosis.snapshot.get(ref)
-        return service is not None and any(selects(service, obj) for obj in diagnosis.controllers(entry))
-
-    rows = {}
-    for registration in (obj for kind in kinds.REGISTRATIONS for obj in diagnosis.snapshot.each(kind)):
-        called = sorted(ref for ref in backends(registration) if ref and ref.namespace in namespaces)
-        if called:
-            entry = next((entry for entry in CATALOG.values() if serves(entry, called[0])), None)
-            probe = entry.controller.webhook_probe if entry else None
-            rows[Ref.of(registration)] = _answer(cluster, diagnosis, registration, called, probe)
-    for problem in (*bad_certificates(diagnosis), *converters(diagnosis)):
-        finding = problem.finding
-        # Someone else's webhook is named, but only an add-on's can fail the check.
-        is_fatal = finding.blocks and finding.id == "bad-certificate" and not namespaces.isdisjoint(problem.namespaces)
-        for ref in finding.objects[:1] if finding.objects[0].kind == kinds.CRD else finding.objects:
-            has_failed = is_fatal or (ref in rows and rows[ref].status is Status.FAILED)
-            check = "apiservice" if ref.kind == kinds.API_SERVICE else "webhook"
-            status, detail = Status.FAILED if has_failed else Status.WARNING, f"{finding.summary}: {finding.cause}"
-            rows[ref] = Result(check, ref.name, status, detail, finding.fix, (ref,))
-    yield from rows.values()
+def _registrations(diagnosis: Diagnosis) -> Iterator[Result]:
+    for ref, called in addon_registrations(diagnosis):
+        answer, check = answer_of(diagnosis, ref, called), "apiservice" if ref.kind == kinds.API_SERVICE else "webhook"
+        detail = "it answered a request" if answer["isSent"] else "its backend is ready; no request reached it"
+        status = Status.WARNING if answer["error"] else Status.OK
+        yield Result(check, ref.name, status, answer["error"] or detail, "Fix the other rows first.", (ref,))
 
 
-def _answer(cluster: Cluster, diagnosis: Diagnosis, registration: Obj, called: list[Ref], probe: Obj | None) -> Result:
-    ref, is_api = Ref.of(registration), Kind.of(registration) == kinds.API_SERVICE
-    health = min((diagnosis.of_service(service) for service in called), key=lambda each: each.state)
-    trouble = health.reason if health.state is not State.SERVING else silence(cluster, ref, probe)
-    is_probed = is_api or (probe is not None and cluster.may("create", Ref.of(probe)))
-    detail = trouble or ("it answered a request" if is_probed else "its backend is ready; no request was sent")
-    return Result("apiservice" if is_api else "webhook", ref.name, _verdict(not trouble), detail, _ASK_DOCTOR, (ref,))
+def _queues(diagnosis: Diagnosis) -> Iterator[Result]:
+    for kind, queues in (each for entry in CATALOG.values() for each in queues_by_kind(diagnosis, entry)):
+        active = sum(holds(queue, "Active") for queue in queues)
+        status, fix = Status.OK if active == len(queues) else Status.WARNING, "Fix the other rows first."
+        yield Result("queues", kind.name, status, f"{active} of {len(queues)} active", fix, refs(queues))
 
 
 def _confirmations(diagnosis: Diagnosis) -> Iterator[Result]:
     for entry in {entry.name: entry for entry, _ in diagnosis.installs()}.values():
-        yield from entry.upgrades.confirmations(diagnosis.snapshot)
-
-
-def _queues(diagnosis: Diagnosis) -> Iterator[Result]:
-    for kind in (kind for entry in CATALOG.values() for kind in entry.checks.active_kinds):
-        if queues := list(diagnosis.snapshot.each(kind)):
-            idle = [queue for queue in queues if not holds(queue, "Active")]
-            reasons = (f"{name_of(queue)} ({condition(queue, 'Active').get('reason', 'no status')})" for queue in idle)
-            detail = f"{len(queues) - len(idle)} of {len(queues)} active" + (
-                f"; not {some(reasons, 3)}" if idle else ""
-            )
-            # One tenant's queue that is on hold does not stop the others.
-            status = Status.OK if not idle else Status.FAILED if len(idle) == len(queues) else Status.WARNING
-            yield Result("queues", kind.name, status, detail, "Their condition Active says what they lack.", refs(idle))
+        for claim in entry.upgrades.confirmations(diagnosis.snapshot):
+            yield claim if claim.status is Status.OK else replace(claim, status=Status.WARNING)

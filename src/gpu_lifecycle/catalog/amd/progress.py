@@ -8,7 +8,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gpu_lifecycle.catalog import kmm
-from gpu_lifecycle.catalog.amd.names import GROUP, UPGRADE_TAINT, manages_driver, section_of, selects
+from gpu_lifecycle.catalog.amd.names import (
+    FAILED_STATES,
+    RETRY_UPGRADE,
+    UPGRADE_TAINT,
+    manages_driver,
+    section_of,
+    selects,
+    upgrade_state,
+    upgrades_by_itself,
+)
 from gpu_lifecycle.catalog.upgrades import NodeUpgrade, Phase
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.managed import last_label_write
@@ -17,10 +26,6 @@ from gpu_lifecycle.model.scheduling import is_cordoned, is_up, taints_of, untole
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.model.workloads import hopeless_reasons
 
-_RETRY = (
-    "Read the operator's log, and fix what failed. Then run "
-    f"`kubectl label node NODE operator.{GROUP}/gpu-driver-upgrade-state=upgrade-required --overwrite`."
-)
 _MEND = "Read the log of KMM's build or worker pod. Correct `driver.version` or `driver.image`, and run `up`."
 _UNTAINT = f"Nothing upgrades it now. Once its driver works, run `kubectl taint node NODE {UPGRADE_TAINT}-`."
 
@@ -45,17 +50,15 @@ class _Driver:
 
     def upgrade(self, node: Obj) -> NodeUpgrade | None:
         name, driver, labels = name_of(node), section_of(self.config, "driver"), labels_of(node)
-        # The chart turns it off. A policy that does not say is on.
-        is_automatic = dig(driver, "upgradePolicy", default={"enable": False}).get("enable") is not False
-        state = dig(self.config, "status", "nodeModuleStatus", name, "status", default="") if is_automatic else ""
+        is_automatic, state = upgrades_by_itself(self.config), upgrade_state(self.config, node)
         label, wanted = f"{kmm.PREFIX}version-module.{self._module}", driver.get("version")
         is_outdated = bool(wanted) and labels.get(label, wanted) != wanted
         is_tainted = any(taint["key"] == UPGRADE_TAINT for taint in taints_of(node))
         is_loading = self._is_loading(node, labels.get(label))
         if not (is_outdated or is_tainted or is_loading):
             return None
-        if state.endswith(("Failed", "Timed-Out")):
-            return NodeUpgrade(name, Phase.FAILED, f"{state} in {Ref.of(self.config)}", _RETRY)
+        if state.endswith(FAILED_STATES):
+            return NodeUpgrade(name, Phase.FAILED, f"{state} in {Ref.of(self.config)}", RETRY_UPGRADE)
         if is_tainted and not is_automatic:
             return NodeUpgrade(name, Phase.MANUAL, f"tainted {UPGRADE_TAINT}", _UNTAINT)
         # A tainted node that is down is rebooting, and the operator has a deadline for that.

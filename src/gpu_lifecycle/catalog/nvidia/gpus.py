@@ -1,14 +1,20 @@
 """This module says how NVIDIA's GPUs show on a node, how pods reach them, and why a node may offer none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from gpu_lifecycle.catalog.gpu_pods import reaches_devices
 from gpu_lifecycle.catalog.nvidia import names
+from gpu_lifecycle.catalog.nvidia.counts import promised
 from gpu_lifecycle.catalog.nvidia.names import DEPLOY_PREFIX, GROUP
-from gpu_lifecycle.catalog.symptoms import Devices, Gpus, Shortage
+from gpu_lifecycle.catalog.symptoms import Devices, Gpus, Incident, Shortage
 from gpu_lifecycle.model.managed import last_label_write
 from gpu_lifecycle.model.objects import Obj, dig, labels_of, name_of
 from gpu_lifecycle.model.scheduling import is_up
+
+_RETRY_MIG = (
+    "Read the log of nvidia-mig-manager on the node. End whatever still uses its GPUs, check that the layout "
+    "exists for this model, and reboot if the log asks for it. Then delete that pod, and it tries again."
+)
 
 
 def has_gpu(node: Obj) -> bool:
@@ -54,8 +60,7 @@ def _shortage(node: Obj) -> Shortage | None:
         return Shortage(
             f"{paused}The change to MIG layout '{labels_of(node).get(names.MIG_CONFIG, '')}' has not ended: "
             f"{names.MIG_STATE} is '{state}'.",
-            "Read the log of nvidia-mig-manager on the node. End whatever still uses its GPUs, check that the layout "
-            "exists for this model, and reboot if the log asks for it. Then delete that pod, and it tries again.",
+            _RETRY_MIG,
             since(for_mig[0]) if for_mig else None,
             has_failed=state == "failed",
         )
@@ -74,6 +79,25 @@ def _shortage(node: Obj) -> Shortage | None:
     return None
 
 
+def _incidents(resources: Sequence[Obj], node: Obj) -> Iterator[Incident]:
+    labels = labels_of(node)
+    if labels.get(names.UPGRADE_STATE) == names.FAILED:
+        yield Incident(
+            "driver-upgrade-failed",
+            "nvidia's driver upgrade has failed",
+            f"{names.UPGRADE_STATE} is {names.FAILED}. A failed node stays cordoned, and holds up the others.",
+            "Read the node's events, and see that the operator and the driver's pod run. Then run "
+            f"`kubectl label node NODE {names.UPGRADE_STATE}={names.QUEUED} --overwrite`.",
+        )
+    if labels.get(names.MIG_STATE) == "failed":
+        yield Incident(
+            "mig-config-failed",
+            f"The change to MIG layout '{labels.get(names.MIG_CONFIG, '')}' has failed",
+            f"{names.MIG_STATE} is 'failed', so the GPUs are not partitioned as {names.MIG_CONFIG} asks.",
+            _RETRY_MIG,
+        )
+
+
 def _is_reached_by(pod: Obj, has_runtime: bool) -> bool:
     return reaches_devices(pod, "NVIDIA_VISIBLE_DEVICES", GROUP, "/dev/nvidia", by_default=has_runtime)
 
@@ -88,7 +112,7 @@ DEVICES = Devices(
 )
 GPUS = Gpus(
     names.GPU,
-    f"gpu.{GROUP}",
+    names.DRA_DRIVER,
     DEVICES,
     driver_version,
     _should_offer,
@@ -98,4 +122,6 @@ GPUS = Gpus(
     smoke_command=("nvidia-smi", "-L"),
     runtime_class="nvidia",
     shortage=_shortage,
+    incidents=_incidents,
+    promised=promised,
 )

@@ -5,6 +5,7 @@ from gpu_lifecycle.model.objects import Kind
 
 GROUP = "nvidia.com"
 GPU = f"{GROUP}/gpu"
+DRA_DRIVER = f"gpu.{GROUP}"
 CLUSTER_POLICY, DRIVER, GPU_CLUSTER = (
     Kind(GROUP, name, "") for name in ("ClusterPolicy", "NVIDIADriver", "GPUCluster")
 )

@@ -1,12 +1,13 @@
 """Objects that an add-on's earlier version made, and that its present one neither uses nor removes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gpu_lifecycle.catalog import CATALOG, queue_drains
 from gpu_lifecycle.doctor.diagnosis import Diagnosis
-from gpu_lifecycle.doctor.problems import Action, Problem, Remedy
+from gpu_lifecycle.doctor.problems import Action, Problem, Remedy, is_blocked
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Ref, is_terminating, namespace_of, refs
+from gpu_lifecycle.model.results import Status
 from gpu_lifecycle.model.text import count, some
 
 
@@ -39,3 +40,13 @@ def orphans(diagnosis: Diagnosis) -> Iterator[Problem]:
         yield Problem(
             finding, remedies=tuple(drains or deletions), namespaces=namespaces, on_request=True, risks=tuple(risks)
         )
+
+
+def unfinished_migrations(diagnosis: Diagnosis, known: Sequence[Problem]) -> Iterator[Problem]:
+    for entry in CATALOG.values():
+        if (homes := diagnosis.homes(entry)) and not is_blocked(homes, known):
+            for claim in entry.upgrades.confirmations(diagnosis.snapshot):
+                if claim.status is Status.FAILED:
+                    summary, cause = f"{entry.name} is not as its version needs", f"Expected: {claim.subject}."
+                    finding = Finding("migration-incomplete", summary, cause, claim.fix, claim.objects, entry.name)
+                    yield Problem(finding, namespaces=homes)

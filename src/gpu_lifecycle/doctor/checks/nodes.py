@@ -23,7 +23,7 @@ from gpu_lifecycle.teardown.nodes import label_consumers, marked_labels
 
 def vendor_troubles(diagnosis: Diagnosis) -> Iterator[Problem]:
     for entry in CATALOG.values():
-        homes = frozenset(namespace for each, namespace in diagnosis.installs() if each is entry)
+        homes = diagnosis.homes(entry)
         with suppress(Unreadable):
             yield from (Problem(finding, namespaces=homes) for finding in troubles(diagnosis, entry))
 
