@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry
@@ -76,6 +77,10 @@ class Diagnosis(Liveness):
 
     def installs(self) -> list[tuple[Entry, str]]:
         """Each add-on that has a controller, once for every namespace in which it has one."""
+        return self._installs
+
+    @cached_property
+    def _installs(self) -> list[tuple[Entry, str]]:
         # A bundled copy of an add-on cannot be told from the add-on.
         distinct = {entry.controller.runs_in: entry for entry in reversed([*CATALOG.values()])}
         return [

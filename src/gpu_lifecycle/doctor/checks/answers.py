@@ -7,7 +7,7 @@ from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.doctor.diagnosis import Diagnosis
-from gpu_lifecycle.doctor.problems import Problem
+from gpu_lifecycle.doctor.problems import Problem, is_blocked
 from gpu_lifecycle.install.dry_runs import UNCALLED_WEBHOOK
 from gpu_lifecycle.install.registrations import silence
 from gpu_lifecycle.model import kinds
@@ -62,8 +62,10 @@ def silent_backends(diagnosis: Diagnosis, known: Sequence[Problem]) -> Iterator[
     explained = {name for problem in known if problem.finding.id in REGISTRATION_IDS for name in problem.namespaces}
     for ref, called in addon_registrations(diagnosis):
         here = frozenset(service.namespace for service in called)
+        if not here.isdisjoint(explained) or is_blocked(here, known):
+            continue
         is_ready = all(diagnosis.of_service(service).state is State.SERVING for service in called)
-        if is_ready and here.isdisjoint(explained) and (error := answer_of(diagnosis, ref, called)["error"]):
+        if is_ready and (error := answer_of(diagnosis, ref, called)["error"]):
             finding = Finding(
                 "backend-silent",
                 f"{called[0]} has ready pods, but a request through {ref} fails",
