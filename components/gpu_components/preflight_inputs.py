@@ -14,7 +14,6 @@ from gpu_lifecycle.model.crds import stored_kind
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, labels_of, name_of
 from gpu_lifecycle.model.ownership import marked
 from gpu_lifecycle.model.packing import digest, pack
-from gpu_lifecycle.plan.allowances import waivers_in_force
 from gpu_lifecycle.plan.installs import aggregated_roles, inventory, is_plain, traits_input
 from gpu_lifecycle.plan.namespaces import ENFORCE_LABEL
 from gpu_lifecycle.plan.stamps import flattened
@@ -34,7 +33,7 @@ def preflight_inputs(planned: Planned, options: Options) -> dict[str, Any]:
     plan, marker = prepared.plan, prepared.found_marker or planned.arguments.marker
     placed = [*((obj, "") for obj in plan.namespaces), *((obj, i.name) for i in plan.installs for obj in i.objects)]
     hooks = [(obj, install.name) for install in plan.installs for obj in install.hook_objects]
-    waivers = waivers_in_force(settings.allow, plan.versions, plan.findings)
+    waivers = filter(None, (allowance.waiver(plan.versions) for allowance in settings.allow))
     applied = [_as_applied(obj, marker, install) for obj, install in placed if install and Kind.of(obj) != kinds.CRD]
     changing = [obj for obj in applied if Ref.of(obj) in prepared.changing and is_plain(Kind.of(obj))]
     secret_digests = {Ref.of(obj).key: digest(values) for obj in applied if (values := secrets.values_in(obj))}

@@ -5,9 +5,14 @@ import re
 import pytest
 import yaml
 
+from gpu_lifecycle.install.field_changes import described
+from gpu_lifecycle.install.transitions import Pair
+from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import ConfigError
+from gpu_lifecycle.model.findings import Finding, Waiver
 from gpu_lifecycle.model.settings import Allowance
 from gpu_lifecycle.model.waivers import parse_waivers
+from gpu_lifecycle.plan.secrets import Secrets
 from tests.decisions.nvidia_scenes import POLICY
 from tests.decisions.scenes import gpu_pod, no_writes
 from tests.decisions.test_driver_gate import driver
@@ -72,16 +77,37 @@ def test_a_waiver_for_a_version_still_works_and_is_told_its_bound_form(fake_stac
     assert "info [spent-waiver]" in fake_stack.configure(at("2.0"), allow=[{**old, "version": "v1.0.0"}]).up().ok().text
 
 
-def test_a_bound_waiver_of_an_edit_does_not_cover_a_later_edit(fake, fake_stack):
-    fake_stack.configure(at("1.0")).up().ok()
-    fake.patch(POLICY, {"spec": {"driver": {"repository": "first.example"}}}, "kubectl-edit")
-    first = entry_in(fake_stack.configure(at("2.0")).up().refused("live-edits"))
-    fake.patch(POLICY, {"spec": {"driver": {"repository": "second.example"}}}, "kubectl-edit")
+@pytest.mark.parametrize(
+    "holding", [lambda text: {"repository": text}, lambda text: {"env": [{"name": "FLAGS", "value": text}]}]
+)
+def test_a_bound_waiver_of_an_edit_does_not_cover_a_later_edit(fake, fake_stack, holding):
+    def run(version, *allow):
+        return fake_stack.configure(at(version, **holding("ours.example")), allow=list(allow)).up()
 
-    second = entry_in(fake_stack.configure(at("2.0"), allow=[first]).up().refused("live-edits"))
+    run("1.0").ok()
+    fake.patch(POLICY, {"spec": {"driver": holding("first.example")}}, "kubectl-edit")
+    first = entry_in(run("2.0").refused("live-edits"))
+    fake.patch(POLICY, {"spec": {"driver": holding("second.example")}}, "kubectl-edit")
 
-    fake_stack.configure(at("2.0"), allow=[second]).up().ok()
-    assert fake.get(POLICY)["spec"]["driver"]["repository"] == "nvcr.io/nvidia"
+    run("2.0", entry_in(run("2.0", first).refused("live-edits"))).ok()
+
+    assert fake.get(POLICY)["spec"]["driver"].items() >= holding("ours.example").items()
+
+
+def test_a_bound_waiver_covers_no_finding_that_names_no_change():
+    assert not Waiver("live-edits", "nvidia", "a" * 12).covers(Finding("live-edits", "", "", "", addon="nvidia"))
+
+
+@pytest.mark.parametrize("secret", ["old-Secret-9x", 'pä"ss\\wörd1'])
+def test_no_changed_field_shows_a_present_or_a_former_secret(secret):
+    plain, holding = (kinds.CONFIG_MAP.new("c", "default", data={"a": text}) for text in ("plain", secret))
+    holding["metadata"]["annotations"] = Secrets([secret]).places(holding)
+
+    (going,) = described(Pair(plain, holding, changes=True), [("data", "a")], Secrets())
+    (coming,) = described(Pair(holding, plain, changes=True), [("data", "a")], Secrets([secret]))
+
+    assert (str(going), str(coming)) == ('data.a: "[removed]" -> "plain"', "data.a")
+    assert secret[-4:] not in str([going.identity, coming.identity])
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Ref
 from tests.decisions import charts
-from tests.decisions.nvidia_scenes import NODE, label, named, nvidia_with
+from tests.decisions.nvidia_scenes import NODE, POLICY, label, named, nvidia_with
 from tests.decisions.scenes import AN_HOUR, lists, no_writes
 from tests.fake import addons
 from tests.fake.store import Store
@@ -164,6 +164,11 @@ def test_a_destroyed_stack_misses_nothing(fake, fake_stack, installed):
     fake_stack.destroy().ok()
 
     assert findings(fake.cli("doctor", "-o", "json")) == []
+
+
+def test_an_operator_whose_cluster_policy_was_deleted(fake, installed):
+    fake.delete(POLICY)
+    assert "Create a ClusterPolicy" in diagnosed(fake)["no-usable-gpu"]["fix"]
 
 
 def test_an_operator_that_is_scaled_to_zero(fake, installed):

@@ -9,7 +9,7 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.secret_values import SecretValue
 from gpu_lifecycle.review import crds
 from gpu_lifecycle.review.fields import differences
-from gpu_lifecycle.review.masking import with_secrets_sealed
+from gpu_lifecycle.review.masking import masked_values, with_secrets_sealed
 from gpu_lifecycle.review.page import COMMENT_LIMIT, Section, as_markdown, as_text, code
 from tests.support import objects
 
@@ -132,3 +132,8 @@ def test_details_give_way_to_what_must_be_read():
     assert "more lines\n```" in page
     assert page.endswith("`--output json` has everything.")
     assert COMMENT_LIMIT - 1000 < len(page) <= COMMENT_LIMIT
+
+
+def test_a_charts_values_are_masked_like_an_object():
+    values = {"clientSecret": "hunter2", "licenseKey": "hunter2", "args": ["--token", "hunter2"], "replicas": 2}
+    assert "hunter2" not in str(masked_values(values)) and masked_values(values)["replicas"] == 2

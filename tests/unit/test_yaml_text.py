@@ -58,3 +58,8 @@ def test_a_value_is_set_in_a_file_of_any_shape(before):
 def test_an_edit_that_would_reach_other_values_is_refused():
     with pytest.raises(ConfigError, match="without changing other values"):
         with_value("shared: &all\n  a: 1\nconfig:\n  addons: *all\n", ["config", "addons", "new"], 1, "file")
+
+
+def test_a_text_in_place_of_a_mapping_is_never_overwritten():
+    with pytest.raises(ConfigError, match="`addons` is no mapping"):
+        with_value("config:\n  addons: '{\"kueue\": {}}'\n", ["config", "addons", "nfd"], {}, "file")

@@ -14,6 +14,7 @@ from gpu_components.providers.run import Update
 from gpu_lifecycle.catalog import BUILT_IN
 from gpu_lifecycle.cluster.session import Session, report
 from gpu_lifecycle.install import lease
+from gpu_lifecycle.install.apply import waivers_of_conflicts
 from gpu_lifecycle.install.preflight import Intent, install_findings, namesake_objects, takeover_findings
 from gpu_lifecycle.install.unfinished import count_rotations
 from gpu_lifecycle.model import kinds
@@ -77,7 +78,9 @@ class PreflightProvider(Provider):
 
 
 def _waivers(plan: Props) -> list[Waiver]:
-    return [Waiver(*waiver) for waiver in plan["waivers"]]
+    written = [Waiver(*waiver) for waiver in plan["waivers"]]
+    findings = map(Finding.from_json, plan["findings"])
+    return [*written, *waivers_of_conflicts(findings, [*environment_waivers(), *written])]
 
 
 def _check(olds: Props, news: Props, plan: Props, intent: Intent, *, has_moved: bool) -> None:

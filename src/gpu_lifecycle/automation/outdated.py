@@ -58,12 +58,12 @@ def compare_versions(settings: StackSettings, root: Path, marker: str, mirror: s
         workloads, unread = _marked_workloads(settings, root), []
     except LifecycleError as error:
         unread = [f"What runs is unknown. {error}"]
+    # A stack that was renamed keeps its first marker.
+    workloads = [each for each in workloads if marking_stack(each) == marker] or workloads
 
     def compare(name: str) -> Comparison:
         found = Comparison(name, configured=settings.addons[name].version, problems=list(unread))
         own = [each for each in workloads if install_of(each) == name]
-        # A stack that was renamed keeps its first marker.
-        own = [each for each in own if marking_stack(each) == marker] or own
         found.running = _running_version(name, own)
         if own and not found.running:
             found.problems.append("Its workloads do not tell their version.")

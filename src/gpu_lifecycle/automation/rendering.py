@@ -19,7 +19,7 @@ from gpu_lifecycle.model.text import suggest
 from gpu_lifecycle.model.values import at_path
 from gpu_lifecycle.plan.installs import Install, StackPlan
 from gpu_lifecycle.program.planning import plan_stack
-from gpu_lifecycle.review.masking import masked, with_secrets_sealed
+from gpu_lifecycle.review.masking import masked, masked_values, with_secrets_sealed
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Rendering:
             values = deepcopy(rendered.given)
             for path in likely_secrets(values, (item.obj for item in rendered.chart_objects)):
                 at_path(values, path[:-1])[path[-1]] = MASKED
-            shown += [] if self._settings.addons[addon].manifests else [Shown(addon, values)]
+            shown += [] if self._settings.addons[addon].manifests else [Shown(addon, masked_values(values))]
         return shown
 
     def _installs(self, plan: StackPlan) -> list[Install]:

@@ -1,6 +1,6 @@
 """Applying one object of the stack, never one of anybody else's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from http import HTTPStatus
 
 from gpu_lifecycle.cluster.session import Session
@@ -9,7 +9,7 @@ from gpu_lifecycle.install.preflight import foreign_owner
 from gpu_lifecycle.install.registrations import await_answer
 from gpu_lifecycle.model import kinds, ownership
 from gpu_lifecycle.model.errors import ClusterError, Refused
-from gpu_lifecycle.model.findings import Finding
+from gpu_lifecycle.model.findings import Finding, Waiver, apply_waivers, change_id
 from gpu_lifecycle.model.managed import path_text, unowned_fields, value_at
 from gpu_lifecycle.model.objects import Obj, Ref, is_terminating
 from gpu_lifecycle.model.progress import announce, say
@@ -72,6 +72,12 @@ def _taking_out(path: Sequence[str]) -> Obj:
     return {path[0]: _taking_out(path[1:]) if path[1:] else None}
 
 
+def waivers_of_conflicts(findings: Iterable[Finding], waivers: Iterable[Waiver]) -> list[Waiver]:
+    """An edit whose waiver is bound conflicts again when its object is applied. These let just those objects pass."""
+    edits = (each for each in apply_waivers(findings, waivers) if each.id == "live-edits" and each.waived)
+    return [Waiver(each.id, each.addon, change_id(ref.key)) for each in edits for ref in each.objects]
+
+
 def apply_unless_edited(session: Session, obj: Obj) -> None:
     try:
         session.cluster.apply(obj)
@@ -85,6 +91,7 @@ def apply_unless_edited(session: Session, obj: Obj) -> None:
             fix="Put their values into the stack file.",
             objects=(Ref.of(obj),),
             addon=ownership.install_of(obj),
+            change=change_id(Ref.of(obj).key),
         )
         session.judge([edit])
         session.cluster.apply(obj, force=True)

@@ -10,7 +10,7 @@ from gpu_lifecycle.model.managed import FieldPath, Step, path_text, value_at, wo
 from gpu_lifecycle.model.objects import Kind, Obj, Ref
 from gpu_lifecycle.model.redaction import redact
 from gpu_lifecycle.model.settings import MASKED
-from gpu_lifecycle.plan.secrets import Secrets
+from gpu_lifecycle.plan.secrets import Secrets, placed_values
 
 _LONGEST_VALUE = 120
 
@@ -23,11 +23,11 @@ class ChangedField:
     path: str
     live: str
     planned: str
-    target: str  # `planned` also hides what only looks like a secret, so it cannot tell two changes apart.
+    revision: tuple[str, ...]  # Where a value is hidden, this tells one change of it from the next.
 
     @property
     def identity(self) -> list[str]:
-        return [self.ref.key, self.path, self.live, self.target]
+        return [self.ref.key, self.path, self.live, self.planned, *self.revision]
 
     def __str__(self) -> str:
         values = ["absent" if text == "null" else text for text in (self.live, self.planned)]
@@ -42,6 +42,16 @@ def changed_paths(planned: Obj, live: Obj, *path: Step) -> Iterator[FieldPath]:
         yield from [field for step in steps for field in changed_paths(planned, live, *path, step)] or [path]
 
 
+def differing_paths(first: Obj, second: Obj, *path: Step) -> Iterator[FieldPath]:
+    """Yield the deepest fields in which two manifests differ at all."""
+    values = value_at(first, path), value_at(second, path)
+    if values[0] != values[1]:
+        steps = _steps(*values)
+        yield from (
+            (field for step in steps for field in differing_paths(first, second, *path, step)) if steps else [path]
+        )
+
+
 def _steps(wanted: object, found: object) -> list[Step]:
     if isinstance(wanted, dict) and isinstance(found, dict):
         return sorted({*wanted, *found})
@@ -53,16 +63,20 @@ def _steps(wanted: object, found: object) -> list[Step]:
 
 
 def described(pair: Pair, paths: Iterable[FieldPath], secrets: Secrets) -> list[ChangedField]:
-    # The live object can hold a credential that the stack has never seen.
-    live, planned = (redact({**obj, "status": {}}) for obj in (pair.live, pair.planned))
+    # The live object can hold a former secret, or a credential that the stack has never seen.
+    former = list(filter(None, placed_values(pair.live)))
+    live, planned = (redact({**obj, "status": {}}, former) for obj in (pair.live, pair.planned))
+    metadata, is_secret = pair.live["metadata"], Kind.of(pair.planned) == kinds.SECRET
+    revision = f"{metadata.get('uid')} {metadata.get('generation') or metadata.get('resourceVersion')}"
 
     def field(path: FieldPath) -> ChangedField:
-        wanted = json.dumps(value_at(pair.planned, path), ensure_ascii=False)
-        old, new = (secrets.redact(json.dumps(value_at(obj, path), ensure_ascii=False)) for obj in (live, planned))
+        found, wanted, old, new = (
+            json.dumps(value_at(obj, path), ensure_ascii=False) for obj in (pair.live, pair.planned, live, planned)
+        )
+        public = "" if is_secret else secrets.redact(wanted)
         # What a secret replaces is likely one too.
-        is_secret = Kind.of(pair.planned) == kinds.SECRET or secrets.redact(wanted) != wanted
-        target = "" if Kind.of(pair.planned) == kinds.SECRET else secrets.redact(wanted)
-        old, new = (MASKED, MASKED) if is_secret else (old, new)
-        return ChangedField(Ref.of(pair.planned), path_text(path), old, new, target)
+        old, new = (secrets.redact(old), new) if public == wanted else (MASKED, MASKED)
+        hidden = () if (old, new) == (found, wanted) else (revision, public)
+        return ChangedField(Ref.of(pair.planned), path_text(path), old, new, hidden)
 
     return list(map(field, paths))

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpu_lifecycle.charts.manifests import parse_objects
-from gpu_lifecycle.install.field_changes import ChangedField, changed_paths, described
+from gpu_lifecycle.install.field_changes import ChangedField, changed_paths, described, differing_paths
 from gpu_lifecycle.install.helm_records import running_content
 from gpu_lifecycle.install.transitions import Pair, Transition
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
-from gpu_lifecycle.model.managed import value_at
+from gpu_lifecycle.model.managed import PLATFORM_MANAGERS, owners_by_field, value_at
 from gpu_lifecycle.model.objects import Kind, Obj, annotations_of, name_of
 from gpu_lifecycle.model.ownership import CONTENT_DIGEST
 from gpu_lifecycle.model.text import count, some
@@ -61,10 +61,18 @@ def takeover_changes(reader: Reader, transition: Transition, secrets: Secrets) -
 def _fields(pair: Pair, stored: Obj | None, secrets: Secrets) -> list[ChangedField]:
     planned, before = _as_stored(pair.planned), _as_stored(stored or pair.planned)
     paths = [path for key in sorted(planned.keys() - _NO_CONTENT) for path in changed_paths(planned, pair.live, key)]
-    # Helm also owns the server's defaults, so only its record tells which fields the chart has stopped setting.
-    unset = (path for key in sorted(before.keys() - _NO_CONTENT) for path in changed_paths(before, planned, key))
-    paths += [path for path in unset if value_at(planned, path) is None and value_at(pair.live, path)]
+    # Only Helm's record tells a field that the chart has dropped, or newly sets to a zero value, from a default.
+    sections = sorted({*before, *planned} - _NO_CONTENT)
+    edited = (path for key in sections for path in differing_paths(before, planned, key))
+    yielded = {path for path, names in owners_by_field(pair.live).items() if all(map(PLATFORM_MANAGERS.search, names))}
+    paths += [p for p in edited if p not in yielded and _is_felt(value_at(planned, p), value_at(pair.live, p))]
     return described(replace(pair, planned=planned), dict.fromkeys(paths), secrets)
+
+
+def _is_felt(wanted: object, found: object) -> bool:
+    """Two plain values have been compared already, as quantities where they are such."""
+    are_plain = all(isinstance(value, str | int | float) for value in (wanted, found))
+    return not are_plain and wanted != found and not all(value in (None, {}, []) for value in (wanted, found))
 
 
 def _as_stored(obj: Obj) -> Obj:

@@ -145,8 +145,7 @@ class Waiver:
     def covers(self, finding: Finding) -> bool:
         """Tell whether this applies. A finding that guards data and has no add-on needs a waiver with none."""
         is_stacks = not finding.addon and finding.id not in _GUARDING_DATA
-        # A step that checks again, later in the run, does not name the change.
-        is_same_change = not self.change or finding.change in ("", self.change)
+        is_same_change = self.change in ("", finding.change)
         return self.id == finding.id and is_same_change and (self.addon in ("", finding.addon) or is_stacks)
 
     def __str__(self) -> str:

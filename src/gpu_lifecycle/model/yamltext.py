@@ -73,7 +73,11 @@ def to_yaml(mapping: dict[str, Any], *, flow: bool = False) -> str:
 
 def with_value(text: str, path: Sequence[str], value: Any, origin: str) -> str:
     """Set one value in a file's text. All other lines stay as they are, with their comments and styles."""
-    expected = _with(parse_mapping(text, origin), path, value)
+    parent: Any = (document := parse_mapping(text, origin))
+    for key in path[:-1]:
+        if not isinstance(parent := parent.get(key) or {}, dict):
+            raise ConfigError(f"{origin}: `{key}` is no mapping, so nothing can be added to it. Write it as one.")
+    expected = _with(document, path, value)
     edited = _edited(text.removesuffix("\n") + "\n", path, value)
     try:
         if parse_mapping(edited, origin) == expected:

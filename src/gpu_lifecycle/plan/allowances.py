@@ -1,21 +1,9 @@
-"""Which of the stack file's waivers are in force in this run, and which should be rewritten or removed."""
+"""Which of the stack file's waivers should be rewritten or removed."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from gpu_lifecycle.model.findings import BINDABLE, Finding, Severity, Waiver
+from gpu_lifecycle.model.findings import BINDABLE, Finding, Severity
 from gpu_lifecycle.model.settings import REMOVED, Allowance
-
-
-def waivers_in_force(
-    allowed: Sequence[Allowance], versions: Mapping[str, str], findings: Sequence[Finding]
-) -> list[Waiver]:
-    """A bound waiver holds only in the run that makes its change."""
-    waivers = filter(None, (allowance.waiver(versions) for allowance in allowed))
-    return [waiver for waiver in waivers if not waiver.change or _covered(waiver, findings)]
-
-
-def _covered(waiver: Waiver, findings: Sequence[Finding]) -> list[Finding]:
-    return [finding for finding in findings if finding.change and waiver.covers(finding)]
 
 
 def allowance_findings(
@@ -24,7 +12,7 @@ def allowance_findings(
     """A waiver for an add-on's removal is not judged, as only the removal's own checks can tell whether it is used."""
     for allowance in (each for each in allowed if each.addon in versions and each.version != REMOVED):
         waiver, name = allowance.waiver(versions), f"The waiver of {allowance.id} for {allowance.addon}"
-        covered = _covered(waiver, findings) if waiver else []
+        covered = [finding for finding in findings if waiver and finding.change and waiver.covers(finding)]
         if not waiver or (waiver.change and not covered):
             yield Finding(
                 "spent-waiver",

@@ -94,7 +94,8 @@ def _values_of(secret: Obj) -> Iterator[str]:
 
 def _forms(value: str) -> set[str]:
     lines = {line.strip() for line in value.splitlines() if len(line.strip()) >= _SHORTEST_LINE}
-    forms = {value.strip(), json.dumps(value)[1:-1], base64.b64encode(value.encode()).decode(), *lines}
+    escaped = (json.dumps(value, ensure_ascii=is_ascii)[1:-1] for is_ascii in (True, False))
+    forms = {value.strip(), *escaped, base64.b64encode(value.encode()).decode(), *lines}
     # Inside a longer base64 text, the value can start at any of three offsets.
     for offset in range(3):
         data = value.encode()[offset:]

@@ -10,7 +10,7 @@ from gpu_lifecycle.model.secret_values import SecretValue, revealed
 from gpu_lifecycle.model.values import leaves
 
 MASK = "[secret]"
-_TELLING = r"(?:password|passwd|passphrase|token|secret|credentials?|(?:api|access|secret|private)[-_]?key)"
+_TELLING = r"(?:password|passwd|passphrase|token|secret|credentials?|(?:api|access|secret|private|license)[-_]?key)"
 _TELLING_NAME = re.compile(_TELLING + "$", re.IGNORECASE)
 _ASSIGNED = re.compile(rf"""({_TELLING}["']?[ \t]*[=:][ \t]*)\S.*""", re.IGNORECASE)
 _LOGIN = re.compile(r"(://[^\s/:@]*:)[^\s/@]+(?=@)|([?&]password=)[^\s&]+")
@@ -26,6 +26,12 @@ def with_secrets_sealed(obj: Obj) -> Obj:
             if isinstance(values := revealed(obj.get(section)), dict):
                 sealed[section] = {key: SecretValue(value) for key, value in values.items()}
     return sealed
+
+
+def masked_values(values: Obj) -> Obj:
+    """Mask the likely secrets in a chart's values, as in an object."""
+    shown: Obj = masked(_sealed(values))
+    return shown
 
 
 def _sealed(value: Any, name: str = "") -> Any:

@@ -13,7 +13,7 @@ from gpu_lifecycle.automation.fleet.outcomes import Outcome, State, finding_in
 from gpu_lifecycle.automation.pulumi_cli import early_settings
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.model.errors import LifecycleError, Refused
-from gpu_lifecycle.model.findings import Finding
+from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Obj
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.program.prepare import connection_of
@@ -86,7 +86,7 @@ def outcome_of_doctor(code: int, result: Obj) -> Outcome:
     if "complete" not in result:
         return Outcome(State.UNKNOWN, result["error"] or findings[0].summary, result)
     blockers = [finding.id for finding in findings if finding.blocks]
-    warnings = [finding.id for finding in findings if not finding.blocks]
+    warnings = [finding.id for finding in findings if finding.severity is Severity.WARNING]
     told = [
         f"{count(len(ids), noun)}: {some(dict.fromkeys(ids))}"
         for noun, ids in (("blocker", blockers), ("warning", warnings))

@@ -56,9 +56,9 @@ def _offers(reader: Reader, gpus: Gpus, nodes: Sequence[Obj]) -> Offers:
 
 
 def _vendors(diagnosis: Diagnosis) -> Iterator[tuple[Entry, Gpus, list[Obj], Offers]]:
-    """Without a resource of the vendor's, the labels on the nodes are only left over."""
+    """With neither a resource nor an operator of the vendor's, the labels on the nodes are only left over."""
     for entry in CATALOG.values():
-        if (gpus := entry.checks.gpus) and (resources := live_resources(diagnosis, entry)):
+        if (gpus := entry.checks.gpus) and ((resources := live_resources(diagnosis, entry)) or diagnosis.homes(entry)):
             nodes = [node for node in diagnosis.snapshot.each(kinds.NODE) if not is_terminating(node)]
             yield entry, gpus, resources, _offers(diagnosis.snapshot, gpus, nodes)
 
@@ -69,6 +69,8 @@ def incidents(diagnosis: Diagnosis, known: Sequence[Problem]) -> Iterator[Proble
         for ref in problem.finding.objects:
             named[ref].add(problem.finding.id)
     for entry, gpus, resources, nodes in _vendors(diagnosis):
+        if not resources:
+            continue
         unsettled = _unsettled(diagnosis, entry, gpus, resources)
         alike: dict[Incident, list[tuple[Obj, str]]] = defaultdict(list)
         for node, offered in nodes:
@@ -121,14 +123,16 @@ def nothing_usable(diagnosis: Diagnosis, known: Sequence[Problem]) -> Iterator[P
         meant = [
             node
             for node, offered in nodes
-            if offered or not is_up(node) or gpus.should_offer(resources, node) or gpus.shortage(node)
+            if offered or not resources or not is_up(node) or gpus.should_offer(resources, node) or gpus.shortage(node)
         ]
         states = (f"{name_of(node)} {hindrance(node) or 'offers none'}" for node in meant)
         finding = Finding(
             "no-usable-gpu",
             f"No node that takes work offers {gpus.resource}",
             cause=f"{some(states, 3)}.",
-            fix="Let an install, an upgrade or a change of layout finish. Else bring the nodes back or uncordon them.",
+            fix="Let an install, an upgrade or a change of layout finish. Else bring the nodes back or uncordon them."
+            if resources
+            else f"Create a {entry.checks.status_kinds[0].name}: the operator runs, and has none.",
             objects=refs(meant),
             addon=entry.name,
         )
