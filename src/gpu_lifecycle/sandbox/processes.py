@@ -3,16 +3,20 @@
 import socket
 import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 LOOPBACK = "127.0.0.1"
 
 
 def free_ports(number: int) -> list[int]:
-    with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(number)]
-        return [each.getsockname()[1] for each in sockets]
+    return [_reserved_port() for _ in range(number)]
+
+
+def _reserved_port() -> int:
+    """Leave a port in TIME_WAIT. For a minute a server can ask for it, and the kernel gives it to nobody else."""
+    with socket.create_server((LOOPBACK, 0)) as server, socket.create_connection(server.getsockname()):
+        server.accept()[0].close()
+        return int(server.getsockname()[1])
 
 
 def guard_process_group() -> subprocess.Popen[bytes]:
