@@ -58,13 +58,19 @@ class PlatformGraph:
         with _without_stack_traces():
             self._preflight = self._declare_preflight()
             checked = siblings.checks_of_all(place.platform, self._preflight)
-            first = [self._guard(resources.StackLease, "lease", self._identity, checked)] if self._plan.installs else []
+            first = [self._lease(checked)] if self._plan.installs else []
             namespaces = self._namespaces(first)
             self.installs: dict[str, InstallComponent] = build_installs(
                 self._plan.installs, self._context(namespaces), [*first, *namespaces.values()], place.earlier
             )
             last = [*namespaces.values(), *(end for component in self.installs.values() for end in component.ends)]
             self.gate, self.readiness = self._gate(last), self._readiness(last)
+
+    def _lease(self, after: pulumi.Input[Edges]) -> pulumi.Resource:
+        """It has no `history` until a version changes, so a stack from before there was one shows no diff."""
+        history, secrets = self.planned.prepared.history, self.planned.arguments.secrets
+        inputs = {**self._identity, **({"history": hidden(history, secrets)} if history else {})}
+        return self._guard(resources.StackLease, "lease", inputs, after)
 
     def _declare_preflight(self) -> resources.Preflight:
         place, names = self._place, self._place.names

@@ -76,9 +76,10 @@ class StackLeaseProvider(Provider):
     def apply(self, session: Session, props: Props, olds: Props) -> None:
         update = RUN.of(session).update
         lease.acquire(session, props["stateId"], from_lost_state=bool(update and update.is_takeover))
+        lease.record_history(session, props.get("history", ""))
 
     def has_drifted(self, session: Session, props: Props, olds: Props) -> bool:
-        return lease.holder(session) != str(props["stateId"])
+        return not lease.is_as_planned(session, str(props["stateId"]), props.get("history", ""))
 
     def remove(self, session: Session, props: Props) -> None:
         if RUN.of(session).update:  # The last add-on was dropped. In a destroy, Preflight comes next and does this.

@@ -186,6 +186,10 @@ ENTRY = Entry(
         orphans=gpustack_legacy.orphans,
         confirmations=gpustack_legacy.confirmations,
         oldest_adoptable="0.7.3",
+        points_of_no_return={
+            "0.7.3": "Kueue, NFD and the CSI drivers became subcharts. The older chart lacks them, so going back would "
+            "delete Kueue's CRDs with every queue and Workload."
+        },
         moved_values={"manufacturers": "global.manufacturers", "worker.certmanager": "global.certmanager"},
     ),
     teardown=Teardown(

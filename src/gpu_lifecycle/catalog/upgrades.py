@@ -83,6 +83,8 @@ class Upgrades:
     series_are_advice: bool = False  # Skipping one, or leaving its range of Kubernetes, then only warns.
     # By the series that brings it, a change that no rendered object shows, and what to do about it.
     behaviour_changes: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    # By the version that brings it, a change that cannot be undone and that no CRD shows.
+    points_of_no_return: Mapping[str, str] = field(default_factory=dict)
     rollout: Rollout | None = None
     # The nodes that do not run the driver that these resources of the vendor's ask for.
     progress: Callable[[Reader, Sequence[Obj]], Iterable[NodeUpgrade]] = lambda reader, resources: ()

@@ -19,12 +19,13 @@ from gpu_lifecycle.plan.schema import accepts_all_of, misfits
 def crd_findings(cluster: Cluster, stack: str, transition: Transition, planned: Mapping[Ref, Obj]) -> Iterator[Finding]:
     for pair in transition.changing:
         if Kind.of(pair.planned) == kinds.CRD and not accepts_all_of(pair.planned, pair.live):
-            yield from _judge(cluster, stack, pair.live, pair.planned, planned, transition.install.name)
+            yield from judge_crd(cluster, stack, pair.live, pair.planned, planned, transition.install.name)
 
 
-def _judge(
+def judge_crd(
     cluster: Cluster, stack: str, old: Obj, new: Obj, planned: Mapping[Ref, Obj], install: str
 ) -> Iterator[Finding]:
+    """Check the stored objects of the live CRD `old` against `new`."""
     name, stored = name_of(old), stored_kind(old)
     version = stored.version if stored.version in served_versions(new) else crd_changes.common_version(old, new)
     kind = Kind(stored.group, stored.name, version or stored.version)

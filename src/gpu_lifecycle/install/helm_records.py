@@ -1,6 +1,8 @@
 """May the stack take these Helm releases over, and what of them would it leave behind?"""
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import product
 
 from gpu_lifecycle.charts.manifests import parse_objects
 from gpu_lifecycle.model import releases
@@ -56,6 +58,15 @@ def is_left_by(reader: Reader, obj: Obj, wanted: Collection[Release]) -> bool:
 def adopted_version(reader: Reader, install: Install) -> str:
     content = running_content(reader, install.releases[0]) if install.releases else None
     return str(dig(content, "chart", "metadata", "version", default=""))
+
+
+def former_versions(reader: Reader, install: Install) -> Iterator[str]:
+    """Yield the chart versions that Helm deployed of the release that the install adopts, or has adopted."""
+    for release, owner in product(install.releases[:1], ("helm", RETIRED)):
+        for listed in records_of(reader, release, owner):
+            if releases.status_of(listed) in ("deployed", "superseded") and (record := reader.get(Ref.of(listed))):
+                with suppress(ValueError):  # An unreadable record proves no version.
+                    yield str(dig(releases.decode(record), "chart", "metadata", "version", default=""))
 
 
 def still_deployed(objects: Collection[Obj], install: str) -> Iterator[Finding]:

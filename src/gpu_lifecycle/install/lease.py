@@ -9,7 +9,7 @@ from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.objects import Ref, annotations_of, dig
-from gpu_lifecycle.model.ownership import OWED_HOOKS, STACK_LABEL, if_lost
+from gpu_lifecycle.model.ownership import HISTORY, OWED_HOOKS, STACK_LABEL, if_lost
 from gpu_lifecycle.model.packing import digest
 from gpu_lifecycle.teardown.delete import delete
 from gpu_lifecycle.teardown.safety import permit_leftover
@@ -62,6 +62,18 @@ def release(session: Session, state_id: str | None) -> None:
     lease = session.cluster.get(lease_of(session.stack))
     if lease and state_id and dig(lease, "spec", "holderIdentity") == state_id:
         delete(session.cluster, permit_leftover(lease, "this state holds it, and has no objects left"), lease)
+
+
+def is_as_planned(session: Session, state_id: str, history: str) -> bool:
+    lease = session.cluster.get(lease_of(session.stack))
+    is_held = lease is not None and dig(lease, "spec", "holderIdentity") == state_id
+    return is_held and dig(lease, "metadata", "annotations", HISTORY, default="") == history
+
+
+def record_history(session: Session, history: str) -> None:
+    lease = session.cluster.get(lease_of(session.stack), metadata_only=True)
+    if lease and annotations_of(lease).get(HISTORY, "") != history:
+        session.cluster.patch(lease, {"metadata": {"annotations": {HISTORY: history or None}}})
 
 
 def owed_hooks(session: Session, install: str) -> str:

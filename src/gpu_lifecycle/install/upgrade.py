@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import groupby
 
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.cluster.client import Cluster
@@ -10,7 +9,7 @@ from gpu_lifecycle.install.admission import refused_workloads
 from gpu_lifecycle.install.crd_safety import borrowed_crd_findings, crd_findings
 from gpu_lifecycle.install.driver_gate import rollout_findings, vendor_findings
 from gpu_lifecycle.install.edits import edit_findings
-from gpu_lifecycle.install.helm_records import adopted_version
+from gpu_lifecycle.install.history import Move
 from gpu_lifecycle.install.planned_pods import PlannedPods
 from gpu_lifecycle.install.takeover import takeover_changes
 from gpu_lifecycle.install.transitions import Transition
@@ -19,12 +18,11 @@ from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import (
     Kind,
     Ref,
-    annotations_of,
     dig,
     holds,
     refs,
 )
-from gpu_lifecycle.model.ownership import VERSION, install_of
+from gpu_lifecycle.model.ownership import install_of
 from gpu_lifecycle.model.text import some
 from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.plan.installs import StackPlan
@@ -57,14 +55,15 @@ def health_findings(reader: Reader, transitions: Sequence[Transition]) -> Iterat
 
 
 def upgrade_findings(
-    cluster: Cluster, stack: str, plan: StackPlan, transitions: Sequence[Transition], secrets: Secrets, kubernetes: str
+    cluster: Cluster, stack: str, plan: StackPlan, moves: Sequence[Move], secrets: Secrets, kubernetes: str
 ) -> Iterator[Finding]:
     planned = {Ref.of(obj): obj for obj in plan.objects}
-    for addon, group in groupby(sorted(transitions, key=lambda t: t.install.addon), lambda t: t.install.addon):
-        parts = list(group)
-        main = next((part for part in parts if part.install.name == addon), parts[0])
-        yield from route_findings(CATALOG[addon], _running_version(cluster, main), main.install.version, kubernetes)
-        yield from vendor_findings(cluster, stack, main, parts, partial(refused_workloads, cluster))
+    for move in moves:
+        ran = move.after.ran if move.after else {}
+        yield from route_findings(CATALOG[move.addon], move.origin, move.wanted, kubernetes, ran)
+        yield from vendor_findings(cluster, stack, move.main, move.parts, partial(refused_workloads, cluster))
+    by_name = {part.install.name: part for move in moves for part in move.parts}
+    transitions = [by_name[install.name] for install in plan.installs]
     pods = PlannedPods(cluster, [*plan.namespaces, *(obj for each in transitions for obj in each.pending)])
     for transition in transitions:
         yield from _renamed(transition)
@@ -90,9 +89,3 @@ def _renamed(transition: Transition) -> list[Finding]:
         objects=refs(moved),
         addon=name,
     ).if_any_objects()
-
-
-def _running_version(reader: Reader, transition: Transition) -> str:
-    stamps = (annotations_of(pair.live).get(VERSION, "").partition(" ") for pair in transition.pairs)
-    own = next((version for addon, _, version in stamps if addon == transition.install.addon), "")
-    return own or adopted_version(reader, transition.install)

@@ -25,6 +25,7 @@ BORROWED_LABELS = "gpu-lifecycle/borrowed-labels"
 MADE_FOR = "gpu-lifecycle/made-for"
 MAY_MAKE = "gpu-lifecycle/may-make"  # On a hook's Job: the names that were free when it started, and that it may take.
 OWED_HOOKS = "owed-hooks.gpu-lifecycle"  # On the stack's Lease, before "/" and the name of an install.
+HISTORY = "gpu-lifecycle/history"  # On the stack's Lease: the versions that each add-on has run, as JSON.
 # Names the markers of stacks whose state is lost, and whose objects this run may therefore take over.
 LOST_STACK_VARIABLE = "GPU_LIFECYCLE_LOST_STACK"
 AGGREGATOR = "clusterrole-aggregation-controller"

@@ -1,30 +1,37 @@
 """This module checks that the vendor supports a version change, and finds the supported route to a version."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from packaging.version import InvalidVersion, Version
 
 from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.model.findings import Finding, Severity
+from gpu_lifecycle.model.text import some
 
 
 def _series(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
-def route_findings(entry: Entry, running: str, wanted: str, kubernetes: str) -> Iterator[Finding]:
-    """Check a change of version. `running` is "" for a first install, which only warns: it has nothing to lose."""
+def route_findings(
+    entry: Entry, running: str, wanted: str, kubernetes: str, ran: Mapping[str, str] = {}
+) -> Iterator[Finding]:
+    """Check a change of version. `running` is "" for a first install, which only warns: it has nothing to lose.
+
+    `ran` has the versions that the stack ran before, each with the Kubernetes that it ran on, or "".
+    """
     try:
         old, new = Version(running or wanted), Version(wanted)
     except InvalidVersion:
         return
-    if new < old:
-        summary = f"{entry.name} would go back from {running} to {wanted}"
-        cause = "No vendor supports a downgrade: the older CRDs and controller do not know what the newer one stored."
-        yield Finding("unsupported-upgrade", summary, cause, "Go forward to a fixed version.", addon=entry.name)
     severity = Severity.BLOCKER if running and not entry.upgrades.series_are_advice else Severity.WARNING
+    if new < old:
+        yield from _way_back(entry, running, wanted, sorted(ran, key=Version, reverse=True), severity)
+        if any(Version(version) == new and _series(on) == _series(kubernetes) for version, on in ran.items()):
+            severity = Severity.WARNING  # It has run on this Kubernetes, whatever its vendor lists.
     hops = [each.name for each in entry.upgrades.series if _series(str(old)) < _series(each.name) < _series(wanted)]
     if hops and not entry.upgrades.may_skip_series:
         route = " -> ".join([running, *(f"{entry.chart.version_prefix}{name}.x" for name in hops), wanted])
@@ -40,6 +47,29 @@ def route_findings(entry: Entry, running: str, wanted: str, kubernetes: str) -> 
         if _series(str(old)) < _series(series) <= _series(wanted):
             summary = f"{entry.name} behaves differently from {series} on"
             yield Finding("behaviour-changed", summary, change, fix, addon=entry.name, severity=Severity.WARNING)
+
+
+def _way_back(entry: Entry, running: str, wanted: str, ran: Sequence[str], severity: Severity) -> Iterator[Finding]:
+    """`ran` is newest first. A way back may skip only the series that the way here skipped."""
+    old, new = Version(running), Version(wanted)
+    for point, change in entry.upgrades.points_of_no_return.items():
+        if new < Version(point) <= old:
+            summary = f"{entry.name} cannot go back to {wanted}: {point} is a point of no return"
+            yield Finding("unsupported-upgrade", summary, change, "Go forward to a fixed version.", addon=entry.name)
+    if new not in map(Version, ran):
+        summary = f"{entry.name} would go back from {running} to {wanted}"
+        cause = "No vendor supports a downgrade, and the stack has no record of having run that version."
+        earlier = [version for version in ran if Version(version) < old]
+        fix = "Go forward to a fixed version" + (f", or back to one that it ran: {some(earlier)}." if earlier else ".")
+        yield Finding("unsupported-upgrade", summary, cause, fix, addon=entry.name)
+        return
+    between = (version for version in ran if _series(wanted) < _series(version) < _series(running))
+    hops = [next(versions) for _, versions in groupby(between, _series)]
+    if hops and not entry.upgrades.may_skip_series:
+        summary = f"{entry.name} would skip releases on its way back from {running} to {wanted}"
+        cause = "Its vendor goes one release at a time, and so did the stack on its way here."
+        fix = f"Run `up` once per step: {' -> '.join([running, *hops, wanted])}."
+        yield Finding("unsupported-upgrade", summary, cause, fix, addon=entry.name, severity=severity)
 
 
 def _kubernetes_range(entry: Entry, wanted: str, kubernetes: str, severity: Severity) -> Iterator[Finding]:

@@ -14,7 +14,9 @@ from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.credentials import Endpoint
 from gpu_lifecycle.install.composition import composition_findings, live_defaults
 from gpu_lifecycle.install.edits import yield_fields
+from gpu_lifecycle.install.going_back import keep_newer_crds
 from gpu_lifecycle.install.helm_records import adoption_findings
+from gpu_lifecycle.install.history import Move, moves, to_annotation
 from gpu_lifecycle.install.pod_security import admit_baseline_pods
 from gpu_lifecycle.install.transitions import Transition, transitions
 from gpu_lifecycle.install.upgrade import health_findings, upgrade_findings
@@ -49,6 +51,7 @@ class Prepared:
     pending: frozenset[Ref] = frozenset()  # They are new, or change.
     actions: Mapping[str, str] = field(default_factory=dict)  # By install with hooks, what Helm would call the run.
     live_installs: frozenset[str] = frozenset()  # Those that the planned objects belong to now.
+    history: str = ""  # What the Lease is to record of the add-ons' versions.
 
 
 def connection_of(settings: StackSettings) -> Connection:
@@ -107,9 +110,14 @@ def prepare(
         found = stack if is_own else _marker_on(cluster, plan)
         if found not in ("", stack):
             plan, steps = planned(stack := found)
+        moving = moves(cluster, stack, steps, capabilities.kube_version)
+        histories = keep_newer_crds(cluster, stack, plan, moving)
+        if any(history.kept_crds for history in histories.values()):
+            steps = transitions(cluster, stack, plan.installs)
+            moving = [move.with_transitions(steps) for move in moving]
         plan.findings.extend(admit_baseline_pods(cluster, plan))
         if judge:
-            _judge_against(cluster, stack, plan, steps, secrets, capabilities.kube_version)
+            _judge_against(cluster, stack, plan, steps, moving, secrets, capabilities.kube_version)
             plan.findings.extend(list(allowance_findings(settings.allow, plan.versions, plan.findings)))
     target = ClusterTarget(stack=stack, connection=connection, cluster_uid=uid, backup_dir=settings.backup_dir or "")
     versions = {kind: [each.kind.version for each in all_] for kind, all_ in served.items() if kinds.is_built_in(kind)}
@@ -125,6 +133,7 @@ def prepare(
         pending=frozenset(Ref.of(obj) for step in steps for obj in step.pending),
         actions={step.install.name: step.action for step in steps if step.install.hooks},
         live_installs=frozenset(install_of(pair.live) for step in steps for pair in step.pairs) - {""},
+        history=to_annotation(histories),
     )
 
 
@@ -198,7 +207,13 @@ def _marker_on(cluster: Cluster, plan: StackPlan) -> str:
 
 
 def _judge_against(
-    cluster: Cluster, stack: str, plan: StackPlan, steps: Sequence[Transition], secrets: Secrets, kubernetes: str
+    cluster: Cluster,
+    stack: str,
+    plan: StackPlan,
+    steps: Sequence[Transition],
+    moving: Sequence[Move],
+    secrets: Secrets,
+    kubernetes: str,
 ) -> None:
     """Run the checks that need the objects' bodies, and add their findings to the plan. Preflight does the rest."""
     for transition in steps:
@@ -208,7 +223,7 @@ def _judge_against(
         *plan.findings,
         *composition_findings(cluster, stack, plan),
         *adoption_findings(cluster, plan),
-        *upgrade_findings(cluster, stack, plan, steps, secrets, kubernetes),
+        *upgrade_findings(cluster, stack, plan, moving, secrets, kubernetes),
     ]
     plan.findings[:] = _without_secrets(found, secrets)
 
