@@ -31,6 +31,7 @@ def await_training(box):
 
 
 @pytest.mark.long
+@pytest.mark.exhaustive
 def test_an_upgrade_under_load_is_reviewed_waived_and_undone(box, stack):
     before, old, new = box.inventory(), addons("v26.3.3", "v0.17.0"), addons("v26.7.0", "v0.19.2")
     stack.configure(old).up().ok()

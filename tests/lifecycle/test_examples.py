@@ -12,6 +12,7 @@ POLICY = Kind("nvidia.com", "ClusterPolicy").named("cluster-policy")
 NFS = kinds.CSI_DRIVER.named("nfs.csi.k8s.io")
 
 
+@pytest.mark.exhaustive
 def test_one_program_makes_replaces_and_destroys_a_cluster_with_its_add_ons(tmp_path):
     stack = example("cluster-and-addons", tmp_path)
 

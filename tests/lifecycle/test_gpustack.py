@@ -86,6 +86,7 @@ def test_a_dead_worker_and_kueue_need_no_backup_and_leave_nothing(box, stack):
     box.assert_as_before(before)
 
 
+@pytest.mark.exhaustive
 def test_beside_nvidia_the_plugin_changes_hands_in_two_steps(box, stack):
     before, node = box.inventory(), kinds.NODE.named("nvidia-0")
     base = {"nfd": sample("nfd"), "nvidia": sample("nvidia")}
@@ -112,6 +113,7 @@ def test_beside_nvidia_the_plugin_changes_hands_in_two_steps(box, stack):
 
 
 @pytest.mark.sandbox(real_kueue=True)
+@pytest.mark.exhaustive
 def test_an_external_kueue_comes_through_untouched(box, stack, tmp_path):
     theirs = Stack(tmp_path / "theirs", box.kubeconfig, "theirs")
     theirs.configure({"kueue": upstream("kueue", objects=[theirs.objects_file(objects.queue_chain())])}).up().ok()

@@ -43,6 +43,7 @@ def labels_ever_absent(box):
 
 
 @pytest.mark.sandbox(nodes=MIXED_NODES)
+@pytest.mark.exhaustive
 def test_in_a_mixed_cluster_one_vendor_goes_and_the_other_is_untouched(box, stack):
     before = box.inventory()
     addons = {name: upstream(name) for name in ("nvidia", "amd", "nfd", "cert-manager")}

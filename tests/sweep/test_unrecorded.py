@@ -19,7 +19,7 @@ pytestmark = pytest.mark.long
 PENDING = {"install": ["clusterqueues/main"], "upgrade": ["configmaps/added"]}
 
 
-@pytest.mark.parametrize("operation", UNRECORDED)
+@pytest.mark.parametrize("operation", ["install", pytest.param("upgrade", marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize(
     "writes", [PENDING, pytest.param(UNRECORDED, marks=pytest.mark.exhaustive)], ids=["one", "all"]
 )
@@ -38,6 +38,7 @@ def test_going_back_undoes_a_write_that_never_reached_state(box, tmp_path, write
         trial.reach(None)
 
 
+@pytest.mark.exhaustive
 def test_up_loosens_a_borrowed_namespace_again_after_a_killed_destroy_gave_its_level_back(box, tmp_path):
     theirs = Ref.of(box.create(kinds.NAMESPACE.new("gpu-operator", metadata={"labels": {ENFORCE_LABEL: "baseline"}})))
     eventually("its account", lambda: box.cluster.get(kinds.SERVICE_ACCOUNT.named("default", theirs.name)))
