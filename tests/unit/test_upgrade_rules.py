@@ -4,6 +4,7 @@ import pytest
 
 from gpu_lifecycle.catalog import CATALOG, gpustack, nvidia
 from gpu_lifecycle.install.edits import edit_findings
+from gpu_lifecycle.install.field_changes import changed_paths
 from gpu_lifecycle.install.transitions import Pair, Transition
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Waiver
@@ -91,7 +92,8 @@ def test_what_restarts_nvidias_driver(change, restarts):
     live, planned = (
         nvidia.CLUSTER_POLICY.new("policy", spec={"driver": {"version": "1"}, **more}) for more in ({}, change)
     )
-    assert nvidia.ENTRY.upgrades.rollout.is_caused_by(planned, live) == restarts
+    sections = nvidia.ENTRY.upgrades.rollout.fields(planned, live)
+    assert any(path for section in sections for path in changed_paths(planned, live, *section)) == restarts
 
 
 def test_a_charts_daemon_set_is_awaited_only_where_its_controller_wants_it():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from gpu_lifecycle.automation.pulumi_cli import decrypted_settings, pulumi, set_value
+from gpu_lifecycle.automation.pulumi_cli import decrypted_settings, pulumi
 from gpu_lifecycle.automation.state_edits import EditedState
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.cluster.binding import connect_bound
@@ -98,7 +98,8 @@ def _make_external(project: Project, stack: str, addon: str) -> str:
     pulumi(project, stack, "config", "rm", "--path", f'{PREFIX}addons["{addon}"]')
     if addon not in CATALOG and looks_built_in(addon):  # With no source, it would read as a misspelt name.
         return f"no longer lists {addon}"
-    set_value(project, stack, (addon, "external"), True)
+    key = f'{PREFIX}addons["{addon}"]["external"]'
+    pulumi(project, stack, "config", "set", "--path", "--type=bool", "--", key, stdin="true\n")
     return f"now lists {addon} as external"
 
 

@@ -15,8 +15,8 @@ from gpu_lifecycle.charts.render import user_values
 from gpu_lifecycle.cluster.client import concurrently
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import ConfigError, LifecycleError
-from gpu_lifecycle.model.objects import Obj, annotations_of, dig
-from gpu_lifecycle.model.ownership import STACK_LABEL, VERSION, install_of, marking_stack, owned_by
+from gpu_lifecycle.model.objects import Obj, dig
+from gpu_lifecycle.model.ownership import STACK_LABEL, install_of, marking_stack, owned_by, stamped_versions
 from gpu_lifecycle.model.releases import chart_of
 from gpu_lifecycle.model.settings import AddonSettings, StackSettings, same_version
 from gpu_lifecycle.model.yamlfile import documents
@@ -88,8 +88,7 @@ def _marked_workloads(settings: StackSettings, root: Path) -> list[Obj]:
 
 def _running_version(addon: str, workloads: Sequence[Obj]) -> str | None:
     """Go by the stamp that the upgrade checks read, or else by the chart's label. Halfway, the older one counts."""
-    stamps = (annotations_of(each).get(VERSION, "").partition(" ") for each in workloads)
-    stamped = {version for name, _, version in stamps if name == addon}
+    stamped = stamped_versions(workloads, addon)
     labelled = set(map(chart_of, workloads))
     versions = stamped or ({version for _, version in labelled} if len({name for name, _ in labelled}) == 1 else ())
     return min(((key, each) for each in versions if (key := precedence(each))), default=(None, None))[1]

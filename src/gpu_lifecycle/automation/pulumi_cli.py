@@ -3,14 +3,12 @@
 import json
 import os
 import subprocess
-from typing import Any
 
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.settings import MASKED, StackSettings
-from gpu_lifecycle.model.values import Path
 from gpu_lifecycle.plan.secrets import Secrets
 from gpu_lifecycle.program.project import Project
-from gpu_lifecycle.program.stackfile import PREFIX, StackConfig, is_whole_in_file, load_settings, read_settings
+from gpu_lifecycle.program.stackfile import StackConfig, is_whole_in_file, load_settings, read_settings
 from gpu_lifecycle.toolchain.locate import program, pulumi_environment
 from gpu_lifecycle.toolchain.tools import PULUMI
 
@@ -78,13 +76,3 @@ def settings_with_logins(project: Project, stack: str) -> StackSettings:
     if not any(MASKED in (each.username, each.password) for each in settings.repositories):
         return settings
     return settings.model_copy(update={"repositories": decrypted_settings(project, stack)[0].repositories})
-
-
-def set_value(project: Project, stack: str, path: Path, value: Any, *, is_secret: bool = False) -> None:
-    """Set one value under `addons` in the stack file. Pulumi does it, as it encrypts and keeps the comments."""
-    key = f"{PREFIX}addons" + "".join(f"[{json.dumps(step)}]" for step in path)
-    kind = {bool: "bool", int: "int", float: "float"}.get(type(value), "string")
-    options = ["--secret" if is_secret else f"--type={kind}"]
-    # Pulumi takes one newline off what it reads.
-    text = (value if kind == "string" else json.dumps(value)) + "\n"
-    pulumi(project, stack, "config", "set", "--path", *options, "--", key, stdin=text)

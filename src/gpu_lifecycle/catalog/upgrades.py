@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from gpu_lifecycle.model.findings import Finding
-from gpu_lifecycle.model.managed import would_change
 from gpu_lifecycle.model.objects import Kind, Obj, Ref
 from gpu_lifecycle.model.results import Result
 from gpu_lifecycle.model.text import some
@@ -36,9 +35,6 @@ class Rollout:
     # The names of the nodes that the vendor leaves as they are, by the install's objects.
     skipped: Callable[[Reader, Sequence[Obj]], Collection[str]] = lambda reader, objects: ()
     version_fields: Mapping[str, str] = field(default_factory=dict)  # By kind, where the driver's version is set.
-
-    def is_caused_by(self, planned: Obj, live: Obj) -> bool:
-        return any(would_change(planned, live, *path) for path in self.fields(planned, live))
 
 
 class Phase(Enum):

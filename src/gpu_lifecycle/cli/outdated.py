@@ -9,7 +9,7 @@ import click
 
 from gpu_lifecycle.cli import common
 from gpu_lifecycle.model.errors import LifecycleError
-from gpu_lifecycle.model.text import some
+from gpu_lifecycle.model.text import aligned, some
 
 if TYPE_CHECKING:
     from gpu_lifecycle.automation.outdated import Comparison
@@ -45,8 +45,7 @@ def outdated(stack: str, folder: Path, mirror: str, output: str) -> None:
 def _page(compared: Sequence["Comparison"]) -> Iterator[str]:
     rows = [("ADDON", "RUNNING", "NEWEST", "STATUS", "SOURCE")]
     rows += [(e.addon, e.running or "-", e.newest or "-", e.status.value, e.source or "-") for e in compared]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    yield from aligned(rows)
     for each in compared:
         if lines := list(_details(each)):
             yield f"\n{each.addon}:"

@@ -46,6 +46,12 @@ def running_content(reader: Reader, release: Release, owner: str = "helm") -> Ob
         raise ClusterError(f"Cannot read the record of {release}: {error}. Check it with `helm history`.") from error
 
 
+def running_objects(reader: Reader, release: Release) -> list[Obj]:
+    """Return the objects of the revision that runs, as Helm rendered them."""
+    manifest = (running_content(reader, release) or {}).get("manifest", "")
+    return [item.obj for item in parse_objects(manifest, str(release), rendered=True)]
+
+
 def is_left_by(reader: Reader, obj: Obj, wanted: Collection[Release]) -> bool:
     """Tell whether an object is of one of these releases. Helm marks no hook, so only its record shows that."""
     if not releases.hook_events(obj) or describe_owner(obj):
@@ -92,8 +98,7 @@ def adoption_findings(reader: Reader, plan: StackPlan) -> Iterator[Finding]:
             summary, cause = f"{release} is {status}", "Helm may be writing its objects right now."
             fix = "Wait for Helm. If it was killed, `gpu-lifecycle repair` unlocks the release."
             yield Finding("stuck-release", summary, cause, fix, refs(records[-1:]), addon)
-        manifest = (running_content(reader, release) or {}).get("manifest", "")
-        named = [Ref.of(item.obj) for item in parse_objects(manifest, str(release), rendered=True)]
+        named = list(map(Ref.of, running_objects(reader, release)))
         left = [
             ref
             for ref in named

@@ -5,7 +5,7 @@ replaced controller and a lost state. An add-on has none until its version first
 """
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -17,7 +17,7 @@ from gpu_lifecycle.install.helm_records import adopted_version, former_versions
 from gpu_lifecycle.install.lease import lease_of
 from gpu_lifecycle.install.transitions import Transition
 from gpu_lifecycle.model.objects import annotations_of
-from gpu_lifecycle.model.ownership import HISTORY, VERSION
+from gpu_lifecycle.model.ownership import HISTORY, stamped_versions
 from gpu_lifecycle.model.view import Reader
 
 
@@ -89,7 +89,8 @@ def _recorded(reader: Reader, stack: str) -> dict[str, History]:
 def _move(reader: Reader, move: Move, before: History | None, kubernetes: str) -> Move:
     if not _is_version(move.wanted):
         return move
-    found = set(_stamps(move)) or {adopted_version(reader, move.main.install)}
+    live = (pair.live for part in move.parts for pair in part.pairs)
+    found = stamped_versions(live, move.addon) or {adopted_version(reader, move.main.install)}
     running, wanted = sorted(filter(_is_version, found), key=Version), Version(move.wanted)
     if not before and all(Version(each) == wanted for each in running):
         return Move(move.parts, running)
@@ -111,13 +112,6 @@ def _move(reader: Reader, move: Move, before: History | None, kubernetes: str) -
     is_way_back = has_run and (is_downgrade or (before is not None and Version(before.version) > wanted))
     after = History(version=move.wanted, newest=newest, ran=ran, installs=installs)
     return Move(move.parts, running, before, after, is_way_back)
-
-
-def _stamps(move: Move) -> Iterator[str]:
-    for pair in (pair for part in move.parts for pair in part.pairs):
-        addon, _, version = annotations_of(pair.live).get(VERSION, "").partition(" ")
-        if addon == move.addon and version:
-            yield version
 
 
 def _is_version(text: str) -> bool:

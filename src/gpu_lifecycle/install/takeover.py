@@ -1,17 +1,15 @@
 """What taking a Helm release over changes in its objects. Pulumi's preview shows them all as created."""
 
-import base64
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gpu_lifecycle.charts.manifests import parse_objects
 from gpu_lifecycle.install.field_changes import ChangedField, changed_paths, described, differing_paths
-from gpu_lifecycle.install.helm_records import running_content
+from gpu_lifecycle.install.helm_records import running_objects
 from gpu_lifecycle.install.transitions import Pair, Transition
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.managed import PLATFORM_MANAGERS, owners_by_field, value_at
-from gpu_lifecycle.model.objects import Kind, Obj, annotations_of, name_of
+from gpu_lifecycle.model.objects import Kind, Obj, annotations_of, name_of, stored_data
 from gpu_lifecycle.model.ownership import CONTENT_DIGEST
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.model.view import Reader
@@ -30,11 +28,9 @@ def takeover_changes(reader: Reader, transition: Transition, secrets: Secrets) -
         if install.releases and Kind.of(pair.live) != kinds.CRD and CONTENT_DIGEST not in annotations_of(pair.live)
     ]
     stored = {
-        (Kind.of(item.obj), name_of(item.obj)): item.obj
+        (Kind.of(obj), name_of(obj)): obj
         for release in (install.releases if taken else ())
-        for item in parse_objects(
-            (running_content(reader, release) or {}).get("manifest", ""), str(release), rendered=True
-        )
+        for obj in running_objects(reader, release)
     }
     fields = [
         field
@@ -76,8 +72,8 @@ def _is_felt(wanted: object, found: object) -> bool:
 
 
 def _as_stored(obj: Obj) -> Obj:
-    """The server turns a Secret's `stringData` into `data`."""
-    if Kind.of(obj) != kinds.SECRET or not obj.get("stringData"):
-        return obj
-    encoded = {key: base64.b64encode(str(text).encode()).decode() for key, text in obj["stringData"].items()}
-    return {**obj, "stringData": None, "data": {**(obj.get("data") or {}), **encoded}}
+    return (
+        {**obj, "stringData": None, "data": stored_data(obj)}
+        if Kind.of(obj) == kinds.SECRET and obj.get("stringData")
+        else obj
+    )

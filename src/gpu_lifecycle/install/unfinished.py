@@ -3,7 +3,6 @@
 pulumi-kubernetes compares the program with its state. A write that took effect and never reached state is in neither.
 """
 
-from base64 import b64encode
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +10,7 @@ from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.install.apply import apply_unless_edited
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, refs
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, refs, stored_data
 from gpu_lifecycle.model.ownership import CONTENT_DIGEST, owned_by
 from gpu_lifecycle.model.progress import announce
 from gpu_lifecycle.model.text import count
@@ -114,10 +113,7 @@ def clear_the_way(session: Session, outgrown: Iterable[Ref], timeout: float) -> 
 
 
 def _secrets_of(obj: Obj) -> object:
-    if Kind.of(obj) != kinds.SECRET:
-        return list(placed_values(obj))
-    encoded = {key: b64encode(text.encode()).decode() for key, text in obj.get("stringData", {}).items()}
-    return obj.get("data", {}) | encoded
+    return stored_data(obj) if Kind.of(obj) == kinds.SECRET else list(placed_values(obj))
 
 
 def _digest_of(obj: Obj) -> str:

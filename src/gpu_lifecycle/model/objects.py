@@ -1,5 +1,6 @@
 """This module reads Kubernetes objects, which are plain dicts, and defines what identifies one."""
 
+from base64 import b64encode
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -152,3 +153,12 @@ def holds(obj: Obj, condition_name: str) -> bool:
 
 def has_labels(obj: Obj, wanted: Mapping[str, str]) -> bool:
     return wanted.items() <= labels_of(obj).items()
+
+
+def stored_data(secret: Obj) -> Obj:
+    """Return a Secret's `data` as the server stores it, with its `stringData` encoded into that."""
+    texts = secret.get("stringData") or {}
+    return {
+        **(secret.get("data") or {}),
+        **{key: b64encode(str(text).encode()).decode() for key, text in texts.items()},
+    }

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Iterable
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, labels_of, owners_of, uid_of
@@ -97,6 +98,12 @@ def owned_by(obj: Obj, stack: str) -> bool:
         return obj.stack == stack
     # `helm --take-ownership` leaves our markers in place.
     return marking_stack(obj) == stack and HELM_RELEASE not in annotations_of(obj)
+
+
+def stamped_versions(objects: Iterable[Obj], addon: str) -> set[str]:
+    """Return the versions of this add-on with which the stack last applied these objects."""
+    stamps = (annotations_of(obj).get(VERSION, "").partition(" ") for obj in objects)
+    return {version for name, _, version in stamps if name == addon and version}
 
 
 def install_of(obj: Obj) -> str:

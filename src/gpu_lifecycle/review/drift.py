@@ -4,7 +4,6 @@ Kubernetes moves a field to the manager that changes it. So a field that is stil
 server or a mutating webhook rewrote it, and a field that nobody owns is a default.
 """
 
-import base64
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -13,7 +12,7 @@ from typing import Any
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.managed import PLATFORM_MANAGERS, holds_all_of
-from gpu_lifecycle.model.objects import Kind, Obj
+from gpu_lifecycle.model.objects import Kind, Obj, stored_data
 from gpu_lifecycle.model.ownership import FIELD_MANAGER
 from gpu_lifecycle.model.secret_values import SecretValue, revealed
 from gpu_lifecycle.model.values import merge
@@ -67,8 +66,7 @@ def _sealed_by_leaf(value: Any, is_secret: bool = False) -> Any:
 
 def _comparable(obj: Obj) -> Obj:
     if Kind.of(obj) == kinds.SECRET and "stringData" in obj:
-        encoded = {key: base64.b64encode(text.encode()).decode() for key, text in revealed(obj["stringData"]).items()}
-        obj = {**obj, "data": {**revealed(obj.get("data", {})), **encoded}}
+        obj = {**obj, "data": stored_data(revealed(obj))}
     body = {key: value for key, value in with_secrets_sealed(obj).items() if key not in ("status", "stringData")}
     return {**body, "metadata": {key: body["metadata"].get(key) or {} for key in ("labels", "annotations")}}
 

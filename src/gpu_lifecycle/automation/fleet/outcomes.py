@@ -14,7 +14,7 @@ from gpu_lifecycle.doctor.problems import Problem
 from gpu_lifecycle.model.errors import LifecycleError, Refused
 from gpu_lifecycle.model.findings import Finding
 from gpu_lifecycle.model.objects import Obj
-from gpu_lifecycle.model.text import count, some
+from gpu_lifecycle.model.text import aligned, count, some
 from gpu_lifecycle.review.page import Section
 
 COLUMNS = ("WAVE", "STACK", "STATE", "DETAIL")
@@ -125,7 +125,7 @@ class Results:
             if _brief(self.outcomes[stack].detail) != self.outcomes[stack].detail
         ]
         return [
-            Section("Stacks", _aligned([COLUMNS, *self.rows()]) if self.outcomes else []),
+            Section("Stacks", aligned([COLUMNS, *self.rows()]) if self.outcomes else []),
             Section("Errors", errors),
             Section("Findings", self._finding_lines()),
             Section("Backups", [f"{stack}: {path}" for stack, path in self._listed("backups")]),
@@ -165,8 +165,3 @@ def finding_in(data: Obj) -> Finding:
 def _brief(detail: str) -> str:
     line = detail.partition("\n")[0]
     return line if len(line) <= _LONGEST_DETAIL else line[: _LONGEST_DETAIL - 4] + " ..."
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
