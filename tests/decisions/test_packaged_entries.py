@@ -1,4 +1,4 @@
-"""The guide in docs/entries.md, followed to the letter."""
+"""The guide in docs/how-to/entries.md, followed to the letter."""
 
 import re
 import sys
@@ -16,7 +16,7 @@ from tests.fake import addons
 from tests.support import objects
 from tests.support.sources import CHECKOUT, write_chart
 
-GUIDE = dict(re.findall(r"(?s)```(\w+)\n(.*?)```", (CHECKOUT / "docs" / "entries.md").read_text()))
+GUIDE = dict(re.findall(r"(?s)```(\w+)\n(.*?)```", (CHECKOUT / "docs/how-to/entries.md").read_text()))
 
 
 def forget_packages():

@@ -135,7 +135,7 @@ def test_labels_hold_any_text_and_name_no_node():
 
 
 def test_the_manual_lists_every_metric_and_its_alerts_use_no_other():
-    table, _, rules = (CHECKOUT / "docs/monitoring.md").read_text().partition("## Alert rules")
+    table, _, rules = (CHECKOUT / "docs/how-to/monitoring.md").read_text().partition("## Alert rules")
     printed = {key[0] for key in parsed(exposition("a", datetime.now(UTC), [Finding("a", "", "", "")]).decode())}
     (group,) = yaml.safe_load(rules.split("```")[1].removeprefix("yaml"))["groups"]
 

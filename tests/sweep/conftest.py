@@ -2,7 +2,7 @@ from collections import Counter
 
 
 def pytest_terminal_summary(terminalreporter):
-    """The counts in docs/measurements.md."""
+    """The counts in docs/reference/measurements.md."""
     reports = [*terminalreporter.getreports("passed"), *terminalreporter.getreports("failed")]
     cases = [value for report in reports for name, value in report.user_properties if name == "case"]
     struck = [case for case in cases if case[3] != "missed"]

@@ -18,11 +18,12 @@ from tests.support.sources import CHECKOUT
 SOURCE = [
     path.read_text() for folder in ("src", "components", "policies") for path in (CHECKOUT / folder).rglob("*.py")
 ]
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+PAGES = [*sorted(CHECKOUT.glob("*.md")), *sorted((CHECKOUT / "docs").rglob("*.md"))]
 
 
 def page(name):
-    return (CHECKOUT / "docs" / f"{name}.md").read_text()
+    (path,) = (path for path in PAGES if path.stem == name)
+    return path.read_text()
 
 
 def quoted(*names):
