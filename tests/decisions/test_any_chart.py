@@ -309,7 +309,7 @@ def test_helms_keep_policy_holds_for_data_and_not_for_other_kinds(fake, fake_sta
 def test_a_renamed_add_on_is_refused_before_any_write(fake, fake_stack):
     fake_stack.configure({"widgets": widgets()}).up().ok()
     with no_writes(fake):
-        fake_stack.configure({"toys": widgets()}).up().refused("renamed-addon", "widgets would pass to toys")
+        fake_stack.configure({"toys": widgets()}).up().refused("renamed-addon", "widgets would move to the add-on toys")
 
 
 def test_a_shared_crd_outlives_the_chart_that_owned_it(fake, fake_stack):

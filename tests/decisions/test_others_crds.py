@@ -20,7 +20,7 @@ def test_the_refusals_advice_loses_nothing_and_works(fake, fake_stack):
     fake_stack.configure({"nfd": [*addons.nfd(), CRD]})
 
     with no_writes(fake):
-        refusal = fake_stack.up().refused("foreign-owner", "Helm release fabric/fabric", CRD_WARNING, "let go")
+        refusal = fake_stack.up().refused("foreign-owner", "Helm release fabric/fabric", CRD_WARNING, "stop managing")
     assert "remove" not in refusal.text and "repair" not in refusal.text
 
     fake.patch(Ref.of(CRD), {"metadata": {"annotations": {HELM_RELEASE: None, HELM_NAMESPACE: None}}})
@@ -32,7 +32,7 @@ def test_the_refusals_advice_loses_nothing_and_works(fake, fake_stack):
 def test_other_objects_may_still_be_removed(fake, fake_stack):
     fake.helm_install(kinds.CLUSTER_ROLE.among(addons.nfd()), "old", "old")
 
-    refusal = fake_stack.configure({"nfd": addons.nfd()}).up().refused("foreign-owner", "remove just these")
+    refusal = fake_stack.configure({"nfd": addons.nfd()}).up().refused("foreign-owner", "remove only these")
 
     assert CRD_WARNING not in refusal.text
 

@@ -189,7 +189,9 @@ def test_a_platform_that_stays_in_the_program_loses_nothing_to_a_change_around_i
     declared("second", east).up().ok()
     writes = east.writes(), west.writes()
     declared("alone", east).up().ok()
-    declared("alone", west).up().fails("Pass its settings as `addons=`")
+    declared("alone", west).up().fails("pass its settings as `addons=`")
     declared("keywords", west).up().refused("wrong-cluster")
-    declared("split", east).up(GPU_LIFECYCLE_LOST_STACK="gpu-lifecycle.test.storage").fails("both have the marker")
+    declared("split", east).up(GPU_LIFECYCLE_LOST_STACK="gpu-lifecycle.test.storage").fails(
+        "both have the ownership label"
+    )
     assert (east.writes(), west.writes()) == writes

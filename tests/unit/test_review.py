@@ -78,7 +78,7 @@ def test_a_crd_is_told_by_versions_and_fields():
     assert crds.compare(old, new) == [
         "v2: newly served",
         "v1: 1 field removed: spec.old",
-        "v1: 1 field constrained differently: spec.size",
+        "v1: 1 field with changed validation: spec.size",
         "v1: 1 field added: spec.new",
     ]
     assert crds.compare(new, old)[0] == "v2: no longer served"

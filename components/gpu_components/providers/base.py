@@ -25,7 +25,8 @@ FORMAT = 1
 Props = dict[str, Any]
 _NOT_LOST = (
     "The state of {} was not lost: this stack has the same objects under a component's former name, and Pulumi would "
-    "now delete them. Drop that component from state alone, with `pulumi state delete --target-dependents` and its URN."
+    "now delete them. Remove the former component from Pulumi's state with `pulumi state delete --target-dependents "
+    "URN`, which deletes nothing on the cluster."
 )
 
 
@@ -161,7 +162,10 @@ class Provider(dynamic.ResourceProvider):
             if not ClusterTarget.model_validate(props["site"]).forgets_unreachable:
                 raise
             if not run.is_unreachable:
-                say(f"warning: the resources of {props['site']['stack']} leave state, and nothing is deleted. {error}")
+                say(
+                    f"warning: the resources of {props['site']['stack']} are removed from Pulumi's state only, and "
+                    f"nothing is deleted. {error}"
+                )
             run.is_unreachable = True
             return None
         run.is_unreachable = False

@@ -24,15 +24,17 @@ def require_own_identity(olds: Props, news: Props, component: str) -> None:
     """Refuse two cases in which Pulumi would delete a component's resources although the program still has it."""
     if olds.get("hasPrefix") and not news.get("hasPrefix"):
         raise ConfigError(
-            f"{component} is now the program's first GpuPlatform with a StackSettings, which gives its resources other "
-            "names than they have in state. Pass its settings as `addons=`, `cluster=` and so on, which keeps them."
+            f"{component} is now the program's first GpuPlatform with a StackSettings, which changes the names of its "
+            "resources, so Pulumi would delete the existing ones. To keep the names, pass its settings as `addons=`, "
+            "`cluster=` and so on."
         )
     components = run_of(news).components
     components.add(component)
     if len(components) > 1:
         raise ConfigError(
-            f"{' and '.join(sorted(components))} would both have the marker {news['marker']}. A component cannot take "
-            "over from one that is still in the program, or have the name that another had before a rename."
+            f"{' and '.join(sorted(components))} would both have the ownership label "
+            f"gpu-lifecycle/stack={news['marker']}. A component cannot take over from one that is still in the "
+            "program, or have the name that another had before a rename."
         )
 
 

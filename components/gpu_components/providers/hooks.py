@@ -72,8 +72,8 @@ class HooksProvider(Provider):
             _hooks(session, props, self.delete_event, hooks).run()
         elif RUN.is_partial:
             why, fix = (
-                "A run with --target or --exclude runs none.",
-                "To have them run, drop the add-on in a whole run.",
+                "A run with --target or --exclude does not run delete hooks.",
+                "To run them, remove the add-on in a run without those options.",
             )
             session.judge(
                 replace(each, cause=why, fix=fix, severity=Severity.WARNING)

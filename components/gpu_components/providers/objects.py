@@ -90,7 +90,7 @@ class RegistrationProvider(ManifestProvider):
         except (DeadlineError, Refused):
             # A failed create never reaches state, and would go on refusing everyone's requests.
             if not olds:
-                remove_own(session, [ref], props["timeout"], "it never answered")
+                remove_own(session, [ref], props["timeout"], "it never answered a request")
             raise
 
     def remove(self, session: Session, props: Props) -> None:

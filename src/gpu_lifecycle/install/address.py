@@ -16,7 +16,7 @@ def address_findings(cluster: Cluster, stored: str) -> list[Finding]:
     finding = Finding(
         "address-changed",
         "The cluster is now reached at another address, or with another CA",
-        cause=f"The stack's state has {stored}, and the kubeconfig has {address_of(cluster.endpoint)}.",
-        fix="Run `pulumi up` once. It replaces nothing.",
+        cause=f"Pulumi's state has {stored}, and the kubeconfig has {address_of(cluster.endpoint)}.",
+        fix="Run `pulumi up` once to record the new address. No object is replaced.",
     )
     return [finding]

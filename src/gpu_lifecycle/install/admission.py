@@ -38,21 +38,26 @@ _RECENT_SECONDS = 120
 _LONGEST_BACKOFF_SECONDS = 1000  # A controller tries again at least this often.
 # By a pattern in the API server's refusal, whose first group is `name`.
 _FIXES = {
-    POLICY.pattern: "Have the owner of the ValidatingAdmissionPolicy {name} exempt {namespace}, as by a "
-    "`namespaceSelector` in its binding; or change the pods to meet it.",
+    POLICY.pattern: (
+        "Have the owner of the ValidatingAdmissionPolicy {name} exempt {namespace}, for example with a "
+        "`namespaceSelector` in its binding; or change the pods to meet it."
+    ),
     WEBHOOK.pattern: "Have the owner of the webhook {name} exempt {namespace}, or change the pods to meet its policy.",
-    UNCALLED_WEBHOOK.pattern: "Get the webhook {name} to answer.",
+    UNCALLED_WEBHOOK.pattern: "Fix the webhook {name} so that it responds.",
     "violates PodSecurity": f"Node agents need host access: label {{namespace}} `{ENFORCE_LABEL}=privileged`.",
     "security context constraint": "Grant the pods' ServiceAccount a SecurityContextConstraints that admits them.",
     BARRED: "The cluster admits this priority class only where a ResourceQuota selects it. Create this one, or list "
     "it in the add-on's `objects`: {quota}",
-    "failed quota": "The ResourceQuota in {namespace} needs these set: add them, or a LimitRange with defaults.",
+    "failed quota": (
+        "The ResourceQuota in {namespace} requires these requests or limits. Set them on the pods, or add a "
+        "LimitRange with defaults."
+    ),
     "quota": "Raise the ResourceQuota in {namespace}, or give the pods another priority class or smaller requests.",
     "usage per (?:Container|Pod)|limit to request ratio": "Fit the pods' resources to the LimitRange in {namespace}.",
     "error looking up service account": "Create the ServiceAccount, or upgrade the release that had it.",
     r"no PriorityClass with name (\S+)": "Create the PriorityClass {name}, or list it in the add-on's `objects`.",
     'RuntimeClass "([^"]+)" not found': "Create the RuntimeClass {name}, or clear `runtimeClassName`.",
-    "": "Change the pods' settings to meet that, or exempt {namespace} from what refuses them.",
+    "": "Change the pods' settings to meet that requirement, or exempt {namespace} from the policy that refuses them.",
 }
 
 
@@ -96,7 +101,7 @@ def refused_workloads(cluster: Cluster, namespace: str) -> list[Finding]:
 def refusals(snapshot: Snapshot, suspects: Sequence[Obj]) -> dict[Refusal, list[Obj]]:
     """The suspects whose pods are refused, by refusal. Dry runs are few, so the ones that matter most come first."""
     for skipped in suspects[_MOST_DRY_RUNS:]:
-        snapshot.failures[_question(skipped)] = f"only {_MOST_DRY_RUNS} are tried in one run"
+        snapshot.failures[_question(skipped)] = f"only {_MOST_DRY_RUNS} dry runs are tried in one run"
     grouped: dict[Refusal, list[Obj]] = defaultdict(list)
     for workload, refusal in zip(suspects, concurrently(lambda obj: _refusal(snapshot, obj), suspects), strict=True):
         if refusal:

@@ -23,7 +23,7 @@ def rewrite_metadata(session: Session, ref: Ref, changes: Callable[[Obj], Obj], 
         is_done = not live or session.cluster.patch(live, {"metadata": changes(live)}, unchanged=True, manager=manager)
         return None if is_done else "something else keeps writing it"
 
-    wait_until(f"{ref} to change hands", changed_meanwhile, _SECONDS)
+    wait_until(f"the ownership of {ref} to be transferred", changed_meanwhile, _SECONDS)
 
 
 def _from_helm(live: Obj) -> list[Obj]:
@@ -53,7 +53,7 @@ def adopt(session: Session, install: str, wanted: Sequence[Release], keys: Itera
     objects = adoptable(session, wanted, keys)
     # A release that gives nothing to the stack, as one that serves an external add-on, stays Helm's.
     for release in sorted(set(wanted).intersection(map(releases.release_of, objects))):
-        wait_until(f"{release} to be retired", partial(_retire, session, release), _SECONDS)
+        wait_until(f"{release} to be removed from Helm's records", partial(_retire, session, release), _SECONDS)
 
     def take(obj: Obj) -> None:
         markers = ownership.marked({**obj, "metadata": {**Ref.of(obj).to_json()}}, session.stack, install)["metadata"]
@@ -81,7 +81,7 @@ def hand_over(session: Session, obj: Obj, release: Release | None) -> None:
         return {"labels": labels, "annotations": annotations, "managedFields": fields}
 
     rewrite_metadata(session, Ref.of(obj), changes, managed.HELM_MANAGER)
-    announce("hand", obj, f"to {release}" if release else "to nobody, as no release holds it")
+    announce("hand", obj, f"to {release}" if release else "to no owner, because no Helm release includes it")
 
 
 def write_record(session: Session, release: Release, content: Obj) -> None:

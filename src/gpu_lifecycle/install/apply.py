@@ -63,7 +63,11 @@ def _drop_stale_defaults(session: Session, obj: Obj) -> None:
         if stale := sorted(path for path in unowned if value_at(fresh, path) is None):
             removal = merge(*map(_taking_out, stale))
             if session.cluster.patch(live, removal):
-                announce("reset", obj, f"{some(map(path_text, stale))}, which an earlier CRD had filled in")
+                announce(
+                    "reset",
+                    obj,
+                    f"{some(map(path_text, stale))}, which an earlier version of the CRD had set by default",
+                )
     except ApiError as error:
         say(f"{Ref.of(obj)} keeps the defaults of its earlier CRD: {error}")
 
@@ -88,7 +92,7 @@ def apply_unless_edited(session: Session, obj: Obj) -> None:
             "live-edits",
             f"Someone else has changed fields of {Ref.of(obj)} that the stack sets",
             cause=str(error),
-            fix="Put their values into the stack file.",
+            fix="To keep their changes, put the same values into the stack file.",
             objects=(Ref.of(obj),),
             addon=ownership.install_of(obj),
             change=change_id(Ref.of(obj).key),

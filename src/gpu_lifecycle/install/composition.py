@@ -64,10 +64,11 @@ def _rival_plugins(reader: Reader, stack: str, resource: str, planned: Sequence[
     if leaving := [(name, obj) for name, obj in running if name not in planned and owned_by(obj, stack)]:
         yield Finding(
             "two-step-change",
-            f"{resource} would pass from {leaving[0][0]}'s device plugin to {new}'s in one run",
+            f"{resource} would move from {leaving[0][0]}'s device plugin to {new}'s in one run",
             cause="The new plugin would start before the old one has stopped, and the nodes' capacity would flap.",
-            fix=f"First run `up` with the old plugin off and the new one not yet on: set {plugin_switch(leaving[0][0])}"
-            f" or drop it, and set {plugin_switch(new)} or leave it out. Then make the change.",
+            fix="First run `up` with the old plugin off and the new one not yet on: set "
+            f"{plugin_switch(leaving[0][0])} or remove that add-on, and set {plugin_switch(new)} or leave that "
+            "add-on out. Then turn the new plugin on in a second `up`.",
             objects=refs(obj for _, obj in leaving),
             addon=new,
         )
@@ -81,7 +82,8 @@ def _rival_plugins(reader: Reader, stack: str, resource: str, planned: Sequence[
             "duplicate-device-plugin",
             f"Another device plugin already offers {resource}",
             cause="The kubelet alternates between two plugins for one resource, and the node's capacity flaps.",
-            fix=f"Turn it off and wait until the nodes no longer offer {resource}; or set {plugin_switch(new)}.",
+            fix=f"Turn the other plugin off and wait until the nodes no longer offer {resource}; or set "
+            f"{plugin_switch(new)}.",
             objects=refs(theirs),
             addon=new,
         )
@@ -95,9 +97,9 @@ def _moved(reader: Reader, stack: str, install: Install) -> Iterator[Finding]:
         yield Finding(
             "two-step-change",
             f"{install.name} would move from {namespace_of(running[0])} to {some(sorted(planned))}",
-            cause="For a while two copies would run, and what relies on the old one would not be checked.",
-            fix=f"Keep its `namespace`. Or set `keepCrds: true` and run `up`, drop {install.name} and run `up`, then "
-            "add it again with `adopt: true`.",
+            cause="For a while two copies would run, and nothing would check what still depends on the old one.",
+            fix=f"Keep its `namespace`. Or set `keepCrds: true` and run `up`, remove {install.name} from the stack "
+            "file and run `up`, then add it again with `adopt: true`.",
             objects=refs(running),
             addon=install.name,
         )
@@ -109,9 +111,9 @@ def _handed_over(reader: Reader, stack: str, name: str) -> Iterator[Finding]:
     if crds := [crd for crd in own if group_of(crd) in groups or name not in BUILT_IN]:
         yield Finding(
             "two-step-change",
-            f"{name} is to be external, but its CRDs are still the stack's",
-            cause="The stack would delete them with its own copy, and the other one needs them.",
-            fix="First set `keepCrds: true` on the add-on that brings them, and run `up`. Then make it external.",
+            f"{name} is now marked as external, but this stack still owns its CRDs",
+            cause="The stack would delete the CRDs when it uninstalls its own copy, and the external copy needs them.",
+            fix="First set `keepCrds: true` on the add-on that installs them, and run `up`. Then make it external.",
             objects=refs(crds),
             addon=name,
         )
@@ -126,10 +128,11 @@ def _dropped_labels(reader: Reader, stack: str, install: Install, plan: StackPla
     if users:
         yield Finding(
             "label-in-use",
-            f"The new settings of {install.name} drop {some(sorted(set().union(*users.values())))}, "
-            f"by which {count(len(users), 'object')} find their nodes",
-            cause="DaemonSets lose their pods when the label goes, and nothing else that needs it can be scheduled.",
-            fix="Keep the settings that yield the label, or move these to other labels first.",
+            f"The new settings of {install.name} remove node labels that are used by {count(len(users), 'object')}: "
+            f"{some(sorted(set().union(*users.values())))}",
+            cause="When a label is removed, DaemonSets that select it lose their pods, and other pods that need it "
+            "cannot be scheduled.",
+            fix="Keep the settings that produce these labels, or first change these objects to select other labels.",
             objects=tuple(sorted(users)),
             addon=install.name,
         )

@@ -33,7 +33,7 @@ def judge_crd(
         objects = list(cluster.each(kind)) if kind.version != stored.version else cluster.contents(old)
     except ConverterDown as error:
         summary, cause = (
-            f"Could not check what the new {name} does to its objects",
+            f"Could not check how the new CRD {name} affects its existing objects",
             f"They cannot be read: {error.reason}",
         )
         fix, change = "Get the controller running.", change_id(old["spec"]["versions"], new["spec"], "unread")
@@ -44,7 +44,8 @@ def judge_crd(
             "crd-incompatible",
             f"The CRD {name} cannot be updated while it holds {count(len(objects), 'object')}",
             cause=f"{why}, which Kubernetes refuses.",
-            fix="Go by a chart version that serves both; or `backup` the objects, delete them, and run again.",
+            fix="Upgrade through a chart version that serves both API versions; or save the objects with "
+            "`gpu-lifecycle backup`, delete them, and run again.",
             objects=refs(objects),
             addon=install,
         )
@@ -80,7 +81,8 @@ def _unchecked_rules(old: Obj, new: Obj, version: str, install: str) -> Iterator
             "crd-rules-unchecked",
             f"The new CRD {name_of(new)} has {count(len(rules), 'validation rule')} that could not be checked",
             cause=f"Only the API server evaluates CEL: {some(rules, 2)}",
-            fix="An object that breaks one stays readable. It must be corrected when that field next changes.",
+            fix="Nothing now. An object that breaks a rule stays readable. It must be corrected when that field next "
+            "changes.",
             objects=(Ref.of(new),),
             addon=install,
             severity=Severity.WARNING,
@@ -99,8 +101,9 @@ def borrowed_crd_findings(cluster: Cluster, transition: Transition) -> Iterator[
             yield Finding(
                 "crd-incompatible",
                 f"The existing CRD {name_of(crd)} would reject {some(refs(resources))}",
-                cause=f"It was here before the stack, and is not the chart's: {some(problems, 3)}",
-                fix="Set `adopt: true`. It is then checked against its objects, replaced, and goes with the add-on.",
+                cause=f"It existed before this stack and differs from the chart's CRD: {some(problems, 3)}",
+                fix="Set `adopt: true`. The stack then checks the chart's CRD against the existing objects, installs "
+                "it, and deletes it when the add-on is removed.",
                 objects=(Ref.of(crd),),
                 addon=install.name,
             )

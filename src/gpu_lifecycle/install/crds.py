@@ -33,7 +33,7 @@ def install_crd(session: Session, crd: Obj, markers: Obj, *, adopt: bool, timeou
     if is_ours or adopt:
         if live and not is_ours:
             fold_helms_fields(session, ref)
-            announce("adopt", crd, "it had no owner, and now goes with the add-on")
+            announce("adopt", crd, "it had no owner, and will now be deleted when the add-on is removed")
         claimed = crd
         for section, entries in markers.items():
             claimed = ownership.with_metadata(claimed, section, entries)
@@ -54,7 +54,7 @@ def _make_way(session: Session, crd: Obj, timeout: float) -> Obj:
     if why := crd_changes.needs_recreating(live, crd):
         if held := session.cluster.contents(live, metadata_only=True):
             raise LifecycleError(f"{Ref.of(crd)} cannot be updated while it holds {some(refs(held))}. {why}.")
-        reap(session.cluster, permit_empty(live, held, f"it is empty, and is made anew. {why}"))
+        reap(session.cluster, permit_empty(live, held, f"it has no objects, and will be recreated. {why}"))
         await_gone(session.cluster, [live], timeout)
     elif crd_changes.lost_versions(live, crd):
         store_as(session, live, crd_changes.common_version(live, crd), timeout)
@@ -69,16 +69,17 @@ def _borrow(session: Session, crd: Obj, install: str) -> Obj:
         announce("upgrade", crd, "the chart's version accepts all that the existing one did")
     elif not is_safe and not accepts_all_of(live, crd):
         session.judge([_diverged(crd, install)])
-    announce("borrow", crd, "it was here before, and stays when the add-on goes")
+    announce("borrow", crd, "it existed before this stack, and is kept when the add-on is removed")
     return live
 
 
 def _diverged(crd: Obj, install: str) -> Finding:
     return Finding(
         "borrowed-crd-differs",
-        f"The existing CRD {name_of(crd)} is not the chart's, and is left as it is",
+        f"The existing CRD {name_of(crd)} differs from the chart's, and is left as it is",
         cause="The chart's version could reject or drop something that the existing one accepts.",
-        fix="With `adopt: true` it is checked against the stored objects, replaced, and goes with the add-on.",
+        fix="To replace it, set `adopt: true`. The stack then checks the chart's CRD against the existing objects, "
+        "installs it, and deletes it when the add-on is removed.",
         objects=(Ref.of(crd),),
         addon=install,
         severity=Severity.WARNING,

@@ -86,9 +86,9 @@ def _active_upgrade(reader: Reader, entry: Entry, upgrades: Sequence[NodeUpgrade
             "driver-upgrade-active",
             f"{entry.name} is upgrading the driver on {count(len(moving), 'node')}",
             cause=f"A change now could leave them drained or without a driver: {some(moving)}.",
-            fix=f"It goes on only once its controllers run: {health.reason}."
+            fix=f"The upgrade cannot continue until its controllers are running: {health.reason}."
             if is_stopped
-            else "Wait until it has ended.",
+            else "Wait until the driver upgrade has finished.",
             objects=tuple(kinds.NODE.named(each.node) for each in moving),
             addon=entry.name,
             severity=Severity.WARNING if is_stopped else Severity.BLOCKER,
@@ -146,11 +146,11 @@ def _rollout(
         yield Finding(
             "driver-rollout",
             f"The change restarts {rollout.subject} on {count(len(nodes), 'node')}, "
-            + (f"under {count(len(pods), 'running pod')}" if pods else "and no pod uses it"),
+            + (f"where it is used by {count(len(pods), 'running pod')}" if pods else "and no pod uses it"),
             cause=f"It changes {some((f'{field} in {field.ref}' for field in fields), 10)}."
-            + (" Those pods would be evicted or cut off." if pods else "")
+            + (" Those pods would be evicted or lose access to it." if pods else "")
             + (f" The operator skips {some(sorted(skipped))}." if skipped else ""),
-            fix="Pin the values that change, or wait for a window." if pods else "Nothing.",
+            fix="Pin those fields to their current values, or wait for a maintenance window." if pods else "Nothing.",
             objects=(*refs(nodes), *refs(pods)),
             addon=install.name,
             severity=Severity.BLOCKER if pods else Severity.INFO,

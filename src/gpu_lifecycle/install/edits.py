@@ -63,7 +63,8 @@ def edit_findings(transition: Transition, secrets: Secrets) -> Iterator[Finding]
                 "live-edits",
                 f"The update of {ref} would undo {count(len(lost), 'edit')} by {some(managers)}",
                 cause=f"They changed {some(map(managed.path_text, lost), 10)}.",
-                fix=f"To keep them, set the equivalent of {'; '.join(fields[:10])}. Or list them in `ignoreChanges`.",
+                fix=f"To keep the edits, set the add-on's values so that the chart renders {'; '.join(fields[:10])}. "
+                "Or list them in `ignoreChanges`.",
                 objects=(ref,),
                 addon=transition.install.name,
                 change=change_id(sorted(each.identity for each in changed)),

@@ -69,7 +69,7 @@ def _keep_schemas(cluster: Cluster, stack: str, move: Move, planned: Mapping[Ref
         if not (need := "stored objects needed it" if is_decided else _need_for(cluster, stack, live, older, planned)):
             continue
         if obstacle := _obstacle(live, older, planned):
-            outcome.barred[ref] = f"{need}; and the newer CRD cannot stay, as {obstacle}"
+            outcome.barred[ref] = f"{need}; and the newer CRD cannot be kept, because {obstacle}"
             continue
         spec = {**older["spec"], "versions": live["spec"]["versions"]}
         if converter_of(older) and not converter_of(live):
@@ -84,7 +84,7 @@ def _need_for(cluster: Cluster, stack: str, live: Obj, older: Obj, planned: Mapp
     if accepts_all_of(older, live):
         return ""
     if crd_changes.needs_recreating(live, older):
-        return "only deleting the CRD would bring the older one back"
+        return "the older CRD can be restored only by deleting the current one"
     stored = dig(live, "status", "storedVersions", default=[])
     try:
         if stored and stored_kind(older).version not in stored and cluster.contents(live, metadata_only=True):
@@ -151,11 +151,11 @@ def _loss_without_controller(cluster: Cluster, live: Obj) -> str:
     try:
         objects = cluster.contents(live, metadata_only=True)
     except ConverterDown:
-        return "its objects need a conversion webhook, which is down and which the older controller lacks"
+        return "its objects need a conversion webhook, which is down now and does not exist in the older version"
     if objects and _converts(live):
         return f"the older controller has no conversion webhook for {some(refs(objects), 3)}"
     held = refs(filter(finalizers_of, objects))
-    return f"the older controller would never release the finalizers of {some(held, 3)}" if held else ""
+    return f"the older controller would never remove the finalizers of {some(held, 3)}" if held else ""
 
 
 def _plan_as_it_is(install: Install, live: Obj) -> None:
@@ -176,18 +176,18 @@ def _findings(move: Move, history: History, outcome: _Outcome) -> Iterator[Findi
         yield Finding(
             "unsupported-upgrade",
             f"{move.addon} cannot go back to {move.wanted}: {left} has passed a point of no return",
-            cause=_by_crd("It lies in these CRDs.", outcome.barred),
-            fix="Go forward to a fixed version. Or `backup` the objects that are in the way, and delete them while "
-            f"{left} runs.",
+            cause=_by_crd("These CRDs prevent the rollback.", outcome.barred),
+            fix="Upgrade to a version that fixes your problem. Or save the blocking objects with `gpu-lifecycle "
+            f"backup`, and delete them while {left} is still running.",
             objects=tuple(sorted(outcome.barred)),
             addon=move.addon,
         )
         return
-    kept = f"It keeps {count(len(outcome.kept), 'newer CRD')}."
+    kept = f"The rollback keeps {count(len(outcome.kept), 'newer CRD')}."
     yield Finding(
         "going-back",
         f"{move.addon} goes back from {left} to {move.wanted}, which the stack ran before",
-        cause=_by_crd(kept if outcome.kept else "No CRD needs to stay newer.", outcome.kept),
+        cause=_by_crd(kept if outcome.kept else "No CRD has to be kept at its newer version.", outcome.kept),
         fix="Nothing.",
         objects=tuple(sorted(outcome.kept)),
         addon=move.addon,

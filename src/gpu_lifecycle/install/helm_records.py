@@ -81,8 +81,8 @@ def still_deployed(objects: Collection[Obj], install: str) -> Iterator[Finding]:
             "foreign-owner",
             f"{some(sorted(set(map(deployer_of, managed))))} still manages what {install} would adopt",
             cause="It would undo the stack's changes, or delete the objects when it prunes.",
-            fix="Have it let go without deleting: suspend it, remove its entry, and take its labels and tracking "
-            "annotations off these objects.",
+            fix="Make it stop managing these objects without deleting them: suspend it, remove its entry for them, "
+            "and remove its labels and tracking annotations from the objects.",
             objects=refs(managed),
             addon=install,
         )
@@ -108,8 +108,10 @@ def adoption_findings(reader: Reader, plan: StackPlan) -> Iterator[Finding]:
             continue  # It stays Helm's.
         yield Finding(
             "adoption",
-            f"{addon} takes over {release}" + (f", but for {count(len(left), 'object')}" if left else ""),
-            cause="The stack does not render these, so they stay, with no owner." if left else "It says `adopt: true`.",
+            f"{addon} takes over {release}" + (f", except for {count(len(left), 'object')}" if left else ""),
+            cause="The stack does not render these objects, so they stay on the cluster with no owner."
+            if left
+            else "The add-on has `adopt: true`.",
             fix=sparing_crds("Delete them if nothing needs them.", left)
             if left
             else "Nothing. From now on a destroy deletes its objects.",

@@ -82,7 +82,7 @@ class HookRun:
         self.apply(with_expectations(self.session, hook, self._named))
         announce("run", hook, f"a {self.event} hook of {self.install}")
         try:
-            wait_until(f"the hook {Ref.of(hook)} to end", lambda: self._progress(hook), self.timeout)
+            wait_until(f"the hook {Ref.of(hook)} to finish", lambda: self._progress(hook), self.timeout)
             why = _failure(self.session.cluster.get(Ref.of(hook)))
         except DeadlineError as error:
             why = str(error)
@@ -103,7 +103,7 @@ class HookRun:
             made = note_hook_products(self.session, self.install, ref)
             remove_own(self.session, [ref], self.timeout, "the hook runs again")
             liveness = Liveness(self.session.cluster)
-            goal = f"the earlier pods of {ref} to end"
+            goal = f"the earlier pods of {ref} to terminate"
             wait_until(goal, lambda: some(refs(filter(liveness.may_still_run, self._pods(earlier)))), self.timeout)
         return made
 
@@ -135,7 +135,8 @@ class HookRun:
             "hook-failed",
             f"The {self.event} hook {Ref.of(hook)} of {self.install} has failed",
             cause=scrub("\n    ".join([why, *(self._log(pod) if pod else ())]), self.secrets),
-            fix="Mend the cause and run again, which runs the hook again. Or have the add-on's `hooks` skip it.",
+            fix="Fix the cause and run again, which reruns the hook. Or skip it with `hooks: {NAME: skip}` on the "
+            "add-on.",
             objects=(Ref.of(hook),),
             addon=self.install,
         )
@@ -150,14 +151,17 @@ class HookRun:
             is_between_tries = bool(status.get("restartCount") and dig(status, "state", "waiting"))
             try:
                 text = self.session.cluster.log(Ref.of(pod), name, _LOG_LINES, previous=is_between_tries)
-                yield from (f"The log of {name} in {Ref.of(pod)} ends:", *(f"| {line}" for line in text.splitlines()))
+                yield from (
+                    f"The log of {name} in {Ref.of(pod)} ends with:",
+                    *(f"| {line}" for line in text.splitlines()),
+                )
             except Unreadable as error:
                 yield str(error)
 
 
 def _failure(live: Obj | None) -> str:
     if live is None:
-        return "It was deleted before it ended."
+        return "It was deleted before it finished."
     if holds(live, "Failed"):
         failed = condition(live, "Failed")
         return f"Kubernetes says: {failed.get('message') or failed.get('reason')}"

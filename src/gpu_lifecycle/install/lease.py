@@ -37,8 +37,8 @@ def namesake_findings(session: Session, state_id: str | None) -> list[Finding]:
     finding = Finding(
         "foreign-owner",
         f"Another stack named {session.stack} manages this cluster",
-        cause="Its state is in another backend or was lost, or this component has a new parent and no alias, or its "
-        "Preflight is being replaced.",
+        cause="That stack's state is in another Pulumi backend or was lost. This also happens when a component gets a "
+        "new parent without an alias, or when its Preflight resource is being replaced.",
         fix="Log in to the backend that holds that state, or add the alias, or give this stack another name. "
         + if_lost(session.stack),
         objects=(lease_of(session.stack),),
@@ -61,7 +61,7 @@ def acquire(session: Session, state_id: str, *, from_lost_state: bool = False) -
 def release(session: Session, state_id: str | None) -> None:
     lease = session.cluster.get(lease_of(session.stack))
     if lease and state_id and dig(lease, "spec", "holderIdentity") == state_id:
-        delete(session.cluster, permit_leftover(lease, "this state holds it, and has no objects left"), lease)
+        delete(session.cluster, permit_leftover(lease, "this stack holds the Lease, and has no objects left"), lease)
 
 
 def is_as_planned(session: Session, state_id: str, history: str) -> bool:

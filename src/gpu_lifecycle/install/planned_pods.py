@@ -30,7 +30,7 @@ from gpu_lifecycle.plan.namespaces import ENFORCE_LABEL
 from gpu_lifecycle.teardown.order import Stage
 
 _CACHE_SECONDS = 5  # Admission reads accounts, quotas and namespaces from caches, which lag behind a write.
-_UP_CHECKS = "Nothing: `up` checks it with its own rights, before it writes."
+_UP_CHECKS = "Nothing. `up` repeats this check with its own permissions before it changes anything."
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,10 @@ class PlannedPods:
         try:
             return "" if is_admitted else bar_on(self.cluster, name, admitting), Severity.BLOCKER
         except ApiError:
-            sign = f"No dry run was possible, but kube-system has a quota for it. Without one, GKE says: {BARRED}"
+            sign = (
+                "No dry run was possible, but kube-system has a ResourceQuota for this priority class. In a namespace "
+                f"without one, GKE says: {BARRED}"
+            )
             return sign if "kube-system" in admitting else "", Severity.WARNING
 
     def _dry_run(self, workload: Obj) -> Iterator[Finding]:

@@ -47,8 +47,8 @@ def _is_restricted_by_default(cluster: Cluster, own: Obj | None) -> bool:
 def loosened(namespace: Ref, before: str, after: str) -> Finding:
     return Finding(
         "pod-security-loosened",
-        f"Pod Security in the existing {namespace} goes from {before} to {after}",
-        cause="The add-on's pods need that level. The old one returns when it is removed.",
+        f"The Pod Security level of the existing namespace {namespace} changes from {before} to {after}",
+        cause="The add-on's pods need that level. The old level is restored when the add-on is removed.",
         fix="To avoid that, give the add-on a namespace of its own.",
         objects=(namespace,),
         severity=Severity.WARNING,

@@ -69,24 +69,27 @@ def is_borrowable(crd: Obj, install: str) -> bool:
 
 
 def foreign_owner(objects: Sequence[Obj], owner: str, install: str) -> Finding:
-    use_theirs = f"use them as they are, by `{install}: {{external: true}}`"
+    use_theirs = f"use them as they are by setting `{install}: {{external: true}}`"
     if kinds.CRD.among(objects):
         fix = (
-            f"{CRD_WARNING} An uninstall of their owner can do that too. Take a Helm release over with "
-            f"`gpu-lifecycle adopt`; or {use_theirs}; or leave the CRDs out in the chart's values; or have their owner "
-            "let go of them, and take its labels and annotations off. The stack borrows a CRD that has no owner."
+            f"{CRD_WARNING} Uninstalling their owner can delete them too. If a Helm release owns them, take it over "
+            f"with `gpu-lifecycle adopt`. Otherwise {use_theirs}; or leave the CRDs out in the chart's values; or "
+            "have their owner stop managing them, and remove its labels and annotations. The stack uses a CRD that "
+            "has no owner as it is."
         )
     else:
         fix = (
-            "Take a Helm release over with `gpu-lifecycle adopt`; or remove just these with the tool that made them, "
-            f"or with `gpu-lifecycle repair` if that is gone; or {use_theirs}."
+            "If a Helm release owns them, take it over with `gpu-lifecycle adopt`. Otherwise remove only these "
+            "objects with the tool that created them (or with `gpu-lifecycle repair` if that tool is gone); or "
+            f"{use_theirs}."
         )
     if stack := next((marking_stack(obj) for obj in objects if owned_by(obj, marking_stack(obj) or "-")), ""):
         fix += f" If this component was renamed, give it an alias. {if_lost(stack)}"
     return Finding(
         "foreign-owner",
         f"{install} would overwrite {count(len(objects), 'object')} of {owner or 'another owner'}",
-        cause="They exist and lack this stack's marker. Taking them over would also mean deleting them one day.",
+        cause="They already exist and are not marked as owned by this stack. If the stack took them over, a later "
+        "destroy would delete them.",
         fix=fix,
         objects=refs(objects),
         addon=install,
@@ -97,7 +100,7 @@ def namesake_objects(stack: str, objects: Sequence[Obj]) -> Finding:
     return Finding(
         "foreign-owner",
         f"Another stack named {stack} already manages {count(len(objects), 'object')} here",
-        cause="They carry this stack's marker, but this stack's state has no objects.",
+        cause="They have this stack's ownership label, but this stack's Pulumi state has no objects.",
         fix=f"Log in to the backend that holds the stack's state, or give this stack another name. {if_lost(stack)}",
         objects=refs(objects),
     )
@@ -108,10 +111,11 @@ def takeover_findings(stack: str, unlisted: Sequence[Obj], recreated: Sequence[R
     objects = (*refs(unlisted), *recreated)
     return Finding(
         "foreign-owner",
-        f"The lost stack {stack} has {count(len(objects), 'object')} that these settings would drop or recreate",
-        cause="A takeover deletes nothing, so it takes the add-ons, versions and `objects` that are installed.",
-        fix="List them, and make your changes in the next run. To leave one out of the stack, remove its label "
-        "gpu-lifecycle/stack.",
+        f"The lost stack {stack} has {count(len(objects), 'object')} that these settings would delete or recreate",
+        cause="A takeover deletes nothing, so the stack file must list the add-ons, versions and `objects` that are "
+        "installed now.",
+        fix="Make the stack file match what is installed, and make your changes in the next run. To leave an object "
+        "out of the stack, remove its label gpu-lifecycle/stack.",
         objects=objects,
     ).if_any_objects()
 
@@ -136,8 +140,9 @@ def _terminating(theirs: Mapping[Ref, Obj]) -> Iterator[Finding]:
             yield Finding(
                 finding_id,
                 f"The stack needs {count(len(stuck), kind.name)} in Terminating",
-                cause="Nothing can be created in it until its deletion ends.",
-                fix="If it does not end, `gpu-lifecycle doctor` says why, and `gpu-lifecycle repair` frees it.",
+                cause="Nothing can be created in it until its deletion finishes.",
+                fix="If the deletion is stuck, `gpu-lifecycle doctor` explains why, and `gpu-lifecycle repair` "
+                "unblocks it.",
                 objects=stuck,
             )
 
@@ -170,7 +175,7 @@ def _absent_externals(cluster: Cluster, stack: str, external: Sequence[str]) -> 
         if not Liveness(cluster).running_others(CATALOG[install], stack):
             yield Finding(
                 "missing-dependency",
-                f"{install} is listed as external, but nobody else runs it here",
+                f"{install} is listed as external, but it does not run on this cluster",
                 cause="No workload outside this stack runs its controller.",
                 fix="Install it first, or give it a `version` so that this stack manages it.",
                 addon=install,

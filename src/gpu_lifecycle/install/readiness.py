@@ -78,7 +78,7 @@ class ReadinessWait:
             is_early = time.monotonic() < settled_at
             return self._verdict.waiting or ("its operator may not have seen the change yet" if is_early else "")
 
-        advice = "Everything is installed. Look at the pods' events, or raise the add-on's `timeout`, then run again."
+        advice = "Every object was applied. Look at the pods' events, or raise the add-on's `timeout`, then run again."
         try:
             wait_until(f"{self.install} to be ready", obstacle, timeout, advice)
         except DeadlineError:
@@ -139,7 +139,7 @@ class ReadinessWait:
         found = apply_waivers([*self._troubles(), *self._refusals()], self.session.waivers)
         blockers = [each for each in found if each.blocks and self._is_awaited(each)]
         if rivals := [ref for each in blockers for ref in each.objects if self._is_leaving_rival(ref)]:
-            self._verdict = Verdict(unverified=f"it can start only once the end of this run has deleted {rivals[0]}")
+            self._verdict = Verdict(unverified=f"it can start only after {rivals[0]} is deleted at the end of this run")
             return
         now = self._looked_at = time.monotonic()
         since = self._blocking_since = {each.id: self._blocking_since.get(each.id, now) for each in blockers}
@@ -152,9 +152,9 @@ def missing_objects(cluster: Cluster, keys: Iterable[str]) -> list[Finding]:
     if missing := sorted(wanted - cluster.lookup(wanted).keys()):
         finding = Finding(
             "missing-object",
-            f"The cluster lacks {count(len(missing), 'object')} that Pulumi's state has",
+            f"The cluster lacks {count(len(missing), 'object')} recorded in Pulumi's state",
             cause="Something deleted them during this run.",
-            fix="Find out what did. The next `up` creates them again.",
+            fix="Find out what deleted them. The next `up` creates them again.",
             objects=tuple(missing),
         )
         return [finding]
@@ -165,5 +165,5 @@ def _unverified(install: str, result: Verdict) -> list[Finding]:
     if not result.unverified:
         return []
     cause = result.unverified[0].upper() + result.unverified[1:] + "."
-    summary, fix = f"{install} is installed, but could not be shown to work", "Nothing, if that is expected."
+    summary, fix = f"{install} is installed, but could not be verified to work", "Nothing, if that is expected."
     return [Finding("unverified", summary, cause, fix, addon=install, severity=Severity.WARNING)]

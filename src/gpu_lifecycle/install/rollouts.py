@@ -38,7 +38,8 @@ def make_way(session: Session, footprint: Footprint, recreating: Collection[str]
     if outgrown := {key: obj for key, obj in own.items() if selector_of(obj) != footprint.selectors[key]}:
         reap_registrations(session, footprint, "its backend is being replaced")
         reap(
-            session.cluster, permit_own(session.stack, outgrown.values(), "its selector changes, which takes a new one")
+            session.cluster,
+            permit_own(session.stack, outgrown.values(), "its selector is immutable and changes, so it is recreated"),
         )
         await_pods_gone(session, {key: selector_of(obj) for key, obj in outgrown.items()}, timeout)
     for key in own.keys() - outgrown.keys():

@@ -31,9 +31,11 @@ def migrate(session: Session, crd: Obj, timeout: float) -> None:
         raise ClusterError(f"Could not rewrite a {kind.name} as {kind.version}: {error}") from error
     missed = set(map(uid_of, objects)) - rewritten
     if missed and (left := refs(obj for obj in cluster.contents(crd, metadata_only=True) if uid_of(obj) in missed)):
-        raise ClusterError(f"Could not rewrite {some(left)} as {kind.version}: the write did not find it.")
+        raise ClusterError(
+            f"Could not rewrite {some(left)} as {kind.version}: the API server answered that it was not found."
+        )
     cluster.patch(crd, {"status": {"storedVersions": [kind.version]}}, subresource="status")
-    announce("migrate", crd, f"{count(len(rewritten), 'object')} now stored as {kind.version} alone")
+    announce("migrate", crd, f"{count(len(rewritten), 'object')} now stored as {kind.version} only")
 
 
 def _still_old(session: Session, kind: Kind) -> str | None:
@@ -50,7 +52,7 @@ def trim_stored_versions(session: Session, crd: Obj, install: str, timeout: floa
             migrate(session, crd, timeout)
     except ClusterError as error:
         summary = f"Objects of {name_of(crd)} may still be stored in an older version"
-        fix = "Remove that cause. The migration runs again with the next change."
+        fix = "Fix that cause. The storage version migration runs again with the next `up` that changes something."
         session.judge(
             [Finding("storage-not-migrated", summary, str(error), fix, (Ref.of(crd),), install, Severity.WARNING)]
         )

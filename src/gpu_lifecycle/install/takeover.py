@@ -46,8 +46,8 @@ def takeover_changes(reader: Reader, transition: Transition, secrets: Secrets) -
             "adoption-changes",
             f"Taking {install.name} over changes {count(len(fields), 'field')} of {count(len(objects), 'object')}"
             + (f", and restarts the pods of {some(sorted(restarted))}" if restarted else ""),
-            cause="\n    ".join(["The stack's values differ from what runs.", *lines]),
-            fix="If that is not meant, correct the add-on's `values` or `version` before `up`.",
+            cause="\n    ".join(["The stack's values differ from those that are deployed.", *lines]),
+            fix="If that is not intended, correct the add-on's `values` or `version` before `up`.",
             objects=objects,
             addon=install.name,
             severity=Severity.WARNING,

@@ -18,13 +18,13 @@ _UPGRADES = {
     Phase.FAILED: (
         "driver-upgrade-failed",
         "{addon}'s driver upgrade has failed on {nodes}",
-        "The operator does not try again, and a failed node holds up the others",
+        "The operator does not retry, and a failed node blocks the upgrade of the others",
         Severity.BLOCKER,
     ),
     Phase.STALLED: (
         "driver-upgrade-stalled",
         "{addon}'s driver upgrade is stuck on {nodes}",
-        "The operator waits with no deadline",
+        "The operator waits with no timeout",
         Severity.BLOCKER,
     ),
     Phase.MANUAL: (
@@ -40,7 +40,10 @@ _UPGRADES = {
         Severity.INFO,
     ),
 }
-_LOOK = "Read the events of the driver's pod, or of what should make it. Correct the stack file, and run `up`."
+_LOOK = (
+    "Read the events of the driver's pod, or of the DaemonSet that should create it. Correct the stack file, and run "
+    "`up`."
+)
 TROUBLE_IDS = frozenset(
     {"conflicting-resources", "runtime-class-conflict", "node-without-gpus", *(row[0] for row in _UPGRADES.values())}
 )

@@ -60,9 +60,9 @@ class Unfinished:
         if self.untracked:
             yield Finding(
                 "strays",
-                f"This run deletes {count(len(self.untracked), 'object')} that an unfinished run left",
-                cause="They bear the stack's markers, and neither the stack file nor the last finished run has them. "
-                "A hook that no longer runs leaves such objects too.",
+                f"This run deletes {count(len(self.untracked), 'object')} left by an unfinished run",
+                cause="They have this stack's ownership label, but are in neither the stack file nor the last "
+                "successful run. A hook that no longer runs can also leave such objects.",
                 fix="To keep one, remove its label gpu-lifecycle/stack.",
                 objects=tuple(sorted(self.untracked)),
                 severity=Severity.WARNING,
@@ -70,8 +70,9 @@ class Unfinished:
         if changed := sorted({*refs(self.altered), *refs(self.rotated)}):
             yield Finding(
                 "set-back",
-                f"This run sets back {count(len(changed), 'object')} that an unfinished run changed",
-                cause="The stack file no longer has what that run meant to write, and Pulumi may not know of it.",
+                f"This run reverts {count(len(changed), 'object')} that an unfinished run changed",
+                cause="The stack file no longer contains that run's changes, and Pulumi's state may not have recorded "
+                "them.",
                 fix="Nothing.",
                 objects=tuple(changed),
                 severity=Severity.WARNING,
@@ -109,7 +110,7 @@ def clear_the_way(session: Session, outgrown: Iterable[Ref], timeout: float) -> 
 
     If that run was killed, Pulumi has not heard of them, and its create would run into them.
     """
-    remove_own(session, outgrown, timeout, "a field changes that cannot be updated, which takes a new one")
+    remove_own(session, outgrown, timeout, "an immutable field changes, so it is recreated")
 
 
 def _secrets_of(obj: Obj) -> object:

@@ -48,7 +48,8 @@ def health_findings(reader: Reader, transitions: Sequence[Transition]) -> Iterat
             "unhealthy-before-upgrade",
             "The cluster is not healthy before this change",
             cause=some((f"{ref.name} is {trouble}" for ref, trouble in troubles.items()), 10) + ".",
-            fix="Fix them first, or they will look like the change's doing. A cordon is never lifted.",
+            fix="Fix them first, or their problems will look as if this change caused them. gpu-lifecycle never "
+            "uncordons a node.",
             objects=tuple(troubles),
             severity=Severity.WARNING,
         )
@@ -83,9 +84,10 @@ def _renamed(transition: Transition) -> list[Finding]:
     former = some(sorted(set(map(install_of, moved))))
     return Finding(
         "renamed-addon",
-        f"The workloads of {former} would pass to {name}",
-        cause="An add-on's name marks its objects, and dropping that name removes what its controller has made.",
-        fix=f"Keep the name. Or run `gpu-lifecycle handback {former}`, and then `adopt` the release with `--name`.",
+        f"The workloads of {former} would move to the add-on {name}",
+        cause="Objects are labelled with their add-on's name. A rename counts as removing the old add-on, which "
+        "deletes what its controller created.",
+        fix=f"Keep the old name. Or run `gpu-lifecycle handback {former}`, and then `adopt` the release with `--name`.",
         objects=refs(moved),
         addon=name,
     ).if_any_objects()

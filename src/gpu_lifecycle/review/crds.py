@@ -54,7 +54,7 @@ def _version_changes(before: Obj, after: Obj) -> Iterator[str]:
     changed = sorted(path or "(top level)" for path in old.keys() & new.keys() if old[path] != new[path])
     for verb, paths in (
         ("removed", _outermost(old.keys() - new.keys())),
-        ("constrained differently", changed),
+        ("with changed validation", changed),
         ("added", _outermost(new.keys() - old.keys())),
     ):
         if paths:
