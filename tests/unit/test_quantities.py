@@ -1,18 +1,29 @@
-import random
+from decimal import Decimal
 
 import pytest
-from kubernetes.utils import parse_quantity
 
 from gpu_lifecycle.model.managed import holds_all_of
 from gpu_lifecycle.model.quantities import amount
 
 
-def test_amounts_agree_with_the_kubernetes_client():
-    chance = random.Random(1)
-    for _ in range(300):
-        number = chance.choice([chance.randrange(5000), round(chance.random() * 9, 3)])
-        text = f"{number}{chance.choice(['', 'n', 'u', 'm', 'k', 'M', 'E', 'Ki', 'Gi', 'Ei', 'e3'])}"
-        assert amount(text) == parse_quantity(text), text
+@pytest.mark.parametrize(
+    ("quantity", "number"),
+    [
+        (4, "4"),
+        ("250n", "0.00000025"),
+        ("3u", "0.000003"),
+        ("1500m", "1.5"),
+        ("0.125k", "125"),
+        ("129M", "129000000"),
+        ("2E", "2000000000000000000"),
+        ("1.5Ki", "1536"),
+        ("8Gi", "8589934592"),
+        ("1Ei", "1152921504606846976"),
+        ("4.2e3", "4200"),
+    ],
+)
+def test_each_suffix_has_the_factor_that_kubernetes_gives_it(quantity, number):
+    assert amount(quantity) == Decimal(number)
 
 
 @pytest.mark.parametrize(

@@ -8,20 +8,23 @@ from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 from string import Template
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from gpu_lifecycle.automation.roles import ROLES, role_text
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.objects import dig
 from gpu_lifecycle.model.text import some
-from gpu_lifecycle.sandbox.handle import SAMPLE_CHARTS, Sandbox
+
+if TYPE_CHECKING:
+    from gpu_lifecycle.sandbox.handle import Sandbox
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _VENV = ".venv"
 _IGNORED = ("__pycache__/", "backups/", _VENV)
 
 
-def init_project(folder: Path, name: str, sandbox: Sandbox | None = None) -> list[Path]:
+def init_project(folder: Path, name: str, sandbox: "Sandbox | None" = None) -> list[Path]:
     """Write the project and return its files. With `sandbox`, add a stack of the sample charts for it."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name):
         raise ConfigError(f"'{name}' is no project name. Use letters, digits, '-', '_' and '.'.")
@@ -38,6 +41,8 @@ def init_project(folder: Path, name: str, sandbox: Sandbox | None = None) -> lis
         **{f".{path.relative_to(_TEMPLATES)}": path.read_text() for path in workflows},
     }
     if sandbox:
+        from gpu_lifecycle.sandbox.handle import SAMPLE_CHARTS
+
         charts = SAMPLE_CHARTS / "gpustack-operator" / "charts"
         files["stacks/Pulumi.sandbox.yaml"] = _filled(
             "sandbox.yaml",

@@ -18,10 +18,14 @@ from gpu_lifecycle.cli import common
 def init(folder: Path, name: str, sandbox: bool) -> None:
     """Start a Pulumi project in DIR, bound to this Python, with GitHub workflows and RBAC roles."""
     from gpu_lifecycle.automation.scaffold import init_project
-    from gpu_lifecycle.sandbox.handle import Sandbox
 
     with common.reporting():
-        for path in init_project(folder, name, Sandbox.named("default") if sandbox else None):
+        box = None
+        if sandbox:
+            from gpu_lifecycle.sandbox.handle import Sandbox
+
+            box = Sandbox.named("default")
+        for path in init_project(folder, name, box):
             common.tell(f"wrote {path}")
         common.tell(
             f'Next: cd {shlex.quote(str(folder))} && gpu-lifecycle tools install && eval "$(gpu-lifecycle tools env)"'

@@ -20,6 +20,7 @@ from gpu_lifecycle.model.yamlfile import read_text
 
 # Overrides the path that the stack file or the state names. The cluster's UID is checked all the same.
 KUBECONFIG_VARIABLE = "GPU_LIFECYCLE_KUBECONFIG"
+_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 class Endpoint(Stored):
@@ -66,17 +67,29 @@ def load_credentials(connection: Connection) -> Credentials:
         return _credentials_in(Kubeconfig.parse(connection.text, Path.cwd()), connection.context)
     if connection.context:
         return load_file_credentials(_kubeconfig_paths(connection), connection.context)
-    # Imported only where needed: that is slow, and a run starts three Pythons.
-    from kubernetes.client import Configuration
-    from kubernetes.config import ConfigException, load_incluster_config
+    return _pod_credentials()
 
-    found = Configuration()
-    try:
-        load_incluster_config(found)
-    except ConfigException as error:
-        raise ConfigError(f"`inCluster: true` works only inside a pod: {error} Set `context` instead.") from error
-    endpoint = Endpoint(server=found.host, authority=read_text(Path(found.ssl_ca_cert)))
-    return Credentials(endpoint, next(iter(found.api_key.values())).strip())
+
+def _pod_credentials() -> Credentials:
+    host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT")
+    if not host or not port:
+        raise ConfigError(
+            "`inCluster: true` works only inside a pod: KUBERNETES_SERVICE_HOST or KUBERNETES_SERVICE_PORT is not set. "
+            "Set `context` instead."
+        )
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    endpoint = Endpoint(server=server, authority=_service_account_file("ca.crt"))
+    return Credentials(endpoint, f"Bearer {_service_account_file('token').strip()}")
+
+
+def _service_account_file(name: str) -> str:
+    path = _SERVICE_ACCOUNT / name
+    if not os.path.isfile(path) or not (text := read_text(path)).strip():  # noqa: PTH113
+        raise ConfigError(
+            f"`inCluster: true` needs the pod's service account, but {path} is missing or empty. "
+            "Set `automountServiceAccountToken: true` on the pod, or set `context` instead."
+        )
+    return text
 
 
 def _require_path(value: str, setting: str) -> str:
