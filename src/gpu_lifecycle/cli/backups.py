@@ -9,11 +9,22 @@ from gpu_lifecycle.cli.target import Target, target_options
 
 
 @click.command()
-@click.option("--to", "parent", required=True, metavar="DIR", type=common.FOLDER)
+@click.option(
+    "--to",
+    "parent",
+    required=True,
+    metavar="DIR",
+    type=common.FOLDER,
+    help="Write the backup to a new directory inside this one.",
+)
 @target_options
 @common.output_option
 def backup(parent: Path, target: Target, output: str) -> None:
-    """Save the custom resources of all add-ons in a new folder under DIR."""
+    """Save the add-ons' custom resources to files.
+
+    The backup holds the custom resources of the built-in add-ons, and those of every CRD that a stack installed. It
+    is not encrypted. This command needs no stack, and changes nothing on the cluster.
+    """
     from gpu_lifecycle.backup.commands import Outcome, back_up_all
 
     outcome = Outcome()
@@ -27,7 +38,11 @@ def backup(parent: Path, target: Target, output: str) -> None:
 @common.allow_option
 @common.dialog_options
 def restore(source: Path, target: Target, allow: tuple[str, ...], dialog: common.Dialog) -> None:
-    """Create the saved custom resources that the cluster lacks. DIR may also be one backup file."""
+    """Create the custom resources of a backup again.
+
+    DIR is a backup directory or a single backup file. Objects that already exist are not overwritten, so it is safe
+    to repeat the command. Install the add-on first, because the objects need its CRDs.
+    """
     from gpu_lifecycle.backup.commands import Outcome, restore_all
 
     outcome = Outcome()

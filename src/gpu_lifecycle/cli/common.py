@@ -74,18 +74,39 @@ class Dialog:
 
 
 output_option = click.option(
-    "--output", "-o", type=click.Choice(["text", "json"]), default="text", help="With json, the result goes to stdout."
+    "--output",
+    "-o",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="Choose the format. With json, one document goes to stdout, also on failure, and progress goes to stderr.",
 )
 folder_option = click.option(
-    "--cwd", "-C", "folder", type=EXISTING_FOLDER, default=".", help="A folder in the Pulumi project."
+    "--cwd",
+    "-C",
+    "folder",
+    type=EXISTING_FOLDER,
+    default=".",
+    help="Use the Pulumi project that contains this directory. The default is the current directory.",
 )
 stack_options = option_group(
-    click.option("--stack", "-s", required=True, metavar="NAME", help="The stack: stacks/Pulumi.NAME.yaml."),
+    click.option(
+        "--stack",
+        "-s",
+        required=True,
+        metavar="NAME",
+        help="Use this stack. Its settings are in stacks/Pulumi.NAME.yaml.",
+    ),
     folder_option,
 )
-allow_option = click.option("--allow", multiple=True, metavar="ID[:ADDON]", help="Waive a blocker for this run.")
-yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
-dry_run_option = click.option("--dry-run", is_flag=True, help="Check and show the steps; change nothing.")
+allow_option = click.option(
+    "--allow",
+    multiple=True,
+    metavar="ID[:ADDON][@CHANGE]",
+    help="Waive a blocker for this run, so that the run continues despite it. Copy the value from the finding. "
+    "You can repeat this option.",
+)
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Run the checks and show the steps, but change nothing.")
 dialog_options = option_group(yes_option, dry_run_option, output_option, record=Dialog)
 
 
@@ -102,7 +123,8 @@ lost_stack_option = click.option(
     metavar="MARKER",
     expose_value=False,
     callback=_name_lost_stacks,
-    help="Take over the objects of a stack whose state is lost, such as gpu-lifecycle.prod.",
+    help="Take over the objects of a stack whose Pulumi state is lost. MARKER is the value of their "
+    "gpu-lifecycle/stack label, such as gpu-lifecycle.prod. You can repeat this option.",
 )
 
 

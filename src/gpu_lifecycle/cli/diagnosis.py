@@ -32,25 +32,39 @@ stuck_after_option = click.option(
     type=Duration(),
     default="10m",
     show_default=True,
-    help="When to call stuck what only time tells from work in progress.",
+    help="Count something that may still be in progress, such as a deletion or a starting pod, as stuck after "
+    "this long. Write seconds, or a form like 90s or 1h30m.",
 )
 _abandon_option = click.option(
     "--abandon",
     multiple=True,
     metavar="NS",
     callback=namespace_name,
-    help="Count this namespace's stopped or crashing controllers as gone for good.",
+    help="Treat the stopped or crashing controllers in this namespace as gone for good, so that `repair` cleans "
+    "up after them. You can repeat this option.",
 )
 _target_option = click.option(
     "--target",
     "named",
     multiple=True,
     metavar="NAME",
-    help="Consent to the steps whose evidence is less than proof. Their finding gives the name.",
+    help="Include the repair steps that need your explicit consent, because the evidence for them is not "
+    "conclusive. The finding prints the NAME to give. You can repeat this option.",
 )
 _change_options = common.option_group(
-    click.option("--backup-dir", type=common.FOLDER, help="Where objects are saved.  [default: backups]"),
-    click.option("--timeout", type=Duration(), default="5m", show_default=True, help="For each wait."),
+    click.option(
+        "--backup-dir",
+        type=common.FOLDER,
+        help="Save objects in this directory before they are changed or deleted. The default is backups/, but if the "
+        "variable CI is set you must name one.",
+    ),
+    click.option(
+        "--timeout",
+        type=Duration(),
+        default="5m",
+        show_default=True,
+        help="Give up on any single wait, such as for a deletion, after this long.",
+    ),
     common.allow_option,
     common.dialog_options,
 )
@@ -135,10 +149,17 @@ class Source:
 
 
 _source_options = common.option_group(
-    click.option("--stack", "-s", metavar="NAME", help="Diagnose this stack's cluster."),
+    click.option(
+        "--stack",
+        "-s",
+        metavar="NAME",
+        help="Diagnose the cluster that this stack names, in place of the kubeconfig's current context.",
+    ),
     common.folder_option,
     click.option(
-        "--bundle", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="Diagnose this archive."
+        "--bundle",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="Diagnose this support archive, which `bundle` wrote, in place of a live cluster.",
     ),
     record=Source,
 )
@@ -171,7 +192,7 @@ def _print_metrics(source: Source, target: Target, criteria: "Criteria") -> None
 @click.command()
 @target_options
 @_source_options
-@namespace_option(default="", help="Only what concerns it.")
+@namespace_option(default="", help="Show only the findings that concern this namespace.")
 @stuck_after_option
 @_abandon_option
 @_target_option
@@ -180,7 +201,7 @@ def _print_metrics(source: Source, target: Target, criteria: "Criteria") -> None
     "-o",
     type=click.Choice(["text", "json", "prometheus"]),
     default="text",
-    help="With prometheus, the exit code is 0 whenever metrics were printed.",
+    help="Choose the format. With prometheus, the command prints metrics and exits with 0, whatever they say.",
 )
 def doctor(
     target: Target,
@@ -191,7 +212,11 @@ def doctor(
     named: tuple[str, ...],
     output: str,
 ) -> None:
-    """Find why a cluster is wedged, and the steps that repair it. Changes nothing."""
+    """Find out why a cluster is stuck, or why its GPUs do not work.
+
+    It names each root cause, such as a webhook with no backend or a finalizer with no controller, and lists the steps
+    that `repair` would take. It needs no stack, and changes nothing. It exits with 3 if it finds a blocker.
+    """
     from gpu_lifecycle.doctor.diagnosis import Criteria
     from gpu_lifecycle.doctor.problems import UNCHECKED, Selection
 
@@ -222,8 +247,13 @@ def doctor(
 
 @click.command()
 @target_options
-@namespace_option(default="", help="Only the steps that are its business.")
-@click.option("--only", multiple=True, metavar="ID", help="Only the steps for this finding.")
+@namespace_option(default="", help="Take only the steps on this namespace's objects, Helm releases and backends.")
+@click.option(
+    "--only",
+    multiple=True,
+    metavar="ID",
+    help="Take only the steps for the finding with this id. You can repeat this option.",
+)
 @_abandon_option
 @_target_option
 @stuck_after_option
@@ -240,7 +270,11 @@ def repair(
     allow: tuple[str, ...],
     dialog: common.Dialog,
 ) -> None:
-    """Repair what `doctor` finds: show the steps, ask, save each object, act, and diagnose again."""
+    """Fix the problems that `doctor` finds.
+
+    It shows the steps and asks for confirmation. It saves each object before it changes or deletes it, and diagnoses
+    the cluster again afterwards. It needs no stack. It exits with 3 if a blocker remains.
+    """
     from gpu_lifecycle.doctor.diagnosis import Criteria
     from gpu_lifecycle.doctor.problems import REPAIRABLE, Problem, Selection
     from gpu_lifecycle.doctor.repair import Repair
@@ -285,12 +319,22 @@ def repair(
 
 @click.command()
 @target_options
-@namespace_option(help="Where the install is, or was.")
-@click.option("--lost-stack", metavar="MARKER", help="In place of a namespace: all of a stack whose state is lost.")
+@namespace_option(help="Uninstall the add-ons that are, or were, in this namespace.")
 @click.option(
-    "--release", multiple=True, metavar="NAME", help="Only this Helm release, be it known to the catalog or not."
+    "--lost-stack",
+    metavar="MARKER",
+    help="Uninstall everything of a stack whose Pulumi state is lost. MARKER is the value of its objects' "
+    "gpu-lifecycle/stack label. Use this in place of --namespace.",
 )
-@click.option("--keep-crds", is_flag=True, help="Leave the CRDs, and the objects in them that are not the install's.")
+@click.option(
+    "--release",
+    multiple=True,
+    metavar="NAME",
+    help="Uninstall only this Helm release, which may be of any chart. You can repeat this option.",
+)
+@click.option(
+    "--keep-crds", is_flag=True, help="Keep the CRDs, and the custom resources that do not belong to the install."
+)
 @_change_options
 def reset(
     target: Target,
@@ -303,7 +347,12 @@ def reset(
     allow: tuple[str, ...],
     dialog: common.Dialog,
 ) -> None:
-    """Remove an install that no stack owns, in the safe order, with a destroy's refusals and backups."""
+    """Uninstall add-ons that no stack manages.
+
+    Use it for an install that was made with Helm or kubectl, or for a stack whose Pulumi state is lost. It deletes in
+    the same order as `destroy` and makes the same checks. It lists the objects, asks for confirmation, and saves them
+    first.
+    """
     from gpu_lifecycle.cluster.snapshot import Snapshot
     from gpu_lifecycle.doctor.diagnosis import Criteria, Diagnosis
     from gpu_lifecycle.doctor.lost import install_of_lost_stack

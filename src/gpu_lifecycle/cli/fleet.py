@@ -32,11 +32,37 @@ def _labels(context: click.Context, parameter: click.Parameter, texts: tuple[str
 
 _fleet_options = common.option_group(
     common.folder_option,
-    click.option("--stack", "-s", "patterns", multiple=True, metavar="PATTERN", help="Only stacks that match."),
-    click.option("--label", "-l", "labels", multiple=True, metavar="KEY=VALUE", callback=_labels, help="Only these."),
-    click.option("--wave", "waves", multiple=True, metavar="NAME", help="Only this wave."),
-    click.option("--changed-since", metavar="REF", help="Only stacks whose files differ from this Git revision."),
-    click.option("--concurrency", type=click.IntRange(1), metavar="N", help="At most N stacks at once."),
+    click.option(
+        "--stack",
+        "-s",
+        "patterns",
+        multiple=True,
+        metavar="PATTERN",
+        help="Select the stacks whose names match this glob pattern. You can repeat this option.",
+    ),
+    click.option(
+        "--label",
+        "-l",
+        "labels",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=_labels,
+        help="Select the stacks that have this label in fleet.yaml. You can repeat this option.",
+    ),
+    click.option(
+        "--wave",
+        "waves",
+        multiple=True,
+        metavar="NAME",
+        help="Select the stacks of this wave. You can repeat this option.",
+    ),
+    click.option("--changed-since", metavar="REF", help="Select the stacks whose files differ from this Git revision."),
+    click.option(
+        "--concurrency",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Work on at most N stacks at once. This can only lower the limits in fleet.yaml.",
+    ),
     page_option,
 )
 
@@ -90,13 +116,20 @@ def _with_progress(results: "Results", work: Callable[[], None]) -> None:
 
 @click.group()
 def fleet() -> None:
-    """Many stacks, in the waves of stacks/fleet.yaml."""
+    """Work on many stacks at once.
+
+    The file stacks/fleet.yaml lists the stacks, one for each cluster, and sorts them into waves. A wave is a group of
+    stacks that are updated together, before the next group starts.
+    """
 
 
 @fleet.command("list")
 @_fleet_options
 def list_stacks(**options: Any) -> None:
-    """Show the waves and their stacks. It needs no cluster and no backend."""
+    """List the waves and their stacks.
+
+    This command needs no cluster and no Pulumi backend.
+    """
     with _rollout("Fleet of", **options):
         pass
 
@@ -105,9 +138,12 @@ def list_stacks(**options: Any) -> None:
 @_fleet_options
 @common.allow_option
 @exitcode_option
-@click.option("--drift", is_flag=True, help="Show what others have changed since each stack's last `up`.")
+@click.option("--drift", is_flag=True, help="Show what others have changed on each cluster since its last `up`.")
 def plan(drift: bool, **options: Any) -> None:
-    """Show what `fleet up` would do. It changes no cluster."""
+    """Show what `fleet up` would change.
+
+    A change that is the same on several stacks is shown once. No cluster is changed.
+    """
     with _rollout("Drift of" if drift else "Plan for", **options) as (rollout, results):
         _with_progress(results, lambda: rollout.plan(drift=drift))
 
@@ -118,9 +154,10 @@ def plan(drift: bool, **options: Any) -> None:
 @common.yes_option
 @common.dry_run_option
 def up(yes: bool, dry_run: bool, **options: Any) -> None:
-    """Update the stacks wave by wave, and halt at the first wave that fails.
+    """Update the stacks, one wave after another.
 
-    Without --yes, it first plans every stack and asks, and then applies only those plans.
+    The rollout stops at the first wave that fails. Without --yes, it first plans every stack and asks for
+    confirmation, and then applies only those plans.
     """
     with _rollout("Plan for" if dry_run else "Update of", **options) as (rollout, results):
         if yes and not dry_run:
@@ -139,7 +176,11 @@ def up(yes: bool, dry_run: bool, **options: Any) -> None:
 @fleet.command()
 @_fleet_options
 def soak(**options: Any) -> None:
-    """Watch the stacks for what is left of their wave's soak time, as `fleet up` does after each wave."""
+    """Check that the stacks stay healthy after an update.
+
+    A wave's soak time is how long it must stay healthy before the next wave starts. This command watches the stacks
+    for the rest of that time, as `fleet up` does after each wave.
+    """
     with _rollout("Soak of", **options) as (rollout, results):
         _with_progress(results, rollout.soak)
 
@@ -147,7 +188,7 @@ def soak(**options: Any) -> None:
 @fleet.command()
 @_fleet_options
 def status(**options: Any) -> None:
-    """Show each stack's versions and health."""
+    """Show each stack's versions, health and last run."""
     with _rollout("Status of", **options) as (rollout, results):
         _with_progress(results, rollout.status)
 
@@ -156,6 +197,10 @@ def status(**options: Any) -> None:
 @_fleet_options
 @stuck_after_option
 def doctor(stuck_after: int, **options: Any) -> None:
-    """Run `doctor` on each stack's cluster. One that cannot be read in full is unknown, and fails the command."""
+    """Run `doctor` on every stack's cluster.
+
+    The results are shown in one table. A cluster that cannot be read completely is reported as unknown, and makes the
+    command fail.
+    """
     with _rollout("Diagnosis of", **options) as (rollout, results):
         _with_progress(results, lambda: rollout.doctor(stuck_after))

@@ -10,15 +10,35 @@ from gpu_lifecycle.cli import common
 
 @click.command()
 @click.argument("release")
-@click.option("--namespace", "-n", required=True, metavar="NS", help="The release's namespace.")
-@click.option("--version", metavar="VERSION", help="Upgrade to this chart version with the takeover.")
-@click.option("--chart", metavar="PATH", help="Use this archive, folder or oci:// address, not the published chart.")
-@click.option("--repo", metavar="URL", help="The repository of a chart that is not built in.")
-@click.option("--name", metavar="ADDON", help="What the stack calls such a chart. By default the release's name.")
+@click.option("--namespace", "-n", required=True, metavar="NS", help="Look for the release in this namespace.")
+@click.option(
+    "--version",
+    metavar="VERSION",
+    help="Upgrade to this chart version during the takeover. The default is the installed version.",
+)
+@click.option(
+    "--chart",
+    metavar="PATH",
+    help="Use this chart archive, directory or oci:// address in place of the published chart.",
+)
+@click.option(
+    "--repo",
+    metavar="URL",
+    help="Fetch the chart from this repository. Use it for a chart that is not a built-in add-on.",
+)
+@click.option(
+    "--name",
+    metavar="ADDON",
+    help="Give a chart that is not built in this name in the stack file. The default is the release's name.",
+)
 @common.stack_options
 @common.dialog_options
 def adopt(release: str, namespace: str, stack: str, folder: Path, dialog: common.Dialog, **given: str) -> None:
-    """Write the stack entry for a Helm release. The next `up` takes the release over."""
+    """Prepare a stack to take over a Helm release.
+
+    RELEASE is the name of the Helm release. This command writes an entry for it, with its version and values, into
+    the stack file. It does not change the cluster: the next `up` takes the release over.
+    """
     from gpu_lifecycle.automation.adopt import Adoption, write_entry
     from gpu_lifecycle.model.releases import Release
 
@@ -33,7 +53,11 @@ def adopt(release: str, namespace: str, stack: str, folder: Path, dialog: common
 @common.stack_options
 @common.dialog_options
 def handback(addon: str, stack: str, folder: Path, dialog: common.Dialog) -> None:
-    """Make an add-on a Helm release again, with no restart. The stack then lists it as external."""
+    """Turn an add-on back into a Helm release.
+
+    ADDON is the add-on's name in the stack file. No pod restarts. Afterwards Helm manages the add-on, and the stack
+    file lists it as external.
+    """
     from gpu_lifecycle.automation.handback import Handback, hand_back
 
     result = Handback()

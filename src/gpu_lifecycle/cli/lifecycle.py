@@ -13,10 +13,18 @@ from gpu_lifecycle.cli import common
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=common.FOLDER)
-@click.option("--name", default="gpu-lifecycle", show_default=True, help="The Pulumi project's name.")
-@click.option("--sandbox", is_flag=True, help="Add a stack `sandbox`, of the sample charts, to try things on.")
+@click.option("--name", default="gpu-lifecycle", show_default=True, help="Give the Pulumi project this name.")
+@click.option(
+    "--sandbox",
+    is_flag=True,
+    help="Also write a stack named `sandbox`, which installs sample charts on the cluster of `sandbox up`.",
+)
 def init(folder: Path, name: str, sandbox: bool) -> None:
-    """Start a Pulumi project in DIR, bound to this Python, with GitHub workflows and RBAC roles."""
+    """Create a Pulumi project for your clusters.
+
+    The project is written to the directory DIR. It has an example stack file, a JSON Schema for your editor, GitHub
+    workflows and RBAC roles. It runs with the Python environment that this command runs in.
+    """
     from gpu_lifecycle.automation.scaffold import init_project
 
     with common.reporting():
@@ -34,9 +42,19 @@ def init(folder: Path, name: str, sandbox: bool) -> None:
 
 @click.command()
 @click.argument("role", type=click.Choice(["read", "apply"]))
-@click.option("--group", "groups", multiple=True, metavar="NAME", help="An API group of a chart that is not built in.")
+@click.option(
+    "--group",
+    "groups",
+    multiple=True,
+    metavar="NAME",
+    help="Also grant access to this API group, for a chart that is not built in. You can repeat this option.",
+)
 def rbac(role: str, groups: tuple[str, ...]) -> None:
-    """Print a ServiceAccount with the rights to plan (read), or to run up and destroy (apply)."""
+    """Print the RBAC manifests that a CI pipeline needs.
+
+    The output is a ServiceAccount, a ClusterRole and their binding. The `read` role is enough for `plan` and
+    `doctor`. The `apply` role is enough for `up` and `destroy`.
+    """
     from gpu_lifecycle.automation.roles import role_text
 
     click.echo(role_text(role, groups), nl=False)
@@ -60,11 +78,18 @@ def _run(
 @common.dialog_options
 @click.option("--refresh", is_flag=True, help="First read the live objects, so that missing ones are made again.")
 @click.option(
-    "--plan", "saved_plan", type=common.FILE, help="Go on only if this plan, from `plan --save`, still holds."
+    "--plan",
+    "saved_plan",
+    type=common.FILE,
+    help="Apply the change only if it still matches this file, which `plan --save` wrote.",
 )
 @common.lost_stack_option
 def up(**options: Any) -> None:
-    """Apply the stack file to the cluster."""
+    """Install, upgrade or remove add-ons to match the stack file.
+
+    It previews the change, runs the safety checks and the policy pack, and asks before it writes. If these find a
+    blocker, the cluster is not changed.
+    """
     from gpu_lifecycle.automation import lifecycle
 
     _run(lifecycle.up, **options)
@@ -75,7 +100,11 @@ def up(**options: Any) -> None:
 @common.allow_option
 @common.dialog_options
 def destroy(**options: Any) -> None:
-    """Remove all that the stack installed."""
+    """Uninstall everything that the stack installed.
+
+    Objects are deleted in an order that lets each controller clean up first. The command refuses to start if it would
+    delete users' objects or disrupt running work.
+    """
     from gpu_lifecycle.automation import lifecycle
 
     _run(lifecycle.destroy, **options)
@@ -93,9 +122,20 @@ def _edit_state(action: Callable[..., None], stack: str, folder: Path, dialog: c
 @click.command()
 @common.stack_options
 @common.dialog_options
-@click.option("--cluster-uid", "cluster_uids", multiple=True, metavar="UID", help="This cluster, even if it answers.")
+@click.option(
+    "--cluster-uid",
+    "cluster_uids",
+    multiple=True,
+    metavar="UID",
+    help="Forget the cluster whose kube-system namespace has this UID, even if it answers or the login fails. You "
+    "can repeat this option.",
+)
 def forget(**options: Any) -> None:
-    """Drop a cluster that is gone for good from the stack's state. No cluster is changed."""
+    """Remove a deleted cluster from the stack's Pulumi state.
+
+    Use it when a cluster is gone for good, so that `destroy` can no longer reach it. It drops the resources of every
+    cluster of the stack that does not answer. No cluster is changed.
+    """
     from gpu_lifecycle.automation import rebinding
 
     _edit_state(rebinding.forget, **options)
@@ -105,7 +145,11 @@ def forget(**options: Any) -> None:
 @common.stack_options
 @common.dialog_options
 def rebind(**options: Any) -> None:
-    """Bind the stack to the rebuilt or restored cluster that it now reaches. No cluster is changed."""
+    """Move a stack to a cluster that was rebuilt or restored.
+
+    A stack refuses any cluster but the one that it was installed on. This command lets it move to the cluster that
+    its settings now reach. No cluster is changed until the next `up`.
+    """
     from gpu_lifecycle.automation import rebinding
 
     _edit_state(rebinding.rebind, **options)

@@ -13,11 +13,15 @@ from gpu_lifecycle.model.progress import LOG_VARIABLE, configure_logging
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="gpu-lifecycle")
 def main() -> None:
-    """Install and remove GPU operator stacks on Kubernetes, leaving nothing behind.
+    """Install, upgrade and remove GPU operators on Kubernetes, and repair stuck clusters.
 
-    \b
-    Exit codes: 0 fine, 1 failed, 2 wrong usage or configuration, 3 blockers found,
-    4 changes pending (with --detailed-exitcode).
+    A stack is one cluster's list of add-ons, such as NVIDIA's GPU Operator or Kueue. Start with `init`, edit the
+    stack file, and run `plan` and `up`. To examine any cluster, run `doctor`, which needs no stack.
+
+    Checks report findings. A blocker is a finding that stops the run.
+
+    The exit code is 0 for success, 1 for a failure, 2 for wrong usage or configuration, 3 if a blocker was found, and
+    4 if --detailed-exitcode is given and changes are pending.
     """
 
 
@@ -29,7 +33,7 @@ def _be_verbose(context: click.Context, option: click.Parameter, times: int) -> 
 
 
 def _add_verbose_option(command: click.Command) -> None:
-    about = "Log decisions with their evidence; with -vv, every request too."
+    about = "Log each decision, such as a delete or a refusal, with its evidence. Use -vv to log every request too."
     click.option("--verbose", "-v", count=True, expose_value=False, callback=_be_verbose, help=about)(command)
     for below in command.commands.values() if isinstance(command, click.Group) else ():
         _add_verbose_option(below)

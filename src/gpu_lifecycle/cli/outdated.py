@@ -17,12 +17,19 @@ if TYPE_CHECKING:
 
 @click.command()
 @common.stack_options
-@click.option("--mirror", default="", metavar="SOURCE", help="Ask only this folder, chart repository or registry.")
+@click.option(
+    "--mirror",
+    default="",
+    metavar="SOURCE",
+    help="Look for versions only in this directory, chart repository or OCI registry.",
+)
 @common.output_option
 def outdated(stack: str, folder: Path, mirror: str, output: str) -> None:
-    """Show each add-on's running and newest version, the supported route there, and the default drivers.
+    """Show which add-ons have a newer version.
 
-    Exits with 1 if an add-on's status is unknown, as when its source or the cluster cannot be read.
+    For each add-on, it prints the running version, the newest version, the supported upgrade steps between them, and
+    the default driver of each step. It needs the stack file and the cluster. It exits with 1 if it cannot tell for
+    some add-on, for example because the chart repository or the cluster cannot be read.
     """
     from gpu_lifecycle.automation.outdated import Status, compare_versions
     from gpu_lifecycle.automation.pulumi_cli import settings_with_logins

@@ -18,9 +18,11 @@ page_option = click.option(
     "-o",
     type=click.Choice(["text", "json", "markdown"]),
     default="text",
-    help="The result goes to stdout. Markdown fits a pull request's comment.",
+    help="Choose the format of the result, which goes to stdout. Use markdown for a comment on a pull request.",
 )
-exitcode_option = click.option("--detailed-exitcode", is_flag=True, help="Exit with 4 if there are changes or drift.")
+exitcode_option = click.option(
+    "--detailed-exitcode", is_flag=True, help="Exit with 4 if there are changes to apply, or if there is drift."
+)
 
 
 def show(output: str, heading: str, sections: Sequence[Section]) -> None:
@@ -35,9 +37,13 @@ def show(output: str, heading: str, sections: Sequence[Section]) -> None:
 @common.allow_option
 @page_option
 @exitcode_option
-@click.option("--destroy", is_flag=True, help="Show the ordered teardown and its blockers.")
+@click.option("--destroy", is_flag=True, help="Show what `destroy` would delete, in order, and what would block it.")
 @click.option("--drift", is_flag=True, help="Show what others have changed since the last `up`.")
-@click.option("--save", type=common.FILE, help="Also write the plan, for `up --plan`.")
+@click.option(
+    "--save",
+    type=common.FILE,
+    help="Also save the plan to this file, so that `up --plan` can apply exactly what was reviewed.",
+)
 def plan(
     stack: str,
     folder: Path,
@@ -48,7 +54,10 @@ def plan(
     drift: bool,
     save: Path | None,
 ) -> None:
-    """Show what `up` would do. It changes nothing on the cluster."""
+    """Show what `up` would change, and what would block it.
+
+    It runs the same checks as `up`, and changes nothing on the cluster.
+    """
     from gpu_lifecycle.automation.destroy_plan import Teardown, plan_teardown
     from gpu_lifecycle.automation.drift import Drift, find_drift
     from gpu_lifecycle.automation.engine import Request

@@ -12,11 +12,20 @@ from gpu_lifecycle.toolchain.tools import KUBERNETES
 @click.command()
 @click.argument("addon", required=False)
 @common.stack_options
-@click.option("--values", is_flag=True, help="Print the merged values that Helm is given instead.")
-@click.option("--kube-version", default=KUBERNETES.version, show_default=True, help="To render the charts for.")
+@click.option("--values", is_flag=True, help="Print the merged values that Helm is given, in place of the objects.")
+@click.option(
+    "--kube-version",
+    metavar="VERSION",
+    default=KUBERNETES.version,
+    show_default=True,
+    help="Render the charts for this Kubernetes version.",
+)
 @common.output_option
 def render(addon: str | None, stack: str, folder: Path, values: bool, kube_version: str, output: str) -> None:
-    """Print the objects that `up` would apply, of one add-on or of all, as YAML. Secrets are masked."""
+    """Print the Kubernetes objects that `up` would apply.
+
+    ADDON limits the output to one add-on of the stack file. Secret values are masked. This command needs no cluster.
+    """
     from gpu_lifecycle.automation.pulumi_cli import settings_with_logins
     from gpu_lifecycle.automation.rendering import Rendering
     from gpu_lifecycle.model.yamltext import to_yaml

@@ -13,14 +13,18 @@ from gpu_lifecycle.toolchain.tools import KUBERNETES
 
 @click.group()
 def config() -> None:
-    """A stack's settings."""
+    """Inspect the settings of a stack file."""
 
 
 @config.command()
 @common.stack_options
 @common.output_option
 def show(stack: str, folder: Path, output: str) -> None:
-    """Print the settings with their profiles merged in, and each derived chart value with its reason."""
+    """Print a stack's settings, with its profiles merged in.
+
+    It also lists each chart value that gpu-lifecycle sets by itself, with the reason. Secret values are masked. This
+    command needs no cluster.
+    """
     import yaml
 
     from gpu_lifecycle.automation.pulumi_cli import masked_settings
@@ -41,16 +45,33 @@ def show(stack: str, folder: Path, output: str) -> None:
 
 @click.command()
 @common.stack_options
-@click.option("--os", "systems", multiple=True, metavar="NAME", help="Of the GPU nodes, such as ubuntu24.04.")
-@click.option("--all", "everything", is_flag=True, help="Also those of operands that are switched off.")
-@click.option("--kube-version", default=KUBERNETES.version, show_default=True, help="To render the charts for.")
+@click.option(
+    "--os",
+    "systems",
+    multiple=True,
+    metavar="NAME",
+    help="List the driver images for GPU nodes with this operating system, such as ubuntu24.04. You can repeat "
+    "this option.",
+)
+@click.option(
+    "--all", "everything", is_flag=True, help="Also list the images of components that the stack's values turn off."
+)
+@click.option(
+    "--kube-version",
+    metavar="VERSION",
+    default=KUBERNETES.version,
+    show_default=True,
+    help="Render the charts for this Kubernetes version.",
+)
 @common.output_option
 def images(
     stack: str, folder: Path, systems: tuple[str, ...], everything: bool, kube_version: str, output: str
 ) -> None:
-    """List the images that the stack runs, its operators' operands included.
+    """List the container images that a stack needs.
 
-    With `imageRegistry`, each line also has the name that the image needs in the mirror.
+    The list includes the images of the pods that operators create, such as drivers. If the stack sets
+    `imageRegistry`, each line also has the name that the image must have in that mirror. This command needs no
+    cluster.
     """
     from gpu_lifecycle.automation.mirroring import ANY_OS, list_images
     from gpu_lifecycle.automation.pulumi_cli import settings_with_logins
@@ -68,17 +89,25 @@ def images(
 
 @click.group()
 def charts() -> None:
-    """A stack's Helm charts."""
+    """Download a stack's Helm charts."""
 
 
 @charts.command()
 @common.stack_options
-@click.option("--to", "target", default="mirror", show_default=True, type=common.FOLDER)
+@click.option(
+    "--to",
+    "target",
+    default="mirror",
+    show_default=True,
+    type=common.FOLDER,
+    help="Save the charts in this directory. Like paths in a stack file, it is relative to the project's root.",
+)
 @common.output_option
 def pull(stack: str, folder: Path, target: Path, output: str) -> None:
-    """Save the stack's charts with a SHA256SUMS, and print the entries that use the copies.
+    """Download a stack's charts for use without a network.
 
-    The folder is relative to the project's, as paths in a stack file are.
+    It saves each remote chart and a SHA256SUMS file, and prints the settings that make the stack use the copies. This
+    command needs no cluster.
     """
     from gpu_lifecycle.automation.mirroring import pull_charts
     from gpu_lifecycle.automation.pulumi_cli import settings_with_logins

@@ -21,11 +21,39 @@ from gpu_lifecycle.model.results import Result, Status, table
 
 @click.command()
 @target_options
-@click.option("--to", "path", type=click.Path(path_type=Path), metavar="FILE", help="[default: gpu-bundle-TIME.zip]")
-@click.option("--format", "syntax", type=click.Choice(["json", "yaml"]), default="json", help="Of the files in it.")
-@click.option("--node", "nodes", multiple=True, metavar="NAME", help="Leave out the other nodes and their agents.")
-@namespace_option("namespaces", multiple=True, help="Collect it too.")
-@click.option("--log-lines", type=click.IntRange(0, 10**6), default=5000, show_default=True, help="Of each container.")
+@click.option(
+    "--to",
+    "path",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Write the archive to this file. The default is gpu-bundle-TIME.zip.",
+)
+@click.option(
+    "--format",
+    "syntax",
+    type=click.Choice(["json", "yaml"]),
+    default="json",
+    help="Write the files inside the archive in this format.",
+)
+@click.option(
+    "--node",
+    "nodes",
+    multiple=True,
+    metavar="NAME",
+    help="Collect only this node, and leave out the other nodes and their DaemonSet pods. You can repeat this option.",
+)
+@namespace_option(
+    "namespaces",
+    multiple=True,
+    help="Collect this namespace as well as those of the add-ons. You can repeat this option.",
+)
+@click.option(
+    "--log-lines",
+    type=click.IntRange(0, 10**6),
+    default=5000,
+    show_default=True,
+    help="Keep this many lines from the end of each container's log.",
+)
 @stuck_after_option
 @common.output_option
 def bundle(
@@ -38,7 +66,12 @@ def bundle(
     stuck_after: int,
     output: str,
 ) -> None:
-    """Write a support archive, with secrets removed. `doctor --bundle` diagnoses from it."""
+    """Collect a support archive from a cluster.
+
+    The ZIP file holds objects, events, logs and the findings of `doctor`. Secrets are removed where they can be
+    recognised, so look through it before you share it. `doctor --bundle` can diagnose it without the cluster. This
+    command needs no stack.
+    """
     from gpu_lifecycle.cluster.archive import new_bundle
     from gpu_lifecycle.doctor.bundle import Order, collect
     from gpu_lifecycle.doctor.diagnosis import Criteria
@@ -59,13 +92,30 @@ def bundle(
 @click.command()
 @target_options
 @click.option(
-    "--local", is_flag=True, help="Ask NVML on this machine. With a cluster named, compare the node's labels."
+    "--local",
+    is_flag=True,
+    help="Check the GPUs of this machine through NVIDIA's NVML library. If you also name a node or a cluster, the "
+    "result is compared with the node's labels.",
 )
-@click.option("--node", default="", metavar="NAME", help="With --local: this node. Else NODE_NAME, else the host name.")
-@click.option("--smoke", is_flag=True, help="Also run a Job on one GPU of each vendor, and delete it.")
-@click.option("--smoke-image", default="", metavar="IMAGE", help="The Job's image.")
-@namespace_option(default="default", help="The Job's namespace.")
-@click.option("--timeout", type=Duration(), default="5m", show_default=True, help="For the Job.")
+@click.option(
+    "--node",
+    default="",
+    metavar="NAME",
+    help="With --local, compare with the labels of this node. The default is $NODE_NAME, or else the host name.",
+)
+@click.option(
+    "--smoke", is_flag=True, help="Also run a test Job on one GPU of each vendor, and delete the Job afterwards."
+)
+@click.option(
+    "--smoke-image",
+    default="",
+    metavar="IMAGE",
+    help="Run the test Job with this image, in place of the default from Docker Hub.",
+)
+@namespace_option(default="default", show_default=True, help="Run the test Job in this namespace.")
+@click.option(
+    "--timeout", type=Duration(), default="5m", show_default=True, help="Wait this long for the test Job to finish."
+)
 @stuck_after_option
 @common.yes_option
 @common.output_option
@@ -81,7 +131,11 @@ def verify(
     yes: bool,
     output: str,
 ) -> None:
-    """Check that GPUs can be scheduled, with the checks of `doctor`. On a GPU node, --local asks NVML."""
+    """Check that pods can be scheduled on the cluster's GPUs.
+
+    It runs the checks of `doctor`, and prints a table that covers the operators' pods, the GPU nodes, the webhooks
+    and the queues. It needs no stack. It exits with 3 if a check fails.
+    """
 
     results: list[Result] = []
 

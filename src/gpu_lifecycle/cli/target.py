@@ -82,9 +82,16 @@ target_options = common.option_group(
         metavar="FILE",
         callback=_kubeconfig_path,
         is_eager=True,
-        help="Else KUBECONFIG, else ~/.kube/config.",
+        help="Read this kubeconfig file. The default is $KUBECONFIG, or else ~/.kube/config.",
     ),
-    click.option("--context", default="", metavar="NAME", help="Else the kubeconfig's current context."),
-    click.option("--in-cluster", is_flag=True, help="Use the service account of the pod that this runs in."),
+    click.option(
+        "--context",
+        default="",
+        metavar="NAME",
+        help="Use this context of the kubeconfig. The default is its current context.",
+    ),
+    click.option(
+        "--in-cluster", is_flag=True, help="Connect with the service account of the pod in which this command runs."
+    ),
     record=Target,
 )

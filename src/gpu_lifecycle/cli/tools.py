@@ -11,23 +11,29 @@ from gpu_lifecycle.toolchain.tools import FOR_RUNS, PROVIDER, TOOLS
 
 @click.group()
 def tools() -> None:
-    """The pinned programs: Pulumi, Helm, and those of the sandbox."""
+    """Install Pulumi, Helm and the sandbox's programs."""
 
 
 @tools.command()
 @click.argument("names", metavar="[NAME]...", nargs=-1, type=click.Choice(list(TOOLS)))
-@click.option("--all", "everything", is_flag=True, help="Also the sandbox's control planes, Kueue and nfd-master.")
+@click.option(
+    "--all",
+    "everything",
+    is_flag=True,
+    help="Also install the programs of the sandbox: the control planes, Kueue and nfd-master.",
+)
 @click.option(
     "--from",
     "offline",
     metavar="DIR",
     type=common.EXISTING_FOLDER,
-    help="Use no network: take the official release files, or the programs, from this folder.",
+    help="Install without a network, from the official release files or the programs in this directory.",
 )
 def install(names: tuple[str, ...], everything: bool, offline: Path | None) -> None:
-    """Get what real clusters need (helm, pulumi, pulumi-kubernetes), or the named programs.
+    """Install the pinned versions of the external programs.
 
-    Each comes from the first of: PATH, its official release, conda-forge, its Go modules.
+    With no NAME, it installs what a real cluster needs: helm, pulumi and pulumi-kubernetes. Each program is taken
+    from the first source that has it: your PATH, its official release, conda-forge, or a build from its Go modules.
     """
     from gpu_lifecycle.toolchain.install import install_missing
     from gpu_lifecycle.toolchain.locate import find, link_plugin
@@ -43,7 +49,10 @@ def install(names: tuple[str, ...], everything: bool, offline: Path | None) -> N
 
 @tools.command()
 def env() -> None:
-    """Print the exports with which plain `pulumi` works: eval "$(gpu-lifecycle tools env)"."""
+    """Print the shell exports that plain `pulumi` needs.
+
+    To apply them, run: eval "$(gpu-lifecycle tools env)"
+    """
     from gpu_lifecycle.toolchain.locate import link_plugin, pulumi_environment
 
     with common.reporting():
