@@ -1,12 +1,11 @@
 """How long `doctor` takes, beside kubectl fetching what the runbooks look at. Run `python -m benchmarks.doctor`."""
 
-import json
 import os
-import statistics
 import sys
 
+from benchmarks.figures import print_table, ratios, spread, verdict
 from benchmarks.large import grow, sandbox
-from benchmarks.usage import measure
+from benchmarks.usage import UNITS, measure
 from gpu_lifecycle.catalog import kueue
 from tests.support import objects
 from tests.support.admin import KUBECTL, Admin, installed
@@ -14,10 +13,11 @@ from tests.support.front import fronted
 from tests.support.sources import SAMPLES
 
 RUNS = 3
+LARGE_TARGETS = {"seconds": 0.2, "peak MB": 200}  # The first is a ratio to kubectl, and the second is doctor's own.
 RUNBOOK = "nodes,namespaces,crds,apiservices,validatingwebhookconfigurations,deployments,pods,workloads.kueue.x-k8s.io"
 
 
-def compare(name, admin):
+def compare(name, admin, targets):
     commands = {
         "doctor": [sys.executable, "-m", "gpu_lifecycle", "doctor"],
         "kubectl": [installed(KUBECTL), "get", RUNBOOK, "--all-namespaces", "--output=json"],
@@ -26,14 +26,17 @@ def compare(name, admin):
         {key: measure([*command, "--kubeconfig", admin.kubeconfig], admin.folder) for key, command in commands.items()}
         for _ in range(RUNS)
     ]
-    seconds = {key: statistics.median(each[key][0] for each in rounds) for key in commands}
     with fronted(admin) as front:
         assert front.admin.doctor().json["findings"] == []
-    row = {"cluster": name, "requests": len(front.requests), "ratio": round(seconds["doctor"] / seconds["kubectl"], 2)}
-    for key in commands:
-        cpu, peak = statistics.median(each[key][1] for each in rounds), max(each[key][2] for each in rounds)
-        row[key] = {"seconds": round(seconds[key], 2), "cpuSeconds": round(cpu, 2), "peakMB": round(peak)}
-    print(json.dumps({**row, "load": round(os.getloadavg()[0], 1)}), flush=True)
+    rows = []
+    for index, unit in enumerate(UNITS):
+        ours, theirs = ([each[key][index] for each in rounds] for key in commands)
+        judged = ratios(ours, theirs) if unit == "seconds" else ours
+        rows.append(
+            [unit, spread(ours), spread(theirs), spread(ratios(ours, theirs)), verdict(judged, targets.get(unit))]
+        )
+    title = f"{name}: {len(front.requests)} requests, {RUNS} rounds, at a load average of {os.getloadavg()[0]:.1f}"
+    print_table(title, ["", "doctor", "kubectl", "Ratio", "Target"], rows)
 
 
 def main():
@@ -42,9 +45,9 @@ def main():
         admin.install("gpu-operator", SAMPLES["nvidia"], "gpu-operator").ok()
         admin.create(objects.crd(kueue.GROUP, "Workload", version=objects.WORKLOAD.version))
         admin.diagnosis()
-        compare("small", admin)
+        compare("small", admin, {})
         grow(box)
-        compare("large", admin)
+        compare("large", admin, LARGE_TARGETS)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,13 @@
 """Install, no-change preview and destroy, beside Helm and a plain `helm.v4.Chart` program. Run `make bench`.
 
-All three get the same objects, on a fresh sandbox each, and take turns.
+All three get the same objects, on a fresh sandbox each, and take turns. The stack of ten add-ons is compared with the
+product's own figures for the NVIDIA stack instead, to show how time and state grow.
 """
 
 import argparse
 import json
 import os
 import re
-import statistics
 import subprocess
 import tempfile
 import time
@@ -15,6 +15,7 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
+from benchmarks.figures import print_table, ratios, spread, verdict
 from benchmarks.timeline import timeline
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.progress import say
@@ -42,8 +43,31 @@ def amd_stack(folder):
     return {"nfd": upstream("nfd"), "amd": {"manifests": str(folder / "amd.yaml")}}
 
 
-STACKS = {"nvidia": nvidia_stack, "amd": amd_stack}
+def ten_stack(folder):
+    others = {
+        "jobset": ("jobset/v0.12.0", "jobset-system"),
+        "lws": ("lws/v0.10.0", "lws-system"),
+        "kuberay": ("kuberay-operator/v1.7.0", "kuberay-operator"),
+        "prometheus-adapter": ("prometheus-adapter/v5.3.0", "monitoring"),
+    }
+    return {
+        **nvidia_stack(folder),
+        **{name: upstream(name) for name in ("cert-manager", "csi-s3")},
+        **{name: upstream(name, render, namespace=namespace) for name, (render, namespace) in others.items()},
+    }
+
+
+STACKS = {"nvidia": nvidia_stack, "ten": ten_stack, "amd": amd_stack}
 STEPS = ("install", "preview", "destroy")
+STATE = "state MB"
+# By stack, peer and figure: the highest ratio of the product's figure to the peer's.
+TARGETS = {
+    ("nvidia", "Chart", "install"): 0.45,
+    ("nvidia", "Chart", "preview"): 0.5,
+    ("nvidia", "Chart", "destroy"): 0.45,
+    ("nvidia", "Helm", "install"): 1.1,
+    ("amd", "Chart", "cycle"): 0.4,
+}
 PEER_TIMEOUT = "120s"
 CHART_PROGRAM = """
 import json, pathlib, pulumi, pulumi_kubernetes as k8s
@@ -57,9 +81,9 @@ for name, chart, namespace, tier in setup["charts"]:
 """
 
 
-def write_charts(addons, folder):
+def write_charts(plan, folder):
     """One per install, in the order of installing. Only a CRD that another kind of the chart needs is under crds/."""
-    plan, charts = plan_of(addons), []
+    charts = []
     for install in plan.installs:
         chart = folder / install.name
         crds = kinds.CRD.among(install.objects) if install.name != "kueue" else []
@@ -145,38 +169,72 @@ def measure(installer, setup, profiling):
                 break
             figures[step] = time.monotonic() - started
             if step == "install" and installer is not helm:
-                figures["state MB"] = len(stack.state()) / 1e6
+                figures[STATE] = len(stack.state()) / 1e6
     if figures.keys() >= set(STEPS):
         figures["cycle"] = sum(figures[step] for step in STEPS)
     say(f"{installer.__name__}: {json.dumps({key: round(value, 2) for key, value in figures.items()})}")
     return figures
 
 
-def report(name, rounds):
-    print(f"\n{name}: medians of {len(rounds)} rounds, in seconds")
-    print(f"{'':10}{'product':>9}{'Chart':>9}{'ratio':>7}{'Helm':>9}{'ratio':>7}")
-    for step in (*STEPS, "cycle", "state MB"):
-        columns = [[figures[step] for figures in column if step in figures] for column in zip(*rounds, strict=True)]
-        short = "  (a round failed, and is left out)" if any(0 < len(each) < len(rounds) for each in columns) else ""
-        ours, *peers = (statistics.median(column) if column else None for column in columns)
-        cells = (f"{peer:9.2f}{ours / peer:7.2f}" if ours and peer else f"{'-':>9}{'':7}" for peer in peers)
-        print(f"{step:10}{ours or float('nan'):9.2f}{''.join(cells)}{short}")
+PEERS = {"Chart": chart_program, "Helm": helm}
+
+
+def column(rounds, figure):
+    return [figures.get(figure) for figures in rounds]
+
+
+def cell(rounds, figure):
+    found = list(filter(None, column(rounds, figure)))
+    return spread(found) + (f", {len(rounds) - len(found)} failed" if 0 < len(found) < len(rounds) else "")
+
+
+def compare(name, ours, peers):
+    rows = []
+    for figure in (*STEPS, "cycle", STATE):
+        rows.append([figure, cell(ours, figure)])
+        for peer, theirs in peers.items():
+            each = ratios(column(ours, figure), column(theirs, figure))
+            rows[-1] += [cell(theirs, figure), spread(each), verdict(each, TARGETS.get((name, peer, figure)))]
+    header = ["", "Product", *(title for peer in peers for title in (peer, "Ratio", "Target"))]
+    print_table(f"{name}: seconds, as the median and range of {len(ours)} rounds", header, rows)
+
+
+def show_growth(small, large, objects):
+    """`objects` has the count of each stack. No figure should grow by more than that does."""
+    limit = objects["ten"] / objects["nvidia"]
+    rows = [["objects", str(objects["nvidia"]), str(objects["ten"]), f"{limit:.2f}", ""]]
+    for figure in (*STEPS, STATE):
+        each = ratios(column(large, figure), column(small, figure))
+        rows.append([figure, cell(small, figure), cell(large, figure), spread(each), verdict(each, limit)])
+    header = ["", "Four add-ons", "Ten add-ons", "Factor", "Target"]
+    print_table(f"ten: seconds, as the median and range of {len(large)} rounds", header, rows)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--stack", choices=STACKS, action="append")
+    parser.add_argument("--stack", choices=STACKS, action="append", help="By default all. `ten` brings `nvidia` along.")
+    parser.add_argument("--no-peers", action="store_true", help="Run neither Chart nor Helm.")
     parser.add_argument("--timeline", action="store_true", help="Show where each run's time goes.")
     arguments = parser.parse_args()
     heed_interrupts()
-    for name in arguments.stack or STACKS:
+    chosen = set(arguments.stack or STACKS)
+    chosen |= {"nvidia"} if "ten" in chosen else set()
+    ours, objects = {}, {}
+    for name in filter(chosen.__contains__, STACKS):
+        peers = {} if arguments.no_peers or name == "ten" else PEERS
         with tempfile.TemporaryDirectory() as scratch:
             addons = STACKS[name](Path(scratch))
-            setup = addons, *write_charts(addons, Path(scratch))
-            turns = (product, chart_program, helm)
+            plan = plan_of(addons)
+            setup = addons, *write_charts(plan, Path(scratch))
+            turns = (product, *peers.values())
             rounds = [[measure(each, setup, arguments.timeline) for each in turns] for _ in range(arguments.rounds)]
-            report(name, rounds)
+        ours[name], *theirs = zip(*rounds, strict=True)
+        objects[name] = len(plan.objects)
+        if name == "ten":
+            show_growth(ours["nvidia"], ours[name], objects)
+        else:
+            compare(name, ours[name], dict(zip(peers, theirs, strict=True)))
 
 
 if __name__ == "__main__":

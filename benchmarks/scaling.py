@@ -1,12 +1,12 @@
 """How the checks' time and memory grow with ten times the cluster. Run `python -m benchmarks.scaling`."""
 
 import json
-import statistics
 import sys
 
 from benchmarks.checks import RUNS
+from benchmarks.figures import print_table, ratios, spread
 from benchmarks.large import grow, sandbox
-from benchmarks.usage import measure
+from benchmarks.usage import UNITS, measure
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Ref
 from gpu_lifecycle.model.ownership import install_of, stack_id
@@ -18,11 +18,11 @@ STRICTER = {"{type: object, x-kub": "{required: [next], type: object, x-kub"}
 
 
 def usage(settings, folder):
-    """By run, the medians of seconds, CPU seconds and peak MB."""
+    """Return each round's figure, by run and unit."""
     command = [sys.executable, "-m", "benchmarks.checks"]
     arguments = [json.dumps(settings), stack_id("gpu-lifecycle", "test")]
     rounds = {run: [measure([*command, run, *arguments], folder) for _ in range(ROUNDS)] for run in RUNS}
-    return {run: list(map(statistics.median, zip(*each, strict=True))) for run, each in rounds.items()}
+    return {(run, unit): [each[index] for each in rounds[run]] for run in RUNS for index, unit in enumerate(UNITS)}
 
 
 def sizes(box, folder):
@@ -45,9 +45,8 @@ def sizes(box, folder):
 def main():
     with sandbox() as (box, folder):
         tenth, full = sizes(box, folder)
-    for run in RUNS:
-        for unit, small, large in zip(("seconds", "CPU seconds", "peak MB"), tenth[run], full[run], strict=True):
-            print(f"{run:9}{unit:13}{small:8.1f}{large:8.1f}{large / small:6.1f} times")
+    rows = [[*key, spread(tenth[key]), spread(full[key]), spread(ratios(full[key], tenth[key]))] for key in full]
+    print_table(f"The median and range of {ROUNDS} rounds", ["Checks", "", "100 nodes", "1,000 nodes", "Factor"], rows)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,12 @@
 """How long `--help` takes, beside Helm's. Run `python -m benchmarks.startup`."""
 
 import os
-import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+from benchmarks.figures import ratios, spread
 from gpu_lifecycle.toolchain.locate import program
 from gpu_lifecycle.toolchain.tools import HELM
 
@@ -23,8 +23,8 @@ def seconds(command):
 def main():
     programs = (Path(sys.executable).with_name("gpu-lifecycle"), program(HELM))
     rounds = [list(map(seconds, programs)) for _ in range(ROUNDS)]
-    ours, helm = map(statistics.median, zip(*rounds, strict=True))
-    print(f"gpu-lifecycle {ours:.3f} s, Helm {helm:.3f} s, ratio {ours / helm:.1f}")
+    ours, helm = zip(*rounds, strict=True)
+    print(f"gpu-lifecycle {spread(ours, 3)} s, Helm {spread(helm, 3)} s, ratio {spread(ratios(ours, helm), 1)}")
 
 
 if __name__ == "__main__":

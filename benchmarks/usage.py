@@ -5,9 +5,11 @@ import subprocess
 import sys
 import time
 
+UNITS = ("seconds", "CPU seconds", "peak MB")
+
 
 def measure(command, folder):
-    """Seconds, CPU seconds and peak MB. A child's peak starts at its parent's size, so a small one is put between."""
+    """Return the `UNITS`. A child's peak starts at its parent's size, so a small one is put between."""
     probe = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True); "
     probe += "used = resource.getrusage(resource.RUSAGE_CHILDREN); print(used.ru_utime + used.ru_stime, used.ru_maxrss)"
     variables = {**os.environ, "KUBECACHEDIR": str(folder), "PYTHONDONTWRITEBYTECODE": ""}
