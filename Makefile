@@ -4,20 +4,28 @@ BIN := .venv/bin
 # The tests often wait on a cluster, so there is one more worker than a small machine has cores.
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal
 IN_MEMORY := tests/unit tests/fake tests/decisions tests/properties tests/recordings
+RUN_TOOLS := etcd kubernetes helm pulumi pulumi-kubernetes
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test-fast test test-long test-exhaustive sweep bench lint format lock
+.PHONY: setup demo renders test-fast test test-long test-exhaustive sweep bench lint format lock
 
 setup: .venv/installed
 	$(BIN)/gpu-lifecycle tools install --all
 
 demo: .venv/installed
-	$(BIN)/gpu-lifecycle demo
+	$(BIN)/gpu-lifecycle demo $(ARGS)
 
-test-fast: setup
+renders: .venv/installed
+	$(BIN)/gpu-lifecycle tools install helm
+	$(BIN)/python -m tests.support.renders $(ARGS)
+
+# Of the tools, these tests need only Helm, so their results come before anything is compiled.
+test-fast: .venv/installed
+	$(BIN)/gpu-lifecycle tools install helm
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not sandbox' $(IN_MEMORY) tests/contract $(ARGS)
 
 test: test-fast
+	$(BIN)/gpu-lifecycle tools install $(RUN_TOOLS) helm3 kueue
 	$(PYTEST) -m 'not long' $(IN_MEMORY:%=--ignore=%) $(ARGS)
 
 test-long: setup
@@ -26,11 +34,13 @@ test-long: setup
 test-exhaustive: setup
 	$(PYTEST) -m exhaustive $(ARGS)
 
-sweep: setup
+sweep: .venv/installed
+	$(BIN)/gpu-lifecycle tools install $(RUN_TOOLS)
 	GPU_LIFECYCLE_SWEEP=$(CASES) GPU_LIFECYCLE_SWEEP_FAULTS=$(FAULTS) \
 		$(PYTEST) --timeout 0 --dist load tests/sweep/test_sweep.py $(ARGS)
 
-bench: setup
+bench: .venv/installed
+	$(BIN)/gpu-lifecycle tools install $(RUN_TOOLS)
 	$(BIN)/python -m benchmarks.lifecycle $(ARGS)
 
 lint: .venv/installed

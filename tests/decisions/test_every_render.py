@@ -41,7 +41,7 @@ def test_no_render_is_left_out():
     """The real engine's test checks that it has every version in its own folders."""
     here = {render_path(RENDERS[name][0]) for stack in STACKS for name in stack}
     elsewhere = {render_path(render).parent for stack in (CURRENT, *ON_THE_REAL_ENGINE) for render in stack.values()}
-    every = render_path("any").parent.glob("*/*.yaml")
+    every = render_path(CURRENT["kueue"]).parents[1].glob("*/*.yaml")
     assert [path for path in every if path not in here and path.parent not in elsewhere] == []
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from gpu_lifecycle.sandbox.handle import SAMPLE_CHARTS
+from tests.support import renders
 
 CHECKOUT = Path(__file__).parents[2]
 _RENDERS = CHECKOUT.parent / "shared" / "manifests"
@@ -36,9 +37,11 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
 
 
 def render_path(name):
-    if not _RENDERS.is_dir():
-        pytest.skip("upstream's renders are not part of the project, and ../shared/manifests is absent")
-    return _RENDERS / f"{name}.yaml"
+    assert name in renders.NAMES, f"Add {name} to tests/support/renders.py, so that `make renders` makes it."
+    path = (_RENDERS if _RENDERS.is_dir() else renders.FOLDER) / f"{name}.yaml"
+    if not _RENDERS.is_dir() and not path.exists():
+        pytest.skip("the vendors' rendered charts are missing: run `make renders`")
+    return path
 
 
 def recording_path(vendor, scenario):
