@@ -4,8 +4,10 @@ import hashlib
 import io
 import os
 import random
+import re
 import subprocess
 import tarfile
+import uuid
 import zipfile
 from dataclasses import replace
 
@@ -118,22 +120,42 @@ def test_releases_can_be_turned_off(server, monkeypatch):
     assert server.requests == []
 
 
-def test_a_failed_download_falls_through_to_compiling(server, tmp_path, monkeypatch, capsys):
+@pytest.fixture
+def buildable(server, tmp_path, monkeypatch):
+    """A tool whose release cannot be downloaded. Go's cache never has its two packages, as one holds a random id."""
     server.files.clear()
     module = tmp_path / "modules" / "widget"
-    module.mkdir(parents=True)
+    (module / "part").mkdir(parents=True)
     (module / "go.mod").write_text("module widget\n\ngo 1.21\n")
+    (module / "part/part.go").write_text(f'package part\nconst Id = "{uuid.uuid4()}"\n')
     (module / "main.go").write_text(
-        'package main\nimport "os"\nvar v string\nfunc main() { os.Stdout.WriteString(v) }\n'
+        'package main\nimport "os"\nimport _ "widget/part"\nvar v string\nfunc main() { os.Stdout.WriteString(v) }\n'
     )
     monkeypatch.setattr(gobuild, "_MODULES", module.parent)
-    buildable = replace(WIDGET, go=(GoProgram("widget", "widget", ".", {"main.v": "compiled"}),), compile_minutes=3)
+    return replace(WIDGET, go=(GoProgram("widget", "widget", ".", {"main.v": "compiled"}),), compile_minutes=3)
 
-    install_missing([buildable])
 
+def test_a_failed_download_falls_through_to_compiling_with_an_estimate_and_progress(
+    server, buildable, monkeypatch, capsys
+):
+    monkeypatch.setattr(gobuild, "_PROGRESS_SECONDS", 0.002)
+
+    install_missing([buildable, replace(buildable, name="gadget", compile_minutes=4)])
+
+    said = capsys.readouterr().err
     assert printed_by(buildable) == "compiled"
-    assert len(server.requests) == 1
-    assert "about to compile widget: up to 3 minutes" in capsys.readouterr().err
+    assert len(server.requests) == 2
+    assert "widget takes about 3 minutes on two cores. If gadget must be compiled too, expect 7 minutes in all." in said
+    assert "gadget takes about 4 minutes on two cores. This happens once" in said
+    assert re.search(r"widget: 0 of \d+ packages compiled after \d+ s", said)
+    assert "widget: linking after" in said
+
+
+def test_a_failed_build_shows_the_compilers_error_and_installs_nothing(buildable, tmp_path):
+    (tmp_path / "modules/widget/part/part.go").write_text("package part\nvar x = nowhere\n")
+    with pytest.raises(ToolError, match=r"(?s)`go build` of widget failed.*undefined: nowhere"):
+        install_missing([buildable])
+    assert find(buildable) is None
 
 
 @pytest.mark.parametrize("form", ["release", "program"])

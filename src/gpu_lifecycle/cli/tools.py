@@ -40,8 +40,8 @@ def install(names: tuple[str, ...], everything: bool, offline: Path | None) -> N
 
     wanted = list(TOOLS.values()) if everything else [TOOLS[name] for name in names] or list(FOR_RUNS)
     with common.reporting():
+        install_missing(wanted, offline)
         for tool in wanted:
-            install_missing([tool], offline)
             common.tell(f"{tool.name}: {find(tool)}")
         if PROVIDER in wanted:
             link_plugin()

@@ -1,27 +1,35 @@
 """This module builds a tool from the Go modules pinned in gomodules/. Go's own caches make a rerun resume."""
 
-import json
 import os
 import shutil
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gpu_lifecycle.model.errors import ToolError
 from gpu_lifecycle.model.progress import say
+from gpu_lifecycle.model.text import count
 from gpu_lifecycle.toolchain.tools import GoProgram, Tool
 
 _MODULES = Path(__file__).parent / "gomodules"
 _DEADLINE_SECONDS = 3600
-_PROGRESS_SECONDS = 20
+_PROGRESS_SECONDS = 20.0
+_FLAGS = ("-mod=readonly", "-buildvcs=false", "-trimpath")
+
+
+def estimate(tools: Sequence[Tool]) -> str:
+    """Say how long the first tool takes to compile, and all of them if the others must be compiled too."""
+    first, *others = tools
+    text = f"Compiling {first.name} takes about {count(first.compile_minutes, 'minute')} on two cores."
+    if others:
+        names, minutes = ", ".join(tool.name for tool in others), sum(tool.compile_minutes for tool in tools)
+        text += f" If {names} must be compiled too, expect {minutes} minutes in all."
+    return f"{text} This happens once, and resumes if it is interrupted."
 
 
 def build(tool: Tool, home: Path, go: Path) -> None:
-    say(
-        f"  about to compile {tool.name}: up to {tool.compile_minutes} minutes on two cores, once. "
-        "If interrupted, it resumes."
-    )
     folder = home / "bin"
     folder.mkdir(parents=True, exist_ok=True)
     for program in tool.go:
@@ -38,42 +46,52 @@ def _environment() -> dict[str, str]:
 
 
 def _compile(program: GoProgram, folder: Path, go: Path) -> None:
-    flags = " ".join(["-s -w", *(f"-X {name}={value}" for name, value in program.variables.items())])
-    command = [str(go), "build", "-v", "-mod=readonly", "-buildvcs=false", "-trimpath", "-ldflags", flags]
-    command += ["-o", str(folder / program.name), program.package]
-    with tempfile.NamedTemporaryFile() as log:
-        process = subprocess.Popen(command, cwd=_MODULES / program.module, env=_environment(), stdout=log, stderr=log)
-        try:
-            _watch(process, program.name, Path(log.name))
-        finally:
-            process.kill()
-            process.wait()
-        if process.returncode:
-            last_lines = Path(log.name).read_text(errors="replace").splitlines()[-8:]
-            raise ToolError(f"`go build` of {program.name} failed:\n" + "\n".join(last_lines))
+    # Listing downloads the modules. It leaves out the packages that Go's cache has already.
+    listing = ["list", *_FLAGS, "-deps", "-f", "{{if .Stale}}{{.ImportPath}}{{end}}", program.package]
+    total = len(_run(go, listing, program, lambda lines: f"{count(lines, 'module')} downloaded").split())
 
+    def progress(lines: int) -> str:
+        return f"{lines} of {total} packages compiled" if lines < total else "linking"
 
-def _watch(process: subprocess.Popen[bytes], name: str, log: Path) -> None:
-    started = time.monotonic()
-    while (elapsed := time.monotonic() - started) < _DEADLINE_SECONDS:
-        try:
-            process.wait(_PROGRESS_SECONDS)
-            return
-        except subprocess.TimeoutExpired:
-            steps = log.read_bytes().count(b"\n")
-            say(f"  {name}: {steps} downloads and packages done after {elapsed + _PROGRESS_SECONDS:.0f} s")
-    raise ToolError(f"compiling {name} took longer than {_DEADLINE_SECONDS // 60} minutes")
+    linker = " ".join(["-s -w", *(f"-X {name}={value}" for name, value in program.variables.items())])
+    target = str(folder / program.name)
+    _run(go, ["build", *_FLAGS, "-v", "-ldflags", linker, "-o", target, program.package], program, progress)
 
 
 def _module_folder(module: str, program: GoProgram, go: Path) -> Path:
-    listed = subprocess.run(
-        [go, "list", "-mod=readonly", "-m", "-json", module],
-        cwd=_MODULES / program.module,
-        env=_environment(),
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    if listed.returncode:
-        raise ToolError(f"Go could not find {module}: {listed.stderr.strip()}")
-    return Path(json.loads(listed.stdout)["Dir"])
+    listing = ["list", "-mod=readonly", "-m", "-f", "{{.Dir}}", module]
+    return Path(_run(go, listing, program, lambda lines: f"looking for {module}").strip())
+
+
+def _run(go: Path, arguments: Sequence[str], program: GoProgram, progress: Callable[[int], str]) -> str:
+    """Run Go in the program's module, and return its output. `progress` is given the number of lines on stderr."""
+    with tempfile.TemporaryDirectory(prefix="gpu-lifecycle-go-") as scratch:
+        log = Path(scratch, "log")
+        with log.open("wb") as errors:
+            process = subprocess.Popen(
+                [go, *arguments],
+                cwd=_MODULES / program.module,
+                env=_environment(),
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                text=True,
+            )
+        with process:
+            try:
+                output = _watch(process, program.name, lambda: progress(log.read_bytes().count(b"\n")))
+            finally:
+                process.kill()
+        if process.returncode:
+            last_lines = log.read_text(errors="replace").splitlines()[-8:]
+            raise ToolError(f"`go {arguments[0]}` of {program.name} failed:\n" + "\n".join(last_lines))
+    return output
+
+
+def _watch(process: subprocess.Popen[str], name: str, progress: Callable[[], str]) -> str:
+    started = time.monotonic()
+    while time.monotonic() - started < _DEADLINE_SECONDS:
+        try:
+            return process.communicate(timeout=_PROGRESS_SECONDS)[0]
+        except subprocess.TimeoutExpired:
+            say(f"  {name}: {progress()} after {time.monotonic() - started:.0f} s")
+    raise ToolError(f"compiling {name} took longer than {_DEADLINE_SECONDS // 60} minutes")

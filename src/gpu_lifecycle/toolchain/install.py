@@ -1,7 +1,7 @@
 """This module gets a tool from the first source that works: PATH, the official release, conda-forge or Go."""
 
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -17,17 +17,17 @@ _OTHER_INSTALL_SECONDS = 3600
 
 def install_missing(tools: Iterable[Tool], offline: Path | None = None) -> None:
     """Install the tools that cannot be found. With `offline`, that folder is the only source."""
-    for tool in tools:
-        if not find(tool):
-            try:
-                _install_once(tool, offline)
-            except OSError as error:
-                raise ToolError(
-                    f"Could not install {tool.name}: {error}. Set {CACHE_VARIABLE} to a writable folder with room."
-                ) from error
+    missing = [tool for tool in tools if not find(tool)]
+    for place, tool in enumerate(missing):
+        try:
+            _install_once(tool, offline, missing[place + 1 :])
+        except OSError as error:
+            raise ToolError(
+                f"Could not install {tool.name}: {error}. Set {CACHE_VARIABLE} to a writable folder with room."
+            ) from error
 
 
-def _install_once(tool: Tool, offline: Path | None) -> None:
+def _install_once(tool: Tool, offline: Path | None, later: Sequence[Tool]) -> None:
     home = home_of(tool)
     home.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(f"{home}.lock")
@@ -42,14 +42,14 @@ def _install_once(tool: Tool, offline: Path | None) -> None:
     wait_until(tool.name, other_install, _OTHER_INSTALL_SECONDS)
     try:
         if not find(tool):
-            _install(tool, home, offline)
+            _install(tool, home, offline, later)
     finally:
         lock.release()
 
 
-def _install(tool: Tool, home: Path, offline: Path | None) -> None:
+def _install(tool: Tool, home: Path, offline: Path | None, later: Sequence[Tool]) -> None:
     failures = []
-    for source, attempt in _ways(tool, home, offline):
+    for source, attempt in _ways(tool, home, offline, later):
         say(f"{tool.name}: installing from {source}")
         shutil.rmtree(home, ignore_errors=True)
         try:
@@ -67,7 +67,9 @@ def _install(tool: Tool, home: Path, offline: Path | None) -> None:
     raise ToolError("\n".join([f"Could not install {tool.name}.", *failures, advice]))
 
 
-def _ways(tool: Tool, home: Path, offline: Path | None) -> Iterator[tuple[str, Callable[[], None]]]:
+def _ways(
+    tool: Tool, home: Path, offline: Path | None, later: Sequence[Tool]
+) -> Iterator[tuple[str, Callable[[], None]]]:
     if offline:
         yield str(offline), lambda: releases.install_from(offline, tool, home)
         return
@@ -76,9 +78,10 @@ def _ways(tool: Tool, home: Path, offline: Path | None) -> Iterator[tuple[str, C
     if spec := tool.conda:
         yield "conda-forge", lambda: conda.install_package(spec, home)
     if tool.go:
-        yield "Go modules", lambda: gobuild.build(tool, home, _go())
+        yield "Go modules", lambda: _compile(tool, home, later)
 
 
-def _go() -> Path:
+def _compile(tool: Tool, home: Path, later: Sequence[Tool]) -> None:
+    say(f"  {gobuild.estimate([tool, *(each for each in later if each.go)])}")
     install_missing([GO])
-    return program(GO)
+    gobuild.build(tool, home, program(GO))
