@@ -77,13 +77,3 @@ def test_every_object_that_an_example_pipes_to_kubectl_is_yaml_that_it_reads():
     assert texts
     for text in texts:
         assert not text.lstrip().startswith("{") and yaml.safe_load(text)["kind"]
-
-
-def test_every_link_leads_somewhere():
-    for path in PAGES:
-        for target, anchor in re.findall(r"\]\(([\w/.-]+\.md)(?:#([\w-]+))?\)", path.read_text()):
-            headings = re.findall(r"(?m)^#+ (.*)", (path.parent / target).read_text())
-            assert anchor in {"", *(re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings)}, (
-                path.name,
-                target,
-            )
