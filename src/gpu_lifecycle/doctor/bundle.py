@@ -134,7 +134,7 @@ def _secret_values(cluster: Cluster, snapshot: Snapshot, namespaces: set[str], m
                 for encoded in (secret.get("data") or {}).values():
                     values.update(_forms(base64.b64decode(encoded)))
         except Unreadable as error:
-            missing[f"the values to remove in {namespace}"] = error.reason
+            missing[f"the Secret values to redact in {namespace}"] = error.reason
     lists = (answer for answer in snapshot.answers.values() if isinstance(answer, list))
     objects = [obj for items in lists for obj in items if isinstance(obj, dict) and "metadata" in obj]
     for value in {value for obj in objects for value in placed_values(obj)}:
@@ -213,6 +213,6 @@ def _gaps(missing: dict[str, str]) -> Iterator[Finding]:
             "not-collected",
             f"The bundle lacks {count(len(missing), 'item')}: {some(sorted(missing), 4)}",
             cause=f"For example: {missing[min(missing)]}",
-            fix="Nothing, unless they are needed. `notCollected` in its bundle.json gives each reason.",
+            fix="Nothing, unless you need them. `notCollected` in the bundle's bundle.json gives the reason for each.",
             severity=Severity.WARNING,
         )

@@ -135,8 +135,8 @@ def unchecked(snapshot: Snapshot) -> Iterator[Finding]:
             UNCHECKED,
             f"{count(len(subjects), 'read')} {'was not allowed' if is_forbidden else 'failed'}: {some(subjects, 8)}",
             cause=f"For example: {snapshot.failures[questions[0]]}",
-            fix="Run as a user who may list them. No check that needs them was made."
+            fix="Run as a user who may list them. The checks that need them were skipped."
             if is_forbidden
-            else "Fix the other findings, then run again. No check that needs them was made.",
+            else "Fix the other findings, then run again. The checks that need these reads were skipped.",
             severity=Severity.WARNING,
         )

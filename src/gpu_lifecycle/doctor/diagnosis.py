@@ -115,7 +115,7 @@ class Diagnosis(Liveness):
 
 
 def stops(health: Health, namespaces: frozenset[str]) -> list[Remedy]:
-    why = "so that it cannot undo or race the next steps"
+    why = "so that it cannot undo or interfere with the next steps"
     return [
         Remedy(Action.STOP, obj, why, namespaces | health.namespaces | {namespace_of(obj)}) for obj in health.to_stop
     ]

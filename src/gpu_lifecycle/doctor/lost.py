@@ -22,8 +22,8 @@ def install_of_lost_stack(session: Session) -> UnmanagedInstall:
     records = list(filter(None, [cluster.get(lease.lease_of(session.stack))]))
     if not objects and not records:
         others = {annotations_of(each).get(STACK_LABEL, "") for each in cluster.each(kinds.LEASE, "kube-system")} - {""}
-        hint = suggest(session.stack, others) if others else "A marker is the value of the label gpu-lifecycle/stack."
-        raise ConfigError(f"--lost-stack: no object here has the marker '{session.stack}'. {hint}")
+        hint = suggest(session.stack, others) if others else "Pass the value of the label gpu-lifecycle/stack."
+        raise ConfigError(f"--lost-stack: no object on this cluster belongs to the stack '{session.stack}'. {hint}")
     owners = {uid_of(obj): install_of(obj) for obj in objects}
     # The order of a stack's own charts was in its state. It still shows in when their workloads were made.
     running = (obj for obj in objects if Kind.of(obj) in kinds.LONG_RUNNING and install_of(obj) not in BUILT_IN)

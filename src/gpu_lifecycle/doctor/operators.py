@@ -119,14 +119,17 @@ class Operators:
     def _doubts(self, crds: Sequence[Obj], rights: Sequence[_Right], health: Health) -> Iterator[str]:
         diagnosis, group = self.diagnosis, group_of(crds[0])
         if able := refs(self._running_as({right.account for right in rights if right.account}, group, health)):
-            yield f"{some(able, 2)} may update them, and so may be that controller"
+            yield f"{some(able, 2)} has permission to update them, and so may be that controller"
         for right in (right for right in rights if right.is_outsiders):
-            yield f"{right.subject.get('kind')} {right.subject.get('name')} may update them, and may be that controller"
+            yield (
+                f"{right.subject.get('kind')} {right.subject.get('name')} has permission to update them, and so may "
+                "be that controller"
+            )
         for lease in diagnosis.snapshot.each(kinds.LEASE):
             # Kubebuilder names a Lease after the project's domain, which can be shorter than the group and be shared.
             domain = name_of(lease).partition(".")[2]
             if "." in domain and _is_under(group, domain) and diagnosis.is_held(lease):
-                yield f"{Ref.of(lease)} is held, and may be that controller's"
+                yield f"{Ref.of(lease)} is held, possibly by that controller"
         for crd in crds:
             release = release_of(crd)
             if deployer_of(crd) or marking_stack(crd) or release in diagnosis.histories():

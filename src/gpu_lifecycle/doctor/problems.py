@@ -30,7 +30,7 @@ REPAIRABLE = (
     "legacy-orphans",
 )
 UNCHECKED = "unchecked"
-UNKNOWN_SOFTWARE = "The catalog does not know this software"
+UNKNOWN_SOFTWARE = "gpu-lifecycle does not know this software"
 _HOLDING_IDS = {kinds.NAMESPACE: "stuck-namespace", kinds.CRD: "stuck-crd"}
 
 

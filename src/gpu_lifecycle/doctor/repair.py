@@ -54,9 +54,9 @@ class Repair:
         skipped = [
             Finding(
                 "cleanup-skipped",
-                f"{addon}'s controller did not finalize these itself",
-                cause="What it keeps for them outside the cluster, such as data on the nodes, is still there.",
-                fix="Their saved copies say what they used. Remove that by hand, if there is any.",
+                f"{addon}'s controller did not run its own cleanup for these objects",
+                cause="Anything that it keeps for them outside the cluster, such as data on the nodes, is still there.",
+                fix="The backup of these objects shows what they used. Remove any such data by hand.",
                 objects=refs(step.target for step in stripped if step.addon == addon),
                 addon=addon,
                 severity=Severity.WARNING,
@@ -159,14 +159,14 @@ class Repair:
             return None if steps else some(sorted(there - hopeless)) or None
 
         try:
-            wait_until(f"{count(len(self._held), 'deletion')} to end", pending, self.timeout)
+            wait_until(f"{count(len(self._held), 'deletion')} to finish", pending, self.timeout)
         except DeadlineError as error:
             say(str(error))
             late = self.session.cluster.lookup(self._held)
             fix = "Kubernetes tries again after a pause. Run `gpu-lifecycle doctor` in a minute."
             finding = Finding(
                 "still-terminating",
-                f"{count(len(late), 'deletion')} did not end in time",
+                f"{count(len(late), 'deletion')} did not finish in time",
                 str(error),
                 fix,
                 tuple(sorted(late)),

@@ -34,7 +34,7 @@ _WHY = "its install is being removed"
 # What a destroy advises needs a stack.
 _FIXES = {
     "user-objects-at-risk": "Have their owners delete them; or, for `reset`, pass --keep-crds.",
-    "no-backup": "Name a folder that is kept, with --backup-dir.",
+    "no-backup": "Pass --backup-dir with a directory that will be kept.",
 }
 
 
@@ -61,18 +61,18 @@ def obstacles(session: Session, unmanaged: UnmanagedInstall) -> list[Finding]:
 
 
 def outline(unmanaged: UnmanagedInstall) -> list[str]:
-    steps = ["save every object below"]
+    steps = ["back up every object below"]
     for install in unmanaged.installs:
         workloads = [name_of(obj) for obj in unmanaged.of(install) if Kind.of(obj) in kinds.WORKLOADS]
-        after = ", and what it made in the cluster and on the nodes" if unmanaged.is_total else ""
+        after = ", and what it created in the cluster and on the nodes" if unmanaged.is_total else ""
         stop = f"stop {some(workloads)}; " if workloads else ""
-        steps.append(f"{install}: drain its custom resources; {stop}remove its registrations{after}")
+        steps.append(f"{install}: delete its custom resources; {stop}remove its webhooks and APIServices{after}")
     if crds := [crd for crd in kinds.CRD.among(unmanaged.objects) if not is_kept(crd)]:
         steps.append(f"delete {count(len(crds), 'CRD')}: {some(map(name_of, crds))}")
     namespaces = kinds.NAMESPACE.among(unmanaged.objects)
     records = count(len(unmanaged.records), "Helm record" if unmanaged.namespace else "Lease")
     steps.append(f"delete the other objects, and {records}")
-    return steps + [f"delete {Ref.of(obj)}, unless it holds anything else" for obj in namespaces]
+    return steps + [f"delete {Ref.of(obj)}, unless it contains anything else" for obj in namespaces]
 
 
 def reset_install(session: Session, unmanaged: UnmanagedInstall, timeout: float) -> None:

@@ -102,7 +102,7 @@ def _stop(session: Session, step: Remedy, live: Obj, timeout: float) -> bool:
         return "it is in its grace period" if is_running else None
 
     if Kind.of(live) == kinds.POD:
-        wait_until(f"{step.ref} to end", running, timeout, "Look at its events, then run again.")
+        wait_until(f"{step.ref} to terminate", running, timeout, "Look at its events, then run again.")
         return True
     if stopped := stop(session, live, step.why, unchanged=True):
         await_pods_gone(session, {step.ref.key: selector_of(live)}, timeout)
@@ -124,12 +124,12 @@ def _retire(session: Session, step: Remedy, live: Obj, timeout: float) -> bool:
     def unserved() -> str | None:
         sets = replica_sets(session.cluster, namespace_of(live), owners_of(live)[0]["uid"])
         if sets and uid_of(sets[-1]) != uid_of(live) and dig(sets[-1], "status", "readyReplicas"):
-            say(f"{Ref.of(sets[-1])} serves")
+            say(f"{Ref.of(sets[-1])} is ready")
             return None
         return "it has no ready pod"
 
     if deleted := _delete(session, step, live, timeout):
-        wait_until("the new ReplicaSet to serve", unserved, timeout, "Read its pod's log. Do not roll back.")
+        wait_until("the new ReplicaSet to be ready", unserved, timeout, "Read its pod's log. Do not roll back.")
     return deleted
 
 

@@ -137,9 +137,9 @@ def _releases(
         if release.name in named or (own and not named):
             objects, records, hosts = [*objects, *marked], [*records, *history], [*hosts, *own[:1]]
         elif not named:
-            fix = f"If it should go too, name every release with `--release`, such as `--release {release.name}`."
-            cause = "It is no add-on that the catalog knows."
-            spared.append(Finding("release-kept", f"{release} stays", cause, fix, severity=Severity.WARNING))
+            fix = f"To remove it too, name every release with `--release`, such as `--release {release.name}`."
+            cause = "It is not an add-on that gpu-lifecycle knows."
+            spared.append(Finding("release-kept", f"{release} is kept", cause, fix, severity=Severity.WARNING))
     return objects, records, hosts, spared
 
 
@@ -219,9 +219,11 @@ def _roles_of(diagnosis: Diagnosis, objects: Sequence[Obj]) -> list[Obj]:
 
 def _kept(objects: Sequence[Obj]) -> Iterator[Finding]:
     if objects:
-        summary = f"{count(len(objects), 'object')} near the install will stay"
-        cause = "Nothing proves that they are the add-on's: others can share its namespace, API group or roles."
-        fix = sparing_crds("Delete them yourself if they are.", refs(objects))
+        summary = f"{count(len(objects), 'object')} that may belong to the install will be kept"
+        cause = (
+            "Nothing proves that they belong to the add-on: other software can share its namespace, API group or roles."
+        )
+        fix = sparing_crds("If they do belong to it, delete them yourself.", refs(objects))
         yield Finding(KEPT, summary, cause, fix, refs(objects), severity=Severity.WARNING)
 
 
@@ -323,9 +325,11 @@ def _managed(objects: Sequence[Obj], *, is_helms: bool = True) -> Iterator[Findi
         theirs = refs(obj for obj in objects if manager(obj) == owner)
         stack = owner.removeprefix("stack ")
         fix = (
-            f"Run `gpu-lifecycle destroy` on it. {if_lost(stack)}" if stack != owner else "Have that tool let go first."
+            f"Run `gpu-lifecycle destroy` on it. {if_lost(stack)}"
+            if stack != owner
+            else "First make that tool stop managing them."
         )
-        cause = "It would make them again, or lose track of them."
+        cause = "Their owner would recreate them, or lose track of them."
         yield Finding(
             "foreign-owner", f"{count(len(theirs), 'object')} of {owner} would be deleted", cause, fix, theirs
         )
@@ -339,7 +343,11 @@ def _claims_at_risk(objects: Sequence[Obj]) -> Iterator[Finding]:
         cause = "Their `persistentVolumeClaimRetentionPolicy` says Delete, and a teardown never deletes a claim."
         fix = "Set the policy to Retain."
         yield Finding(
-            "claims-at-risk", f"{count(len(risky), 'StatefulSet')} would take claims along", cause, fix, risky
+            "claims-at-risk",
+            f"Deleting {count(len(risky), 'StatefulSet')} would also delete PersistentVolumeClaims",
+            cause,
+            fix,
+            risky,
         )
 
 
@@ -351,7 +359,7 @@ def _installers(
             obj for obj in diagnosis.controllers(entry) if namespace_of(obj) == namespace and uid_of(obj) not in going
         ]
         if staying:
-            summary = f"{entry.name}'s controller would stay, and install its releases again"
+            summary = f"{entry.name}'s controller would keep running, and reinstall its releases"
             cause = f"It belongs to {describe_owner(staying[0]) or 'no release'}, which is not being removed."
             fix = "Name its release too with `--release`, or remove it first."
             yield Finding("foreign-owner", summary, cause, fix, refs(staying), entry.name)

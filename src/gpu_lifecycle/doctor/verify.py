@@ -96,7 +96,7 @@ def _statuses(diagnosis: Diagnosis) -> Iterator[Result]:
         elif resources or not entry.checks.status_kinds:
             doubt = verdict.waiting or verdict.unverified
             detail = doubt or f"{some(refs(resources), 3) or 'it'} is ready"
-            fix = "Nothing, if that is expected or passes."
+            fix = "Nothing, if that is expected or temporary."
             yield Result("status", entry.name, Status.WARNING if doubt else Status.OK, detail, fix, refs(resources))
 
 
@@ -119,7 +119,7 @@ def _nodes(diagnosis: Diagnosis, judged: Sequence[Result]) -> Iterator[Result]:
             yield Result("driver", entry.name, Status.WARNING, detail, "Let the driver upgrade finish.")
     if not usable and all(row.status is not Status.FAILED for row in judged):
         fix = "Add a GPU node, and install its vendor's operator."
-        yield Result("gpus", "the cluster", Status.FAILED, "no node that takes work offers a GPU", fix)
+        yield Result("gpus", "the cluster", Status.FAILED, "no schedulable node offers a GPU", fix)
 
 
 def _node_facts(gpus: Gpus, node: Obj, offered: dict[str, int]) -> tuple[str, str]:

@@ -161,7 +161,7 @@ def _in_use(session: Session, liveness: Liveness, inventory: Inventory, removal:
         yield from entry.teardown.in_use(cluster, removal)
         labels = entry.teardown.dropped_labels(cluster, removal)
     except ConverterDown as error:
-        summary = f"Could not check whether {entry.name} still serves work"
+        summary = f"Could not check whether {entry.name} is still in use"
         yield Finding("workloads-running", summary, str(error), "Get its controller running again.", addon=entry.name)
         return
     footprint = inventory.footprint(entry.name)
@@ -187,10 +187,10 @@ def _label_users(session: Session, removal: Removal, dropped: set[str], *, is_la
     if users := refs(filter(stays, label_consumers(cluster.each(kinds.DAEMON_SET) if labels else (), entry, labels))):
         yield Finding(
             "workloads-running",
-            f"{entry.name}'s node labels place {count(len(users), 'DaemonSet')} that would stay",
+            f"{entry.name}'s node labels are still selected by {count(len(users), 'DaemonSet')}",
             cause=f"Removing {entry.name if is_last else some(refs(removal.objects))} takes those labels off the "
             "nodes, and Kubernetes then deletes the DaemonSets' pods.",
-            fix="Keep what sets the labels, or have the DaemonSets select nodes by others.",
+            fix="Keep the add-on that sets the labels, or change the DaemonSets to select other labels.",
             objects=users,
             addon=entry.name,
         )
@@ -204,9 +204,9 @@ def _dependents(session: Session, liveness: Liveness, install: str) -> Iterator[
         if running := [each for each in others if liveness.of_workload(each).state]:
             yield Finding(
                 "workloads-running",
-                f"{entry.name} would stay, and needs {install}",
+                f"{entry.name} needs {install}, and is not being removed with it",
                 cause=f"Without {install}, {some(refs(running))} can stop the work that relies on it.",
-                fix=f"Remove {entry.name} first, or give it another {install}.",
+                fix=f"Remove {entry.name} first, or install another {install} for it.",
                 objects=refs(running),
                 addon=install,
             )

@@ -50,7 +50,7 @@ def resume(session: Session, controller: Obj) -> None:
         managers = [entry for entry in scaled["metadata"]["managedFields"] if entry["manager"] != _MANAGER]
         metadata = {"annotations": {STOPPED_REPLICAS: None}, "managedFields": managers}
         session.cluster.patch(scaled, {"metadata": metadata}, manager=_MANAGER)
-        announce("resume", controller, "a teardown had stopped it")
+        announce("resume", controller, "an earlier teardown had scaled it to zero")
 
 
 @contextmanager
@@ -79,4 +79,4 @@ def await_pods_gone(session: Session, selectors: Mapping[str, dict[str, str]], t
         ]
         return list(filter(Liveness(session.cluster).may_still_run, pods))
 
-    await_collected(session.cluster, "pods to end", running, timeout)
+    await_collected(session.cluster, "pods to terminate", running, timeout)

@@ -55,4 +55,4 @@ def await_gone(cluster: Cluster, objects: Sequence[Obj], timeout: float) -> None
     def left() -> str:
         return some(f"{Ref.of(obj)} is held by {holder(obj)}" for obj in remaining(cluster, objects))
 
-    wait_until("deletions to end", left, timeout, "Free what holds them, then run again.")
+    wait_until("deletions to finish", left, timeout, "Resolve what blocks them, then run again.")

@@ -72,7 +72,7 @@ class Drain:
         session = self._session
         with ExitStack() as pause:
             if taken := taken_over(session.cluster, self._entry, owners):
-                why = f"it would take {some(map(Ref.of, taken))} over again"
+                why = f"it would take ownership of {some(map(Ref.of, taken))} again"
                 self._stop(why)
                 if not self._stopped:
                     pause.enter_context(paused(session, self._own(), why, self._timeout))
@@ -80,7 +80,7 @@ class Drain:
             yield
 
     def _begin(self, permit: Permit, objects: Sequence[Obj]) -> None:
-        why = f"drained from {self._entry.name}"
+        why = f"a custom resource of {self._entry.name}"
         concurrently(lambda obj: delete(self._session.cluster, permit, obj, why), objects)
 
     def _await_finalized(self, objects: Sequence[Obj]) -> None:
@@ -95,10 +95,16 @@ class Drain:
             holding = some(f"{Ref.of(obj)} is held by {', '.join(finalizers_of(obj))}" for obj in left)
             return holding and holding + self._why_unstripped
 
-        advice = "A finalizer is stripped only if it is the add-on's and its controller is gone. See why it is held."
-        advice += f" To count another as the add-on's, set {FINALIZERS_VARIABLE}={self._entry.name}:NAME."
+        advice = (
+            "gpu-lifecycle removes a finalizer only if it belongs to the add-on and its controller is gone. Find out "
+            "why the controller has not removed it."
+        )
+        advice += f" To treat another finalizer as the add-on's, set {FINALIZERS_VARIABLE}={self._entry.name}:NAME."
         if not self._session.is_leaving(self._entry.name):
-            advice += " This run does not stop a controller, as the add-on stays or the run has --target or --exclude."
+            advice += (
+                " This run does not stop the controller, because the add-on is not being removed or the run uses "
+                "--target or --exclude."
+            )
         wait_until("custom resources to be finalized", held, self._timeout, advice)
 
     @cached_property
@@ -130,7 +136,7 @@ class Drain:
         listed = filter(is_first, cluster.each(kinds.DAEMON_SET)) if is_first and owners else ()
         first = [daemons for daemons in listed if any(is_owned_by(daemons, owner) for owner in owners)]
         for daemons in first:
-            reap(cluster, permit_leftover(daemons, "its owner is being deleted, and its pods must end first"))
+            reap(cluster, permit_leftover(daemons, "its owner is being deleted, and its pods must terminate first"))
         await_pods_gone(self._session, {Ref.of(each).key: selector_of(each) for each in first}, self._timeout)
 
     def _stop_once_dead(self) -> str:

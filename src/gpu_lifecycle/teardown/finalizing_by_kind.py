@@ -92,7 +92,8 @@ class DrainByKind(Drain):
             is_dead = self._is_dead(kind, health)
             if working := refs(self._other_finalizers(kind) if is_dead else health.workloads):
                 self._why_unstripped = (
-                    f", and is left to {some(working)}. If that cannot release it, scale it to zero and run again"
+                    f", and is left to {some(working)}. If that controller cannot remove the finalizer, scale it to "
+                    "zero and run again"
                 )
             if working or not is_dead:
                 continue

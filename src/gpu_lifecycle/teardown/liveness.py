@@ -122,7 +122,7 @@ class Liveness:
         if self.is_leaving(workload):
             return Health(State.ABSENT, f"{ref} is being deleted", judged)
         if replicas(workload) and dig(workload, "status", "readyReplicas"):
-            return Health(State.SERVING, f"{ref} runs", judged)
+            return Health(State.SERVING, f"{ref} is running", judged)
         reason = f"{ref} is scaled to zero"
         if replicas(workload):
             causes = hopeless_reasons(
@@ -157,7 +157,7 @@ class Liveness:
         pods = tuple(pod for pod in self.running_pods(ref.namespace) if selects(service, pod))
         if not all(map(self.is_leaving, pods)):
             return Health(State.RESTARTING, f"{some(refs(pods), 2)} is not ready", pods)
-        return Health(State.ABSENT, f"no workload is left behind {ref}", to_stop=pods)
+        return Health(State.ABSENT, f"no workload backs {ref}", to_stop=pods)
 
     def _behind(self, service: Obj) -> list[Obj]:
         """A ReplicaSet that no Deployment owns is a workload in its own right, as those of Argo Rollouts are."""

@@ -49,22 +49,25 @@ def remove_namespace(session: Session, name: str) -> None:
         return
     cause, obstacles = ("", []) if is_terminating(live) else _reason_to_keep(cluster, name)
     if cause:
-        summary, fix = f"{Ref.of(live)} stays", "Delete it yourself once nothing in it is needed."
+        summary, fix = f"{Ref.of(live)} is kept", "Delete it yourself once nothing in it is needed."
         session.judge([Finding("namespace-kept", summary, cause, fix, refs(obstacles), severity=Severity.WARNING)])
         disown(session, live, cause)
     else:
-        delete(cluster, permit_empty(live, obstacles, "nothing of anybody's is in it"), live)
+        delete(cluster, permit_empty(live, obstacles, "it contains nothing that belongs to anyone else"), live)
         await_gone(cluster, [live], NAMESPACE_SECONDS)
 
 
 def _reason_to_keep(cluster: Cluster, name: str) -> tuple[str, list[Obj]]:
     if dead := dead_apiservices(cluster):
-        return "An unavailable APIService hides what is in it, and would hold it in Terminating.", dead
+        return (
+            "An APIService is unavailable, so the namespace's contents cannot be listed and it would be stuck in "
+            "Terminating."
+        ), dead
     try:
         contents = _contents_worth_keeping(cluster, name)
     except Unreadable as error:
         return f"Could not check what is in it: {error}", []
-    return "It holds objects that are not being removed." if contents else "", contents
+    return "It contains objects that are not being removed." if contents else "", contents
 
 
 def _contents_worth_keeping(cluster: Cluster, namespace: str) -> list[Obj]:

@@ -61,9 +61,11 @@ def detach(cluster: Cluster, entry: Entry, owners: Sequence[Obj], timeout: float
                 kept[Ref.of(obj)] = obj
         return some(refs(taken))
 
-    wait_until("objects that were taken over to be let go", attached, timeout, f"Stop {entry.name}, then run again.")
+    wait_until(
+        "objects that the controller took over to be released", attached, timeout, f"Stop {entry.name}, then run again."
+    )
     for obj in kept.values():
-        announce("keep", obj, f"it was here before {entry.name} took it over")
+        announce("keep", obj, f"it existed before {entry.name} took it over")
 
 
 def put_back(cluster: Cluster, entry: Entry, originals: Originals, namespaces: Collection[str], timeout: float) -> None:
@@ -80,7 +82,7 @@ def put_back(cluster: Cluster, entry: Entry, originals: Originals, namespaces: C
             ]
         )
 
-    wait_until(f"what {entry.name} overwrote to be put back", left, timeout)
+    wait_until(f"the objects that {entry.name} overwrote to be restored", left, timeout)
 
 
 def _restore(cluster: Cluster, entry: Entry, original: Obj) -> bool:

@@ -206,9 +206,10 @@ def unproven_products(session: Session, footprint: Footprint) -> list[Finding]:
     left = refs([*(o for o in found if _is_unclaimed(o, since)), *_callers(session, footprint)])
     return Finding(
         "left-to-others",
-        f"{count(len(left), 'object')} that {footprint.install} may have made will stay",
-        cause="They call its Service, or came into its namespace after it. Nothing proves that they are its alone.",
-        fix="Delete those that nobody needs. A webhook or APIService among them has lost a backend.",
+        f"{count(len(left), 'object')} that {footprint.install} may have created will be kept",
+        cause="They call the add-on's Service, or were created in its namespace after it was installed. Nothing "
+        "proves that only the add-on uses them.",
+        fix="Delete those that nobody needs. Any webhook or APIService among them no longer has a backend.",
         objects=left,
         addon=footprint.install,
         severity=Severity.WARNING,

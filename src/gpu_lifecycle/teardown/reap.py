@@ -63,13 +63,15 @@ def reap_install(
             session, footprint.model_copy(update={"namespace": namespace}), CleanupPolicy.LOCAL, timeout
         )
     if heirs or others.state:
-        cause = f"What is not the stack's relies on them: {others.reason if others.state else 'its operands stay'}."
+        cause = (
+            f"Something outside this stack relies on them: {others.reason if others.state else 'its operands stay'}."
+        )
         _warn(
             session,
             entry,
-            f"{entry.name}'s marks on nodes and pods stay",
+            f"{entry.name}'s labels and other marks on nodes and pods are kept",
             cause,
-            "Nothing, unless that should go too.",
+            "Nothing, unless you want to remove that too.",
             heirs,
         )
         if not others.state:  # No operator is left that would lift them.
@@ -94,7 +96,7 @@ def reap_by_products(session: Session, keys: Iterable[str]) -> None:
         for entry in CATALOG.values():
             source = entry.teardown.by_product.source(obj) if entry.teardown.by_product else None
             if source and not session.cluster.get(source, metadata_only=True):
-                reap(session.cluster, permit_leftover(obj, f"{entry.name} made it for {source}, which is gone"))
+                reap(session.cluster, permit_leftover(obj, f"{entry.name} created it for {source}, which is gone"))
 
 
 def reap_products(session: Session, install: str, timeout: float) -> None:
@@ -109,7 +111,7 @@ def reap_products(session: Session, install: str, timeout: float) -> None:
 def reap_ghosts(session: Session, roles: Iterable[Ref]) -> None:
     """Delete those of the stack's ClusterRoles that Kubernetes' aggregation has written again."""
     for role in filter(is_aggregation_ghost, session.cluster.lookup(roles).values()):
-        reap(session.cluster, permit_leftover(role, "Kubernetes wrote it again after it was deleted"))
+        reap(session.cluster, permit_leftover(role, "Kubernetes recreated it after it was deleted"))
 
 
 def _clear_namespaces(session: Session, entry: Entry) -> None:
@@ -148,9 +150,16 @@ def _await_release(session: Session, entry: Entry, objects: Sequence[Obj]) -> No
         await_gone(session.cluster, objects, _RELEASE_SECONDS)
     except DeadlineError:
         held = remaining(session.cluster, objects)
-        summary = f"{count(len(held), 'object')} that {entry.name} made are deleted, but not yet released"
-        cause = "Another add-on's finalizer holds them: its controller is down, or work still uses them."
-        _warn(session, entry, summary, cause, "Nothing. They go once it releases them, or with its add-on.", held)
+        summary = f"The deletion of {count(len(held), 'object')} that {entry.name} created is waiting on a finalizer"
+        cause = "The finalizer belongs to another add-on. Its controller is down, or workloads still use the objects."
+        _warn(
+            session,
+            entry,
+            summary,
+            cause,
+            "Nothing. The deletion finishes when that controller removes its finalizer, or when its add-on is removed.",
+            held,
+        )
 
 
 def _reap_operands(session: Session, entry: Entry, namespace: str, timeout: float) -> list[Obj]:
@@ -174,7 +183,7 @@ def _reap_operands(session: Session, entry: Entry, namespace: str, timeout: floa
         return [pod for pod in agents if owners_of(pod)[0]["uid"] in gone]
 
     if entry.operands.kinds:
-        await_collected(cluster, f"{entry.name}'s operands to end", orphans, timeout)
+        await_collected(cluster, f"{entry.name}'s operands to terminate", orphans, timeout)
     return kinds.DAEMON_SET.among(surviving)
 
 

@@ -36,7 +36,7 @@ def disown(session: Session, obj: Obj, why: str) -> None:
 def remove_own(session: Session, wanted: Iterable[Ref], timeout: float, why: str = "") -> None:
     """Delete objects of built-in kinds, if they are still the stack's, and wait until they are gone."""
     live = filter(None, (own_live(session.cluster, session.stack, ref) for ref in wanted))
-    permit = permit_own(session.stack, live, why or "it is the stack's, and Pulumi deletes its resource")
+    permit = permit_own(session.stack, live, why or "it belongs to the stack, and Pulumi is deleting its resource")
     for obj in permit.objects:
         delete(session.cluster, permit, obj, why, action="reap")
     await_gone(session.cluster, permit.objects, timeout)
@@ -50,7 +50,7 @@ def remove_resource(session: Session, ref: Ref, timeout: float) -> None:
     scope = Scope([ref.kind.key, kinds.SERVICE.key], lambda obj: Ref.of(obj) == ref, keys=[ref.key], crds=())
     assessment, permit = authorize(session, scope)
     if entry is None:
-        delete(session.cluster, permit, live, "its install no longer has it")
+        delete(session.cluster, permit, live, "its add-on no longer includes it")
         await_gone(session.cluster, [live], timeout)
     elif holders := _untracked_holders(session, entry, live):
         delete(session.cluster, permit, live, f"it stays Terminating while {some(holders)} may use it")
@@ -80,7 +80,7 @@ def remove_crd(session: Session, ref: Ref, timeout: float) -> bool:
         session, install_of(live), Scope((), lambda obj: Ref.of(obj) == ref, crds=[live]), timeout
     ):
         return True
-    why = "the add-on says `keepCrds`" if is_kept(live) else "other systems share it, and it holds their objects"
+    why = "the add-on has `keepCrds`" if is_kept(live) else "other systems share it, and it holds their objects"
     disown(session, live, why)
     return False
 
@@ -102,6 +102,6 @@ def remove_crds(session: Session, install: str, scope: Scope, timeout: float) ->
         return some(f"{Ref.of(crd)} is still served" for crd in crds if stored_kind(crd) in served)
 
     with suppress(DeadlineError):
-        wait_until("deletions to end", listed, min(timeout / 2, _USUAL_SECONDS))
+        wait_until("deletions to finish", listed, min(timeout / 2, _USUAL_SECONDS))
     await_gone(cluster, crds, timeout)
     return crds

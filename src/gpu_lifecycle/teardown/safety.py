@@ -40,7 +40,9 @@ class Permit:
 
     def require(self, obj: Obj) -> None:
         if uid_of(obj) not in self.by_uid:
-            raise LifecycleError(f"{Ref.of(obj)} was not among what was checked, and is left alone. Run again.")
+            raise LifecycleError(
+                f"{Ref.of(obj)} was not covered by the removal checks, so it was not deleted. Run again."
+            )
 
 
 def _permit(objects: Iterable[Obj], evidence: str, *, containers: bool = False) -> Permit:
@@ -57,7 +59,7 @@ def permit_removal(assessment: Assessment, waivers: Sequence[Waiver]) -> Permit:
     own = [obj for obj in assessment.going if Kind.of(obj) not in _CONTAINERS and not is_kept(obj)]
     crds = [each.crd for each in assessment.crds if not each.unconverted]
     waived = some(sorted({finding.id for finding in findings if finding.waived}))
-    evidence = "the removal checks found " + (f"only what was waived: {waived}" if waived else "no obstacle")
+    evidence = "the removal checks found " + (f"only waived findings: {waived}" if waived else "no obstacle")
     return _permit([*own, *crds, *assessment.contents], evidence, containers=True)
 
 
@@ -86,13 +88,13 @@ def permit_runtime_objects(footprint: Footprint, cleanup: CleanupPolicy, objects
         rules = (rule for rule in CATALOG[footprint.install].teardown.runtime_objects if rule.cleanup is cleanup)
         return not is_claimed and any(rule.covers(obj, footprint) for rule in rules)
 
-    return _permit(filter(is_made, objects), f"{footprint.install} made it")
+    return _permit(filter(is_made, objects), f"{footprint.install} created it")
 
 
 def permit_products(stack: str, objects: Iterable[Obj]) -> Permit:
     """What was seen to be made by an add-on's controller or hook, and has found no other owner since."""
     own = (obj for obj in objects if made_for(obj, stack) and not describe_owner(obj) and not is_kept_data(obj))
-    return _permit(own, "the add-on's controller or one of its hooks made it")
+    return _permit(own, "the add-on's controller or one of its hooks created it")
 
 
 def permit_leftover(obj: Obj, proof: str) -> Permit:
@@ -145,8 +147,11 @@ def _is_backed_by(registration: Obj, service_keys: Collection[str]) -> bool:
 def _unconverted(assessment: Assessment) -> Iterator[Finding]:
     fix = "Get the controller running again."
     for each in (each for each in assessment.crds if each.unconverted):
-        summary = f"Could not check what {name_of(each.crd)} holds"
-        cause = f"Some objects are in an older version, and {converter_of(each.crd)} is down: {each.unconverted}"
+        summary = f"Could not list the objects of the CRD {name_of(each.crd)}"
+        cause = (
+            f"Some objects are stored in an older API version, and the conversion webhook {converter_of(each.crd)} is "
+            f"down: {each.unconverted}"
+        )
         yield Finding("dead-conversion-webhook", summary, cause, fix, (Ref.of(each.crd),), install_of(each.crd))
     deleted = {stored_kind(each.crd) for each in assessment.crds}
     if hidden := [ref for ref in assessment.hidden if ref.kind not in deleted]:
@@ -164,9 +169,9 @@ def _at_risk(assessment: Assessment) -> Iterator[Finding]:
             loss = f"would delete {count(len(theirs), 'object')}" if theirs else "could delete objects"
             yield Finding(
                 "user-objects-at-risk",
-                f"Removing {install or 'the release'}'s CRDs {loss} that this stack did not make",
+                f"Removing {install or 'the release'}'s CRDs {loss} that this stack did not create",
                 cause="Kubernetes deletes every object of a kind together with its CRD."
-                + (f" Those of {some(unlisted)} cannot be listed." if unlisted else ""),
+                + (f" The objects of {some(unlisted)} cannot be listed." if unlisted else ""),
                 fix="Have their owners delete them; or set `keepCrds: true` on the add-on and run `up` first.",
                 objects=(*theirs, *unlisted),
                 addon=install,
@@ -177,9 +182,9 @@ def _ownership_lost(assessment: Assessment) -> Iterator[Finding]:
     if assessment.taken:
         yield Finding(
             "ownership-lost",
-            f"{count(len(assessment.taken), 'object')} that the stack made now belong to someone else",
+            f"Someone else now owns {count(len(assessment.taken), 'object')} that the stack created",
             cause="They were replaced or taken over, and Pulumi would delete them by name.",
-            fix="Take each out of the stack with `pulumi state delete URN`, then waive this finding.",
+            fix="Remove each from Pulumi's state with `pulumi state delete URN`, then waive this finding.",
             objects=refs(assessment.taken),
         )
 
@@ -203,9 +208,9 @@ def _unknown_finalizers(assessment: Assessment) -> Iterator[Finding]:
             )
             yield Finding(
                 "unknown-finalizer",
-                f"The finalizer {name} holds {count(len(holders), 'object')} to be deleted",
-                cause="The catalog does not know what it protects, so it is never stripped.",
-                fix="Have its controller release it, or remove it yourself once you know that is safe."
+                f"The finalizer {name} would block the deletion of {count(len(holders), 'object')}",
+                cause="gpu-lifecycle does not know what this finalizer protects, so it never removes it.",
+                fix="Have its controller remove it, or remove it yourself once you know that is safe."
                 + (listing if addon in assessment.catalog else ""),
                 objects=tuple(sorted(holders)),
             )
@@ -223,9 +228,10 @@ def _stopped_finalizers(assessment: Assessment) -> Iterator[Finding]:
             holders = sorted({ref for name in filter(assessment.catalog[addon].finalizes, held) for ref in held[name]})
             yield Finding(
                 "stuck-finalizer",
-                f"Someone else's {addon} must release {count(len(holders), 'object')}, and does not run",
-                cause=f"{others.reason}. It can come back, so its finalizer is not stripped.",
-                fix="Have its owner start it or remove it.",
+                f"Someone else's {addon} must remove its finalizer from {count(len(holders), 'object')}, but is not "
+                "running",
+                cause=f"{others.reason}. It may start again, so gpu-lifecycle does not remove its finalizer.",
+                fix="Ask its owner to start it or uninstall it.",
                 objects=tuple(holders),
                 addon=addon,
             )
@@ -238,7 +244,7 @@ def _stalled_namespaces(assessment: Assessment) -> Iterator[Finding]:
             service = api["spec"]["service"]
             yield Finding(
                 "dead-apiservice",
-                f"{Ref.of(api)} is unavailable, which would hold {some(namespaces)} in Terminating",
+                f"{Ref.of(api)} is unavailable, which would leave {some(namespaces)} stuck in Terminating",
                 cause=f"Its Service {service['namespace']}/{service['name']} does not answer, and Kubernetes "
                 "deletes a namespace only once it can ask every API what is in it.",
                 fix="Have its owner restore the backend or delete the APIService.",

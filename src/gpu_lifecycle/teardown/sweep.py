@@ -19,7 +19,7 @@ from gpu_lifecycle.teardown.order import Stage, batches, stage_of
 from gpu_lifecycle.teardown.resources import remove_crd, remove_resource
 from gpu_lifecycle.teardown.safety import permit_own
 
-UNTRACKED = "it is marked as the stack's, and Pulumi's state did not have it"
+UNTRACKED = "it has the stack's ownership label, but was not in Pulumi's state"
 
 
 def sweep(
@@ -33,12 +33,12 @@ def sweep(
     inventory = take_inventory(session.cluster, session.stack, kind_keys) if found else inventory
     handled = set(map(uid_of, found))  # Each of these is gone, or was kept on purpose.
     if left := refs(obj for obj in inventory.objects if going(obj) and uid_of(obj) not in handled):
-        cause = "Something outside the stack creates them, markers included."
-        fix = "Their `metadata.managedFields` name it. Stop it, then run again."
+        cause = "Something outside the stack recreates them, with the stack's ownership label."
+        fix = "Find what creates them in their `metadata.managedFields`. Stop it, then run again."
         summary = f"{count(len(left), 'object')} of the stack came back after being deleted"
         raise Refused([Finding("residue", summary, cause, fix, left)])
     if hidden := inventory.hidden:
-        summary = f"Could not check that nothing is left among {some(kind.key for kind in hidden)}"
+        summary = f"Could not check for leftover objects among {some(kind.key for kind in hidden)}"
         fix = "Get their controller running, and look for the label gpu-lifecycle/stack."
         session.judge([Finding("unchecked", summary, next(iter(hidden.values())), fix, severity=Severity.WARNING)])
 

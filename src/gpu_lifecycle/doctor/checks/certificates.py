@@ -115,7 +115,9 @@ def _verdict(diagnosis: Diagnosis, cluster: Cluster, callers: Callers, error: st
     if seen:
         return {"fault": (in_bundle or seen).name, "evidence": error, "isProven": True}
     if in_bundle and callers.kind != kinds.API_SERVICE:
-        dates = f"Its CA is {some(map(certificates.validity, bundle))}." if bundle else "It is empty, or no PEM."
+        dates = (
+            f"Its CA is {some(map(certificates.validity, bundle))}." if bundle else "It is empty, or is not valid PEM."
+        )
         # With no CA, the API server falls back on its host's, which cannot be seen from here.
         return {"fault": in_bundle.name, "evidence": dates, "isProven": in_bundle is not Fault.NO_CA}
     if error and _UNREACHED.search(error):
@@ -129,7 +131,8 @@ def _verdict(diagnosis: Diagnosis, cluster: Cluster, callers: Callers, error: st
             if chain and (certificates.is_for(chain, host) or certificates.is_issued_by(chain, bundle)):
                 fault = certificates.serving_fault(chain, bundle, host, now)
                 evidence = (
-                    f"So says {ref}, which its pods mount. That certificate is {certificates.validity(chain[0])}."
+                    f"This is based on {ref}, which its pods mount. That certificate is "
+                    f"{certificates.validity(chain[0])}."
                 )
                 faults.append({"fault": fault.name, "evidence": evidence, "isProven": False} if fault else {})
     return faults[0] if faults and all(faults) else {}
@@ -152,7 +155,7 @@ def _unreached(callers: Callers, verdict: Obj) -> Problem:
         "backend-unreachable",
         f"{callers.service} has ready pods, but a call to it timed out",
         cause=verdict["evidence"],
-        fix="If that lasts, let the control plane reach the pods' port through firewalls and NetworkPolicies.",
+        fix="If this persists, check that firewalls and NetworkPolicies let the control plane reach the pods' port.",
         objects=refs(callers.objects),
         severity=Severity.WARNING,
     )
@@ -179,7 +182,9 @@ def _problem(diagnosis: Diagnosis, callers: Callers, verdict: Obj) -> Problem:
     age = min(diagnosis.age(obj["metadata"]["creationTimestamp"]) for obj in callers.objects)
     is_new = fault is Fault.NO_CA and age < min(INJECTION_SECONDS, diagnosis.stuck_after)
     severity = severity if verdict["isProven"] and not is_new else Severity.WARNING
-    evidence = verdict["evidence"] + (" It is new, so its CA may still be on its way." if is_new else "")
+    evidence = verdict["evidence"] + (
+        " It was created recently, so its CA may not have been injected yet." if is_new else ""
+    )
     finding = bad_certificate(subject, fault, evidence, refs(callers.objects), severity)
     chain = (
         *stays_terminating(held),

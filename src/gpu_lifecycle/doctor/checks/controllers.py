@@ -45,7 +45,7 @@ def scaled_down(diagnosis: Diagnosis, known: Sequence[Problem]) -> Iterator[Prob
         finding = Finding(
             "controller-scaled-down",
             f"{entry.name}'s controller is scaled to zero",
-            cause="Nothing does that controller's work.",
+            cause="While the controller is stopped, nothing reconciles the add-on's resources.",
             fix="Scale it up again with `kubectl scale`, or finish removing the add-on.",
             objects=refs(obj for obj in controllers if namespace_of(obj) == namespace and not replicas(obj)),
             addon=entry.name,
@@ -57,7 +57,7 @@ def _problem(addon: str, evidence: str, fix: str, objects: Sequence[Ref]) -> Pro
     finding = Finding(
         "missing-controller",
         f"{addon} is installed, but its controller is gone",
-        cause=f"{evidence} Nothing does that controller's work.",
+        cause=f"{evidence} Without the controller, nothing reconciles the add-on's resources.",
         fix=fix,
         objects=tuple(objects),
         addon=addon,
@@ -77,8 +77,8 @@ def _of_releases(diagnosis: Diagnosis) -> Iterator[Problem]:
             continue
         with suppress(Unreadable):
             if gone := sorted(set(workloads_of(diagnosis.snapshot, record)) - present):
-                fix = "Run `helm upgrade` with the release's chart, version and values, which creates it again."
-                yield _problem(entries[0].name, f"{release} has {some(gone, 3)}, which was deleted.", fix, gone)
+                fix = "Run `helm upgrade` with the release's chart, version and values, which recreates the controller."
+                yield _problem(entries[0].name, f"{release} includes {some(gone, 3)}, which was deleted.", fix, gone)
 
 
 def _of_stacks(diagnosis: Diagnosis) -> Iterator[Problem]:
@@ -91,8 +91,11 @@ def _of_stacks(diagnosis: Diagnosis) -> Iterator[Problem]:
             installs[stack, install_of(obj)].append(obj)
     for (stack, install), objects in sorted(installs.items()):
         if left := _left_behind(diagnosis, install, objects):
-            evidence = f"Stack {stack} still has {some(refs(left), 3)}, and no workload to go with that."
-            fix = "Run `gpu-lifecycle up`, which creates it again. If it was being removed, finish that run."
+            evidence = f"Stack {stack} still has {some(refs(left), 3)}, but no workload of this add-on."
+            fix = (
+                "Run `gpu-lifecycle up`, which recreates the controller. If the add-on was being removed, finish that "
+                "removal instead."
+            )
             yield _problem(install, evidence, fix, refs(left))
 
 
@@ -138,6 +141,6 @@ def _of_operands(diagnosis: Diagnosis) -> Iterator[Problem]:
         resources = live_resources(diagnosis, entry)
         operands = operands_of(diagnosis.snapshot, resources)
         if operands and diagnosis.of_controller(entry).state is State.ABSENT:
-            evidence = f"{some(refs(resources), 3)} still has operands, and no workload runs the operator."
-            fix = "Install the operator again, in the way that it was installed."
+            evidence = f"{some(refs(resources), 3)} still has operands, but no workload runs the operator."
+            fix = "Reinstall the operator with the tool that installed it."
             yield _problem(entry.name, evidence, fix, refs([*resources, *operands]))

@@ -39,14 +39,14 @@ from gpu_lifecycle.teardown.liveness import Health, State
 _CRD_CLEANUP = "customresourcecleanup.apiextensions.k8s.io"
 _SETTLED = ("Established", "NamesAccepted", "KubernetesAPIApprovalPolicyConformant")
 _STRIP = (
-    "Remove that finalizer, after any dead webhook. What the controller would have cleaned up outside the cluster "
-    "stays."
+    "Remove any dead webhooks first, then that finalizer. Anything that the controller would have cleaned up outside "
+    "the cluster is left behind."
 )
-_BY_HAND = "Have its controller release it, or remove it once you know that is safe."
+_BY_HAND = "Let its controller remove the finalizer, or remove it yourself once you know that is safe."
 _KUBERNETES_FINALIZERS = {
     "kubernetes.io/pvc-protection": "Delete the pods that still mount the claim.",
     "kubernetes.io/pv-protection": "Delete the claim that is still bound to the volume.",
-    "foregroundDeletion": "Free its dependents, which must go first.",
+    "foregroundDeletion": "Unblock the deletion of its dependents, which must be deleted first.",
 }
 
 
@@ -84,9 +84,10 @@ def orphaned_finalizers(diagnosis: Diagnosis) -> Iterator[Problem]:
             held = ", ".join(sorted(names & {name for obj in objects for name in finalizers_of(obj)}))
             finding = Finding(
                 "orphaned-finalizer",
-                f"A deletion of {count(len(objects), 'object')} would hang, as {entry.name}'s controller is gone",
-                cause=f"Only that controller releases {held}.",
-                fix=f"Install {entry.name} again. Or, if they are to go, delete them and run `gpu-lifecycle repair`.",
+                f"Deleting {count(len(objects), 'object')} would hang, because {entry.name}'s controller is gone",
+                cause=f"Only that controller removes the finalizer {held}.",
+                fix=f"Reinstall {entry.name}. Or, if you no longer need the objects, delete them and run "
+                "`gpu-lifecycle repair`.",
                 objects=refs(objects),
                 addon=entry.name,
                 severity=Severity.WARNING,
@@ -132,9 +133,12 @@ def _known(diagnosis: Diagnosis, entry: Entry, objects: list[Obj]) -> Iterator[P
     held = diagnosis.held_by(objects)
     finding = Finding(
         _stuck_id(held),
-        f"{count(len(objects), 'object')} cannot be deleted until {entry.name} lets go",
-        cause=f"Only {entry.name}'s controller releases {', '.join(names)}.",
-        fix=fixes.get(health.state, "It runs, so they are most likely still in use. Its log says by what."),
+        f"{count(len(objects), 'object')} cannot be deleted until {entry.name} removes its finalizer",
+        cause=f"Only {entry.name}'s controller removes the finalizer {', '.join(names)}.",
+        fix=fixes.get(
+            health.state,
+            "The controller is running, so the objects are most likely still in use. Its log says what uses them.",
+        ),
         objects=refs(objects),
         addon=entry.name,
         severity=Severity.BLOCKER if health.state in fixes else Severity.WARNING,
@@ -191,7 +195,7 @@ def _operand_removals(diagnosis: Diagnosis, entry: Entry, strips: Sequence[Remed
     is_first = entry.operands.is_ended_first
     for daemons in filter(is_first, diagnosis.snapshot.each(kinds.DAEMON_SET)) if is_first else ():
         for owner in (step for step in owners.values() if is_owned_by(daemons, step.target)):
-            why = f"{owner.ref} owns it, and its pods must end before the other operands"
+            why = f"{owner.ref} owns it, and its pods must terminate before the other operands"
             yield Remedy(Action.DELETE, daemons, why, owner.namespaces | {namespace_of(daemons)}, addon=entry.name)
 
 
@@ -226,13 +230,13 @@ def _of_operator(diagnosis: Diagnosis, operator: Operator, name: str, objects: l
     if not stuck:
         return
     held = diagnosis.held_by(stuck)
-    living = f"{_BY_HAND} Its log says what it waits for."
+    living = f"{_BY_HAND} The controller's log says what it is waiting for."
     if any(namespace_of(obj) in diagnosis.dying_namespaces for obj in stuck):
-        living += " If that is something new in a terminating namespace, it will never come."
+        living += " If it needs to create something in a terminating namespace, it will wait forever."
     finding = Finding(
         _stuck_id(held),
-        f"The finalizer {name} holds {count(len(stuck), 'object')}",
-        cause=f"Only the controller of {entry.name} releases it.",
+        f"The finalizer {name} blocks the deletion of {count(len(stuck), 'object')}",
+        cause=f"Only the controller of {entry.name} removes it.",
         fix={State.ABSENT: _STRIP, State.STOPPED: way_back(health)}.get(health.state, living),
         objects=refs(stuck),
         severity=Severity.BLOCKER if overdue or is_dead else Severity.WARNING,
@@ -243,7 +247,9 @@ def _of_operator(diagnosis: Diagnosis, operator: Operator, name: str, objects: l
     problem = Problem(finding, chain, tuple(steps), held, frozenset(map(namespace_of, stuck)))
     # An object that a dead converter hid is deleted long after its CRD or namespace.
     is_old = overdue or all(_overdue(diagnosis, diagnosis.holders_of(obj)) for obj in stuck)
-    doubt = operator.doubt or ("" if is_old else "The deletion is new, and the controller may be on its way back")
+    doubt = operator.doubt or (
+        "" if is_old else "The deletion started recently, and the controller may be about to come back"
+    )
     yield problem.if_named(f"finalizer/{name}", doubt) if steps and doubt else problem
 
 
@@ -255,9 +261,9 @@ def _unknown(diagnosis: Diagnosis, name: str, objects: list[Obj]) -> Iterator[Pr
     held = diagnosis.held_by(stuck)
     finding = Finding(
         "stuck-finalizer",
-        f"The finalizer {name} holds {count(len(stuck), 'object')}",
-        cause="The catalog does not know what it protects, so it is never stripped."
-        + ("" if overdue else " Its controller may still be at work."),
+        f"The finalizer {name} blocks the deletion of {count(len(stuck), 'object')}",
+        cause="gpu-lifecycle does not know what this finalizer protects, so it never removes it."
+        + ("" if overdue else " Its controller may still be working on it."),
         fix=_KUBERNETES_FINALIZERS.get(name, _BY_HAND),
         objects=refs(stuck),
         severity=Severity.BLOCKER if overdue else Severity.WARNING,
@@ -287,7 +293,10 @@ def unexplained(diagnosis: Diagnosis, found: Sequence[Problem]) -> Iterator[Prob
             "stuck-namespace" if is_namespace else "stuck-crd",
             f"{ref} has been Terminating for {diagnosis.age(obj['metadata']['deletionTimestamp']):.0f} s",
             cause="; ".join(told) or "Kubernetes has reported no obstacle yet.",
-            fix="Free what is left in it. A pod stays while its node is unreachable. Never force-finalize."
+            fix=(
+                "Unblock the deletion of the objects left in it. A pod cannot terminate while its node is "
+                "unreachable. Never force-finalize."
+            )
             if is_overdue
             else "Wait: it may still finish by itself.",
             objects=(ref, *refs(contents[ref])),

@@ -58,7 +58,7 @@ def with_stalled_collector(diagnosis: Diagnosis, problem: Problem) -> Problem:
         waiting += map(Ref.from_key, diagnosis.snapshot.ask("probes/orphans", _orphans)["keys"])
     when = "has stalled" if waiting else "can stall"
     cause = (
-        f"{problem.finding.cause} It {when} garbage collection for the whole cluster, as Kubernetes before 1.32 "
+        f"{problem.finding.cause} It {when} garbage collection for the whole cluster, because Kubernetes before 1.32 "
         "collects nothing while it cannot list one kind."
     )
     severity = Severity.BLOCKER if waiting else problem.finding.severity

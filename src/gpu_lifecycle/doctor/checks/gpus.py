@@ -24,17 +24,17 @@ Offers = Sequence[tuple[Obj, dict[str, int]]]  # Nodes, each with the GPUs that 
 _UNHEALTHY = Incident(
     "too-few-gpus",
     "Some GPUs are unhealthy",
-    "The device plugin has marked them so, and the kubelet no longer counts them as allocatable.",
-    "Read the plugin's log and the node's kernel log. Drain the node, and reset the GPU or reboot. "
-    "Then delete the plugin's pod, so that it looks again.",
+    "The device plugin has marked them unhealthy, and the kubelet no longer counts them as allocatable.",
+    "Read the plugin's log and the node's kernel log. Drain the node, and reset the GPU or reboot. Then delete the "
+    "plugin's pod, so that it checks the GPUs again.",
 )
 _MISSING = Incident(
     "too-few-gpus",
-    "Fewer GPUs are on offer than the labels count",
-    "The plugin has not registered them: a GPU is lost, the plugin does not run, or its sharing settings differ "
-    "from those of feature discovery.",
-    "List the GPUs on the node, as `gpu-lifecycle verify --local` does. If one is lost, drain and reboot the node. "
-    "Otherwise restart the pods of the plugin and of feature discovery there.",
+    "Fewer GPUs are allocatable than the node labels report",
+    "The device plugin has not registered them: a GPU is lost, the plugin is not running, or its sharing settings "
+    "differ from those of feature discovery.",
+    "List the GPUs on the node, for example with `gpu-lifecycle verify --local`. If one is lost, drain and reboot the "
+    "node. Otherwise restart the pods of the plugin and of feature discovery there.",
 )
 
 
@@ -128,11 +128,14 @@ def nothing_usable(diagnosis: Diagnosis, known: Sequence[Problem]) -> Iterator[P
         states = (f"{name_of(node)} {hindrance(node) or 'offers none'}" for node in meant)
         finding = Finding(
             "no-usable-gpu",
-            f"No node that takes work offers {gpus.resource}",
+            f"No schedulable node offers {gpus.resource}",
             cause=f"{some(states, 3)}.",
-            fix="Let an install, an upgrade or a change of layout finish. Else bring the nodes back or uncordon them."
+            fix=(
+                "If an install, an upgrade or a change of GPU partitioning is in progress, let it finish. Otherwise "
+                "bring the nodes back or uncordon them."
+            )
             if resources
-            else f"Create a {entry.checks.status_kinds[0].name}: the operator runs, and has none.",
+            else f"Create a {entry.checks.status_kinds[0].name}. The operator is running, but none exists.",
             objects=refs(meant),
             addon=entry.name,
         )

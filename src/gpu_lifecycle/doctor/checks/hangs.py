@@ -69,24 +69,29 @@ def _out_of_reach(
         steps = [
             Remedy(Action.STRIP, obj, f"{finalizer}, as {reason}", scope, (finalizer,), domain)
             if is_terminating(obj)
-            else Remedy(Action.DELETE, obj, f"what it was made for is being deleted, and {reason}", scope)
+            else Remedy(Action.DELETE, obj, f"the object it was created for is being deleted, and {reason}", scope)
             for obj in stranded
         ]
         # No role can be granted in a namespace that is being deleted.
-        widen = "" if namespace in diagnosis.dying_namespaces else f"Let it reach {namespace}: {rule.widen}. Or else: "
+        widen = (
+            ""
+            if namespace in diagnosis.dying_namespaces
+            else f"Give the controller access to {namespace}: {rule.widen}. Alternatively: "
+        )
         finding = Finding(
             "stranded-operand",
-            f"A deletion waits on {count(len(stranded), 'object')} in {namespace}, out of their controller's reach",
-            cause="The controller made them in its former namespace, and now cleans up only in its present one.",
+            f"A deletion waits on {count(len(stranded), 'object')} in {namespace}, a namespace that their controller "
+            "no longer manages",
+            cause="The controller created them in its former namespace, and now cleans up only in its current one.",
             fix=f"{widen}Delete them, and remove their finalizer.",
             objects=refs((*owners, *stranded)),
             addon=entry.name if entry.name in CATALOG else "",
         )
         held = diagnosis.held_by((*owners, *stranded))
-        waits = (f"{some(refs(owners), 3)} waits for its operands to go",) if owners else ()
+        waits = (f"{some(refs(owners), 3)} waits for its operands to be deleted",) if owners else ()
         chain = (*stays_terminating(held), *waits, f"{finalizer} holds {some(refs(stranded), 3)}", reason)
         problem = Problem(finding, chain, tuple(steps), held, scope)
-        yield problem.if_named(f"namespace/{namespace}", "A controller of theirs still runs")
+        yield problem.if_named(f"namespace/{namespace}", "Their controller is still running")
 
 
 def _cleanup_refused(
@@ -106,12 +111,12 @@ def _cleanup_refused(
         work = known.by_hand(_whole(diagnosis, obj)) if known else "do the cleanup that the log names"
         return f"For {Ref.of(obj)}, {work}, then run `{command}`."
 
-    more = " Do likewise for the others." if len(stuck) > _MOST_COMMANDS else ""
+    more = " Do the same for the others." if len(stuck) > _MOST_COMMANDS else ""
     finding = Finding(
         "cleanup-refused",
         f"The controller of {count(len(stuck), 'object')} cannot start their cleanup in {namespace}",
-        cause="Kubernetes creates nothing in a namespace that is being deleted, so waiting will not get the cleanup "
-        f"done. {known.needs if known else 'The controller logs that refusal.'}",
+        cause="Kubernetes creates nothing in a namespace that is being deleted, so the cleanup will never run. "
+        f"{known.needs if known else 'The controller logs that refusal.'}",
         fix=f"{' '.join(map(way_on, stuck[:_MOST_COMMANDS]))}{more} Next time, delete them before their namespace.",
         objects=refs(stuck),
     )

@@ -90,15 +90,15 @@ def _why_stuck(diagnosis: Diagnosis, job: Obj) -> str:
 
 
 def _job_removal(job: Obj, why: str) -> Remedy:
-    return Remedy(Action.DELETE, job, f"a hook that will not end, as {why}", frozenset({namespace_of(job)}))
+    return Remedy(Action.DELETE, job, f"a hook that will not finish, as {why}", frozenset({namespace_of(job)}))
 
 
 def _lone_hook(job: Obj, why: str) -> Problem:
     finding = Finding(
         "stuck-hook",
-        f"The {', '.join(sorted(hook_events(job)))} hook {name_of(job)} never ends",
+        f"The {', '.join(sorted(hook_events(job)))} hook {name_of(job)} never finishes",
         cause=f"No release waits for it any more, and {why}.",
-        fix="Delete the Job. What it would have done stays undone.",
+        fix="Delete the Job. The hook's work will not have been done.",
         objects=(Ref.of(job),),
     )
     problem = Problem(finding, (f"{Ref.of(job)} does not finish", why), (_job_removal(job, why),))
@@ -109,7 +109,7 @@ def _lone_hook(job: Obj, why: str) -> Problem:
 def _failed(diagnosis: Diagnosis, release: Release, record: Obj, summary: Obj) -> Problem:
     crds = [ref for ref in manifest_of(diagnosis.snapshot, record) if ref.kind == kinds.CRD]
     missing = [ref for ref in crds if not diagnosis.snapshot.get(ref)]
-    chain = (f"it names {some(missing, 3)}, which the cluster lacks",) if missing else ()
+    chain = (f"it refers to {some(missing, 3)}, which the cluster lacks",) if missing else ()
     finding = Finding(
         "failed-release",
         f"The last operation on {release} failed",
@@ -128,7 +128,7 @@ def _unsettled(
     status, hung = status_of(record), [job for job in hooks if uid_of(job) in stuck]
     chain = [f"{release} is {status}", *(f"it waits on {Ref.of(job)}, and {stuck[uid_of(job)]}" for job in hung)]
     if writer := _live_writer(diagnosis, release, record, [job for job in hooks if job not in hung], hung):
-        fix = "Wait. If you know that nothing is at work on it, lower `--stuck-after`."
+        fix = "Wait. If you know that no Helm process is working on it, lower `--stuck-after`."
         finding = Finding(
             "release-in-progress", f"{release} is {status}", writer, fix, refs([record]), "", Severity.WARNING
         )
@@ -137,15 +137,18 @@ def _unsettled(
     unknown = "" if releasing(release.name, dig(about, "chart", "name", default="")) else UNKNOWN_SOFTWARE
     doubt = unknown if hung else ""
     if status != "uninstalling":
-        cause = "Helm refuses every other operation while a revision is pending, and its writer is gone."
+        cause = (
+            "Helm refuses every other operation while a revision is pending, and the Helm process that started it is "
+            "gone."
+        )
         fix = "Mark the revision as failed, which changes no object. Then upgrade again."
         steps.append(Remedy(Action.UNLOCK, record, f"mark this {status} revision as failed", here))
     elif adopted := _adopted(diagnosis, Release(about["namespace"], release.name), record):
-        cause = f"{some(adopted, 3)} now has another owner, and an uninstall would delete it all the same."
+        cause = f"{some(adopted, 3)} now has another owner, but `helm uninstall` would still delete it."
         fix = "Delete the release's records, and leave its objects. Never run `helm uninstall` on it."
         steps += [Remedy(Action.DELETE, each, "the release's objects were adopted", here) for each in records]
     else:
-        cause = "The uninstall stopped halfway, and nothing will take it up again."
+        cause = "The uninstall stopped halfway, and nothing will resume it."
         fix, doubt = "Finish the uninstall without hooks.", unknown
         steps.append(Remedy(Action.UNINSTALL, record, f"remove what is left of {release}, without hooks", here))
     summary = f"{release} is stuck {status}" + (f" on the hook {some(map(name_of, hung))}" if hung else "")
@@ -168,7 +171,7 @@ def _refusal(about: Obj, jobs: list[Obj], hung: list[Obj]) -> str:
 def _live_writer(diagnosis: Diagnosis, release: Release, record: Obj, hooks: list[Obj], hung: list[Obj]) -> str:
     """Helm holds no lock that would die with it, so this goes by signs."""
     if running := [job for job in hooks if not holds(job, "Failed")]:
-        return f"Its hook {some(map(name_of, running))} is still at work."
+        return f"Its hook {some(map(name_of, running))} is still running."
     for entry in CATALOG.values():
         if entry.controller.install_lease and release.name in entry.controller.runtime_releases:
             lease = diagnosis.snapshot.get(kinds.LEASE.named(entry.controller.install_lease, release.namespace))

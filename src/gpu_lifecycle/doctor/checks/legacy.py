@@ -25,11 +25,13 @@ def orphans(diagnosis: Diagnosis) -> Iterator[Problem]:
             for obj in found
             if Ref.of(obj) in busy
         ]
-        deletions = [Remedy(Action.DELETE, obj, f"an earlier {entry.name} left it", namespaces) for obj in found]
+        deletions = [
+            Remedy(Action.DELETE, obj, f"an earlier version of {entry.name} left it", namespaces) for obj in found
+        ]
         finding = Finding(
             "legacy-orphans",
-            f"An earlier {entry.name} left {count(len(found), 'object')}",
-            cause="The present version has other names for them. Work sent to them bypasses its quota.",
+            f"An earlier version of {entry.name} left {count(len(found), 'object')} behind",
+            cause="The current version uses other names for them. Workloads sent to them bypass its quota.",
             fix="Remove them with `gpu-lifecycle repair --only legacy-orphans`.",
             objects=refs(found),
             addon=entry.name,
@@ -47,6 +49,9 @@ def unfinished_migrations(diagnosis: Diagnosis, known: Sequence[Problem]) -> Ite
         if (homes := diagnosis.homes(entry)) and not is_blocked(homes, known):
             for claim in entry.upgrades.confirmations(diagnosis.snapshot):
                 if claim.status is Status.FAILED:
-                    summary, cause = f"{entry.name} is not as its version needs", f"Expected: {claim.subject}."
+                    summary, cause = (
+                        f"{entry.name} is not in the state that its version requires",
+                        f"Expected: {claim.subject}.",
+                    )
                     finding = Finding("migration-incomplete", summary, cause, claim.fix, claim.objects, entry.name)
                     yield Problem(finding, namespaces=homes)

@@ -42,7 +42,8 @@ def residue(diagnosis: Diagnosis) -> Iterator[Problem]:
         finding = Finding(
             "node-residue",
             f"{entry.name} is gone, and its labels are still on {count(len(marked), 'node')}",
-            cause="Nothing keeps them true, so pods can be placed by what a node no longer has.",
+            cause="Nothing updates the labels any more, so pods can be scheduled for hardware or features that a node "
+            "no longer has.",
             fix=f"Leave them while {some(refs(consumers))} selects nodes by them."
             if consumers
             else "Remove them with `gpu-lifecycle repair --only node-residue`.",
@@ -74,11 +75,11 @@ def _left_waiting(diagnosis: Diagnosis, entry: Entry, label: WaitLabel) -> Probl
     elif health.state:
         fix = f"Unless {entry.name} is about to install it, change the label on each, as in `{steps[0].command('')}`."
     else:
-        fix = f"Set it to `{label.opened}`, or remove it where a DaemonSet asks for that."
+        fix = f"Set the label to `{label.opened}`, or remove it where a DaemonSet requires it to be absent."
     finding = Finding(
         "node-residue",
         f"{label.key}={label.closed} keeps {count(len(daemons), 'DaemonSet')} off {count(len(barred), 'node')}",
-        cause=f"It tells them to wait for {label.awaits}, and nothing is left that would end the wait.",
+        cause=f"The label makes them wait for {label.awaits}, and the controller that would change it is not going to.",
         fix=fix,
         objects=(*daemons, *refs(node for node, _, _ in barred)),
         addon=entry.name,

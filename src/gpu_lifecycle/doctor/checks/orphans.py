@@ -54,13 +54,11 @@ def ghosts(diagnosis: Diagnosis) -> Iterator[Problem]:
             finding = Finding(
                 "stale-helm-ownership",
                 f"The aggregated {Ref.of(role)} came back after being deleted",
-                cause="Kubernetes wrote it again without its labels, so Helm refuses to install over it.",
+                cause="Kubernetes recreated it without its labels, so Helm refuses to install over it.",
                 fix="Delete it.",
                 objects=refs([role]),
             )
-            problem = Problem(
-                finding, remedies=(Remedy(Action.DELETE, role, "Kubernetes wrote it again", frozenset()),)
-            )
+            problem = Problem(finding, remedies=(Remedy(Action.DELETE, role, "Kubernetes recreated it", frozenset()),))
             yield problem if whole else problem.if_named(f"clusterrole/{name_of(role)}", UNKNOWN_SOFTWARE)
 
 
@@ -72,8 +70,9 @@ def _orphans(diagnosis: Diagnosis, release: Release, objects: list[Obj]) -> Iter
     if going:
         finding = Finding(
             "stale-helm-ownership",
-            f"{count(len(going), 'object')} outlived {release}",
-            cause="Its record went, most likely with its namespace, so Helm can no longer remove them.",
+            f"{release} is gone, and left {count(len(going), 'object')} behind",
+            cause="The release's record was deleted, most likely with its namespace, so Helm can no longer remove "
+            "them.",
             fix="Delete them.",
             objects=refs(going),
         )
@@ -90,9 +89,9 @@ def _orphans(diagnosis: Diagnosis, release: Release, objects: list[Obj]) -> Iter
         finding = Finding(
             "stale-helm-ownership",
             f"{count(len(staying), 'object')} of {release}, which has no record, may still be needed",
-            cause=f"{some(refs(running), 3)} is still there." if running else "They can hold data, or are in use.",
-            fix="Install under the same name and namespace, which takes them over. To remove an add-on's, run "
-            f"`gpu-lifecycle reset --namespace {release.namespace}{flag}`.",
+            cause=f"{some(refs(running), 3)} is still there." if running else "They may hold data or be in use.",
+            fix="Install the release again under the same name and namespace, which takes them over. Or, to remove an "
+            f"add-on's objects, run `gpu-lifecycle reset --namespace {release.namespace}{flag}`.",
             objects=refs(staying),
             severity=Severity.WARNING,
         )

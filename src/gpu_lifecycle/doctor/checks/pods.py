@@ -39,10 +39,10 @@ _PLAIN_HINTS = (
         "Its image cannot be pulled.",
         "Check the image's name and tag, the mirror and the pull secrets.",
     ),
-    Hint("Unschedulable", "No node can take it.", "Its events say what each node lacks."),
+    Hint("Unschedulable", "It cannot be scheduled on any node.", "Its events say what each node lacks."),
     Hint("FailedMount", "A volume cannot be mounted.", "Create the Secret or ConfigMap that its events name."),
 )
-_NO_HINT = Hint("", "The catalog does not know this failure.", "Go by its log and events.")
+_NO_HINT = Hint("", "gpu-lifecycle does not recognise this failure.", "Read the pod's log and events.")
 
 
 @dataclass(frozen=True)
@@ -124,8 +124,8 @@ def _namespace_health(diagnosis: Diagnosis, namespace: str, entries: Sequence[En
                 f"{entry.name} is not ready",
                 cause=hint.cause
                 if hint
-                else "Its pods are healthy, so it is still rolling out, or rejects its settings.",
-                fix=hint.fix if hint else "Go by the message above, and by the controller's log.",
+                else "Its pods are healthy, so it is either still rolling out or rejects its settings.",
+                fix=hint.fix if hint else "Read the status message above, and the controller's log.",
                 objects=refs(resources),
                 addon=entry.name,
                 severity=Severity.BLOCKER if is_lasting else Severity.WARNING,

@@ -25,9 +25,9 @@ def inactive_queues(diagnosis: Diagnosis, known: Sequence[Problem]) -> Iterator[
             reasons = (f"{name_of(queue)} ({condition(queue, 'Active').get('reason', 'no status')})" for queue in idle)
             finding = Finding(
                 "inactive-queue",
-                f"No work is admitted by {count(len(idle), kind.name)} of {len(queues)}",
+                f"No workloads are admitted by {count(len(idle), kind.name)} of {len(queues)}",
                 cause=f"Not active: {some(reasons, 3)}.",
-                fix="Their condition Active says what they lack.",
+                fix="Read their `Active` condition, which says what they lack.",
                 objects=refs(idle),
                 addon=entry.name,
                 # One tenant's queue that is on hold does not stop the others.

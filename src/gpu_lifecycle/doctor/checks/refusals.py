@@ -37,10 +37,14 @@ def _never_made(diagnosis: Diagnosis, workload: Obj) -> Iterator[Problem]:
     elif not dig(workload, "status", "observedGeneration") and diagnosis.is_overdue(
         workload["metadata"]["creationTimestamp"]
     ):
-        cause = "Kubernetes' controller has never reported on it, and no refusal of its pods shows."
+        cause = (
+            "Its Kubernetes controller has never updated its status, and there is no sign that its pods are refused."
+        )
         fix = "Check that kube-controller-manager runs, and look for this name in its log."
     else:
         return
     (ref,) = refs([workload])
-    finding = Finding("pods-missing", f"Nothing makes the pods of {ref}", cause, fix, (ref,), severity=Severity.WARNING)
+    finding = Finding(
+        "pods-missing", f"Nothing creates the pods of {ref}", cause, fix, (ref,), severity=Severity.WARNING
+    )
     yield Problem(finding, namespaces=frozenset({ref.namespace}))

@@ -22,7 +22,7 @@ from gpu_lifecycle.teardown.inventory import dead_apiservices
 from gpu_lifecycle.teardown.liveness import Health, State
 from gpu_lifecycle.teardown.safety import is_known_finalizer
 
-_STILL_TO_COME = "It is new, and its Service may be still to come"
+_STILL_TO_COME = "It was created recently, and its Service may not exist yet"
 
 
 def apiservices(diagnosis: Diagnosis) -> Iterator[Problem]:
@@ -114,9 +114,9 @@ def _dead_webhooks(
     finding = Finding(
         "dead-webhook",
         f"{service} does not answer for {count(len(hooks), 'webhook')}",
-        cause="A webhook that fails closed refuses all that it covers while it cannot be called."
+        cause="A webhook with `failurePolicy: Fail` rejects every request that it matches while it cannot be called."
         if closed
-        else "They fail open, so nothing is refused.",
+        else "They have `failurePolicy: Ignore`, so no request is rejected.",
         fix=_fix(health, configurations, "Delete these webhooks."),
         objects=refs(configurations),
         severity=Severity.BLOCKER if closed else Severity.WARNING,
@@ -144,7 +144,7 @@ def _may_come_back(diagnosis: Diagnosis, service: Ref, configurations: Sequence[
     if _is_new(diagnosis, configurations):
         return _STILL_TO_COME
     if service.namespace not in SYSTEM_NAMESPACES and (near := refs(diagnosis.workloads(service.namespace))):
-        return f"{some(near, 2)} may be its backend, under a Service that is still to come"
+        return f"{some(near, 2)} may be its backend, behind a Service that does not exist yet"
     has_home = diagnosis.snapshot.get(kinds.NAMESPACE.named(service.namespace))
     owners = [describe_owner(obj) for obj in configurations if deployer_of(obj) or (has_home and describe_owner(obj))]
     return f"{owners[0]} may bring its Service back" if owners else ""
@@ -187,16 +187,16 @@ def _dead_converter(
     chosen = [crd for crd in crds if waiting[name_of(crd)] or crd in waived]
     here = frozenset({service.namespace})
     steps = [Remedy(Action.STOP_CONVERTING, crd, health.reason, here) for crd in chosen]
-    fix = "Turn conversion off, which frees the objects and can lose renamed fields."
+    fix = "Turn conversion off. That unblocks the objects, but can lose fields that were renamed between API versions."
     if not chosen:
         fix = f"Install its controller again. {CRD_WARNING}"
         fix += " `repair --allow dead-conversion-webhook` turns conversion off." if unreadable or stalling else ""
     finding = Finding(
         "dead-conversion-webhook",
-        f"{service} does not convert for {count(len(crds), 'CRD')}",
-        cause="Objects in an older version can be neither read nor deleted."
+        f"The conversion webhook {service} does not answer for {count(len(crds), 'CRD')}",
+        cause="Objects stored in an older API version can be neither read nor deleted."
         if held or unreadable
-        else "Only their storage version can be used.",
+        else "Their objects can be used only in the storage version.",
         fix=fix if health.state is State.ABSENT else way_back(health),
         objects=refs(crds),
         severity=Severity.BLOCKER if held or unreadable else Severity.WARNING,
@@ -280,7 +280,7 @@ def _restarting(service: Ref, health: Health, registrations: Sequence[Obj]) -> P
     finding = Finding(
         "backend-restarting",
         f"{service} is not ready yet",
-        cause=f"{health.reason}, and nothing shows that this will last."
+        cause=f"{health.reason}, which may be temporary."
         if health.state is State.RESTARTING
         else "Its pods are ready, and the API server has not reached them yet.",
         fix="Wait, and run `doctor` again.",

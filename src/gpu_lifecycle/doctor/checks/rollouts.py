@@ -34,9 +34,9 @@ def stopped_controllers(diagnosis: Diagnosis) -> Iterator[Problem]:
             finding = Finding(
                 "stopped-controller",
                 f"{ref} was stopped by a repair or a teardown",
-                cause="It would have undone or raced their steps.",
-                fix=f"To keep it, restore what it lacks and run `{scale}`; for a stack, run `up`. "
-                "Else finish with `reset` or `destroy`.",
+                cause="If it had kept running, it would have undone or interfered with that run's changes.",
+                fix=f"To keep it, restore the objects that it needs and run `{scale}` (for a stack, run `up`). "
+                "Otherwise finish the removal with `reset` or `destroy`.",
                 objects=(ref,),
                 severity=Severity.WARNING,
             )
@@ -71,15 +71,17 @@ def _stale(diagnosis: Diagnosis, entry: Entry, deployment: Obj) -> Iterator[Prob
     finding = Finding(
         "stale-replicaset",
         f"An old pod of {Ref.of(deployment)} keeps the new one from starting",
-        cause="The old pod stays until the new one is ready, and the new one needs the Lease to get there.",
-        fix="Delete the old ReplicaSet, and see that the new one serves. Never roll back: that can delete CRDs.",
+        cause="The old pod stays until the new one is ready, and the new one cannot become ready without the Lease "
+        "that the old pod holds.",
+        fix="Delete the old ReplicaSet, and check that the new one becomes ready. Never roll back: that can delete "
+        "CRDs.",
         objects=refs([old, lease, holder, *waiting]),
         addon=entry.name,
     )
     chain = (
         f"the new {Ref.of(sets[-1])} is {reasons[0] if reasons else 'not ready'}",
         f"it needs {Ref.of(lease)}",
-        f"{Ref.of(holder)} of the old {Ref.of(old)} holds that",
+        f"{Ref.of(holder)} of the old {Ref.of(old)} holds that Lease",
     )
     yield Problem(
         finding, chain, (Remedy(Action.RETIRE, old, f"its pod holds {Ref.of(lease)}", frozenset({namespace})),)
