@@ -50,7 +50,7 @@ class ClusterSource:
 def provider_in(opts: pulumi.ResourceOptions) -> pulumi.ProviderResource | None:
     """Find the Kubernetes provider as Pulumi does: `providers`, then `provider`, then the parent's."""
     if opts.provider and opts.provider.package != "kubernetes":
-        raise ConfigError(f"`provider` is one for {opts.provider.package}. Give a provider for kubernetes.")
+        raise ConfigError(f"`provider` is a provider for {opts.provider.package}. Give a provider for kubernetes.")
     listed = opts.providers.values() if isinstance(opts.providers, dict) else opts.providers or ()
     own = {each for each in (*listed, opts.provider) if getattr(each, "package", "") == "kubernetes"}
     if len(own) > 1:
@@ -89,7 +89,7 @@ async def provider_source(provider: pulumi.ProviderResource) -> ClusterSource:
 
     for name in _DIVERTING:
         if await setting(name):
-            raise ConfigError(f"Cannot use {label}: it sets `{to_snake(name)}`. Use one without that.")
+            raise ConfigError(f"Cannot use {label}: it sets `{to_snake(name)}`. Use a provider without that setting.")
     values = [await setting("kubeconfig"), await setting("context")]
     # No public call of the SDK says which resources a provider's own inputs come from.
     makers = vars(provider).get("_direct_computed_dependencies", set())

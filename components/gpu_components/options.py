@@ -5,7 +5,8 @@ import pulumi
 from gpu_lifecycle.model.errors import ConfigError
 
 _NO_REPLACEMENT = (
-    "Replacing the add-ons would remove the drivers from under running work. Drop and add them in two runs."
+    "Replacing the add-ons would remove the drivers while workloads are using them. Remove the add-ons in one run, "
+    "and add them in the next."
 )
 _NO_IMPORT = "To take an install over, set `adopt` on its add-on."
 _REFUSED = {
@@ -19,7 +20,8 @@ _REFUSED = {
     "import_": _NO_IMPORT,
     "id": _NO_IMPORT,
     "urn": _NO_IMPORT,
-    "version": "That is a plugin's version, and the component pins its own. The chart's is an argument.",
+    "version": "That option sets a plugin's version, and the component pins its own. Pass the chart's version as an "
+    "argument.",
     "plugin_download_url": "The component pins its own plugin. Install that with `gpu-lifecycle tools install`.",
 }
 

@@ -67,7 +67,9 @@ def plan_component(arguments: Arguments) -> Planned:
         try:
             return _deferring(_plan(arguments, assumed(arguments.given, placeholders=placeholders), unknown))
         except ConfigError as error:
-            failure = f"Without them no object can be shown, so do not trust the deletions in this preview: {error}"
+            failure = (
+                f"Without those values no object can be shown, so do not trust the deletions in this preview: {error}"
+            )
     return _deferring(
         _plan(arguments, {**assumed(arguments.given, placeholders=False), "addons": {}}, unknown), failure
     )
@@ -115,7 +117,7 @@ def _deferring(planned: Planned, failure: str = "") -> Planned:
         "checks-deferred",
         f"The checks of {name} run at `up`, as this preview does not know {unknown}",
         cause=failure or "Its objects are shown as far as they can be rendered without that, and can still change.",
-        fix="Nothing. `up` makes every check before the component's first write.",
+        fix="Nothing. `up` runs every check before the component's first write.",
         severity=Severity.WARNING,
     )
     plan = planned.prepared.plan

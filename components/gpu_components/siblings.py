@@ -58,7 +58,7 @@ class Siblings:
             if other.component == new.component:
                 self._refusal = ConfigError(
                     f"Two components on one cluster are called {new.component}, so their objects would have the same "
-                    "marker. Rename one."
+                    "ownership label. Rename one."
                 )
                 raise self._refusal
             if both := sorted(other.installs & new.installs):

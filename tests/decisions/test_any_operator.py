@@ -105,7 +105,7 @@ def test_an_unlisted_finalizer_in_a_built_in_add_ons_group_stays(fake):
     wedge(fake, resource(fake, objects.TOPOLOGY, "kueue.x-k8s.io/someone-elses"))
 
     with no_writes(fake):
-        repair(fake, "--target", "finalizer/kueue.x-k8s.io/someone-elses").fails("never stripped", code=3)
+        repair(fake, "--target", "finalizer/kueue.x-k8s.io/someone-elses").fails("never removes it", code=3)
 
 
 def it_runs(fake):
@@ -185,7 +185,7 @@ def test_whoever_else_may_update_the_kind_makes_the_strip_need_its_name(fake, wi
     fake.kubectl_apply(DOUBTS[holder])
     wedge(fake, OPERATOR, widget)
     with no_writes(fake):
-        repair(fake).fails("may update them", " ".join(NAMED), code=3)
+        repair(fake).fails("has permission to update them", " ".join(NAMED), code=3)
 
     assert steps(repair(fake, *NAMED).ok()) == [f"strip {widget}"]
 
@@ -201,7 +201,7 @@ def test_those_who_cannot_be_its_controller_do_not_count(fake, widget, holder):
 def test_a_new_deletion_needs_the_name(fake, widget):
     fake.delete(OPERATOR, CRD)
     with no_writes(fake):
-        repair(fake).fails("on its way back", code=3)
+        repair(fake).fails("about to come back", code=3)
 
     repair(fake, *NAMED).ok()
 

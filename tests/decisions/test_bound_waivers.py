@@ -113,8 +113,8 @@ def test_no_changed_field_shows_a_present_or_a_former_secret(secret):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("driver-rollout:nvidia@", "names no change"),
-        ("driver-rollout:nvidia@v26.3.3", "names no change"),
+        ("driver-rollout:nvidia@", "is not a change id"),
+        ("driver-rollout:nvidia@v26.3.3", "is not a change id"),
         ("user-objects-at-risk:kueue@abcdefghijkl", "cannot be bound"),
     ],
 )

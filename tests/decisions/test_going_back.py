@@ -77,7 +77,7 @@ def test_nvidia_goes_back_through_the_driver_gate_and_keeps_the_newer_charts_crd
 
     with no_writes(fake):
         never_ran = fake_stack.configure(nvidia_at("v26.3.2", driver="2.0")).up()
-        never_ran.refused("unsupported-upgrade", "back to one that it ran: v26.3.3")
+        never_ran.refused("unsupported-upgrade", "back to a version that the stack has run: v26.3.3")
         assert "unsupported" not in fake_stack.configure(old).up().refused("driver-rollout", str(trainer)).text
     result = go_back(fake, fake_stack, allow="driver-rollout")
 

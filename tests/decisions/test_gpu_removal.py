@@ -123,7 +123,7 @@ def test_a_cordon_that_may_be_an_administrators_stays_with_a_warning(fake, fake_
 
     result = fake_stack.destroy().ok()
 
-    assert dig(fake.get(NODE), "spec", "unschedulable") and "The cordon stays on 1 node" in result.text
+    assert dig(fake.get(NODE), "spec", "unschedulable") and "1 node will stay cordoned" in result.text
 
 
 @pytest.mark.parametrize(("name", "is_users"), [(f"nvidia-features-for-{NODE.name}", False), ("racks", True)])

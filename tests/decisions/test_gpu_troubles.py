@@ -157,7 +157,7 @@ def test_the_toolkit_on_k3s_and_rke2(fake, fake_stack, kubelet, env, more, expec
 
 def test_verify_passes_on_resource_slices_alone(fake, fake_stack):
     fake_stack.configure({"nfd": addons.nfd()}).up().ok()
-    fake.cli("verify").fails("no node that takes work offers a GPU", code=3)
+    fake.cli("verify").fails("no schedulable node offers a GPU", code=3)
 
     spec = {"driver": "gpu.nvidia.com", "nodeName": NODE.name, "devices": [{"name": "gpu-0"}, {"name": "gpu-1"}]}
     fake.create(Kind("resource.k8s.io", "ResourceSlice").new("gpus", spec=spec))

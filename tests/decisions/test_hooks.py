@@ -325,4 +325,4 @@ def test_a_log_shows_no_secure_value(fake, fake_stack, monkeypatch, value):
 
 def test_an_event_counts_in_any_case_and_an_unknown_one_is_named(fake_stack):
     done = fake_stack.configure(chart(hook_job("a", "Pre-Install"), hook_job("b", "preinstall"))).up().ok()
-    assert (ran(done), "for no event that Helm knows\n  - Job widgets/b" in done.stderr) == (["a"], True)
+    assert (ran(done), "with an event that Helm does not know\n  - Job widgets/b" in done.stderr) == (["a"], True)

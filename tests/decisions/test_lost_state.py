@@ -130,7 +130,7 @@ def test_reset_leaves_another_stack_alone(fake, fake_stack):
     [
         ((), "--namespace"),
         (("--lost-stack", MARKER, "--namespace", "kueue-system"), "alone"),
-        (("--lost-stack", "a,b=c"), "is no value of the label"),
+        (("--lost-stack", "a,b=c"), "is not a valid value for the label"),
         (("--lost-stack", "gpu-lifecycle.tset"), MARKER),
     ],
 )

@@ -63,7 +63,7 @@ def test_a_packages_entry_adds_its_checks_to_those_of_any_chart(fake, fake_stack
         fake_stack.destroy().refused("workloads-running", "Pod default/player", "[user-objects-at-risk]")
         package.rename(hidden := package.with_suffix(".hidden"))
         forget_packages()
-        fake_stack.destroy().fails("came from a Python package that is missing here")
+        fake_stack.destroy().fails("came from a Python package that is not installed here")
 
     hidden.rename(package)
     forget_packages()
@@ -76,7 +76,7 @@ def test_a_packages_entry_adds_its_checks_to_those_of_any_chart(fake, fake_stack
     ("module", "name", "complaint"),
     [
         ("import nothing_of_the_kind", "widgets", "cannot be loaded: ModuleNotFoundError"),
-        ("ENTRY = 1", "widgets", "is no Entry of that name"),
+        ("ENTRY = 1", "widgets", "is not an Entry of that name"),
         ("from gpu_lifecycle.catalog.kueue import ENTRY", "kueue", "has that name already"),
     ],
 )

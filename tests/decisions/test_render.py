@@ -102,5 +102,5 @@ def test_an_addon_that_has_nothing_to_print_is_refused(fake_stack):
     fake_stack.configure({"widgets": widgets(), "kueue": {"external": True}})
 
     stack_command(fake_stack, "render", "widget").fails("Did you mean 'widgets'?", code=2)
-    stack_command(fake_stack, "render", "kueue").fails("It is external", code=2)
+    stack_command(fake_stack, "render", "kueue").fails("It is marked `external: true`", code=2)
     stack_command(fake_stack, "render", "widgets", "--values").fails("has no values", code=2)

@@ -95,7 +95,7 @@ def test_nfd_is_not_removed_under_an_operator_that_needs_it(fake):
     gpu_pod(fake)
 
     with no_writes(fake):
-        reset(fake, "node-feature-discovery").refused("workloads-running", "nvidia would stay, and needs nfd")
+        reset(fake, "node-feature-discovery").refused("workloads-running", "nvidia needs nfd, and is not being removed")
 
 
 def test_crds_stay_while_a_renamed_controller_elsewhere_serves_them(fake):

@@ -44,7 +44,7 @@ def test_reset_spares_anothers_crd_and_the_node_labels_that_others_rely_on(fake)
     training = gpu_pod(fake)
 
     with no_writes(fake):
-        reset(fake, "node-feature-discovery").refused("workloads-running", "nvidia would stay, and needs nfd")
+        reset(fake, "node-feature-discovery").refused("workloads-running", "nvidia needs nfd, and is not being removed")
     fake.delete(training)
     with no_writes(fake):
         reset(fake, HOME).refused("workloads-running", "DaemonSet default/exporter")

@@ -89,7 +89,7 @@ def test_a_namespace_that_existed_or_holds_others_objects_stays(fake, fake_stack
 
     for content in map(Ref.of, theirs):
         namespace = kinds.NAMESPACE.named(content.namespace)
-        assert f"[namespace-kept] {namespace} stays" in result.text and str(content) in result.text
+        assert f"[namespace-kept] {namespace} is kept" in result.text and str(content) in result.text
         assert STACK_LABEL not in labels_of(fake.get(namespace))
         account = kinds.SERVICE_ACCOUNT.named("default", namespace.name)
         for ref in (namespace, content, account, kinds.CONFIG_MAP.named("kube-root-ca.crt", namespace.name)):

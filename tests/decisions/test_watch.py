@@ -201,7 +201,7 @@ def test_fleet_doctor_tells_the_unknown_from_the_fine_and_the_broken(project):
     assert stacks.pop("broken")[0] == "blocked"
     assert stacks == {
         "fine": ("healthy", ""),
-        "partial": ("unknown", "read only in part; 1 warning: unchecked"),
+        "partial": ("unknown", "only partly checked; 1 warning: unchecked"),
         "swapped": ("unknown", "'swapped' is not the cluster that this stack is bound to"),
         "down": ("unknown", "No route to it."),
     }

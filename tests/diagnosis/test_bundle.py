@@ -100,8 +100,8 @@ def test_bad_input_loses_nothing_and_leaves_nothing(front, tmp_path):
     path.write_text("precious")
     front.admin.cli("bundle", "--to", path).fails("File exists", code=2)
     assert path.read_text() == "precious"
-    our_command(tmp_path, "doctor", "--bundle", path).fails("is no whole bundle", code=2)
-    front.admin.cli("doctor", "--bundle", path).fails("reads no cluster", code=2)
+    our_command(tmp_path, "doctor", "--bundle", path).fails("is not a complete bundle", code=2)
+    front.admin.cli("doctor", "--bundle", path).fails("reads a file instead of a cluster", code=2)
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("bundle.json", '{"format": 2}')
     our_command(tmp_path, "doctor", "--bundle", path).fails("format 2", "Upgrade", code=2)

@@ -116,7 +116,7 @@ def test_the_old_replicaset_that_holds_the_install_lease_is_deleted(admin):
     result = admin.repair().ok()
 
     assert [(write.verb, write.name) for write in admin.box.writes()[start:]] == [("delete", old.name)]
-    assert " serves" in result.stderr
+    assert " is ready" in result.stderr
     assert set(map(uid_of, admin.cluster.each(kueue.CLUSTER_QUEUE))) == queues
     admin.helm(*upgrade).ok()
     assert admin.cluster.get(missing)

@@ -91,7 +91,7 @@ def test_nothing_is_written_without_consent_or_a_backup(guest, dead):
         guest.cli("repair", *NAMED, "--yes", CI="true").refused("no-backup", "--backup-dir")
         guest.repair(*NAMED, "--backup-dir", "file/below").refused("no-backup")
         guest.repair("--only", "dead-webhok").fails("Did you mean 'dead-webhook'?", code=2)
-        guest.repair("--namespace", "").fails("no namespace name", code=2)
+        guest.repair("--namespace", "").fails("not a valid namespace name", code=2)
         assert steps(guest.repair(*NAMED, "--only", "dead-apiservice").ok()) == []
     assert not (guest.folder / "backups").exists()
 

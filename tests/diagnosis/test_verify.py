@@ -23,7 +23,7 @@ def until(admin, is_reached):
 
 
 def test_verify_follows_each_link_from_the_operator_to_a_job(admin):
-    admin.cli("verify").fails("no node that takes work offers a GPU", code=3)
+    admin.cli("verify").fails("no schedulable node offers a GPU", code=3)
     for addon in ("nfd", "nvidia", "kueue"):
         admin.install(addon, SAMPLES[addon], addon).ok()
     admin.create(objects.cluster_queue("main", "plain"))

@@ -116,8 +116,8 @@ def test_what_is_wrong_with_a_source_is_named(rendered, archive, server, tmp_pat
         ({"repo": f"oci://{server.host}/mirror", "version": "0.99.0"}, "Could not fetch chart oci://"),
         ({"repo": f"{server.url}/charts", "version": "0.17.0", "digest": "0" * 64}, "not the pinned"),
         ({"chart": archive.name, "version": "0.16.0"}, "says 0.16.0, but the source is 0.17.0"),
-        ({"chart": "empty.yaml"}, "is no Helm chart"),
-        ({"chart": str(SAMPLES["nfd"])}, "List that as `nfd`"),
+        ({"chart": "empty.yaml"}, "is not a Helm chart"),
+        ({"chart": str(SAMPLES["nfd"])}, "List that add-on under the name `nfd`"),
         ({"manifests": "empty.yaml"}, "holds no workload"),
         ({"chart": archive.name, "valuesFiles": ["absent.yaml"]}, "Cannot read"),
     ]

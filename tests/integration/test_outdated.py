@@ -137,9 +137,9 @@ def test_what_cannot_be_read_is_unknown(fake, fake_stack, server):
     assert is_unknown({"manifests": widgets()}, "--mirror")
     assert is_unknown({"chart": "source/widgets"}, "--mirror")
     (fake_stack.root / "mirror/widgets-2.0.0.tgz").write_text("half a download")
-    assert is_unknown({"chart": "mirror/widgets-1.0.0.tgz"}, "is no Helm chart")
+    assert is_unknown({"chart": "mirror/widgets-1.0.0.tgz"}, "is not a Helm chart")
     fake.fail("403", when=lambda request: True, for_good=True)
-    assert is_unknown(remote, "What runs is unknown")
+    assert is_unknown(remote, "The running version is unknown")
     fake.heal()
     server.files["/charts/index.yaml"] = server.files["/v2/mirror/widgets/tags/list"] = b"<html>Log in: {</html>"
     assert is_unknown(remote, "Could not list widgets")
@@ -148,7 +148,10 @@ def test_what_cannot_be_read_is_unknown(fake, fake_stack, server):
 
 def test_a_server_that_never_answers_meets_the_deadline(tmp_path, monkeypatch):
     monkeypatch.setattr(web, "DEADLINE_SECONDS", 0.2)
-    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(ConfigError, match=r"no whole answer in 0\.2"):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        pytest.raises(ConfigError, match=r"no complete answer within 0\.2"),
+    ):
         list_versions(f"http://127.0.0.1:{silent.getsockname()[1]}", "widgets", tmp_path, ())
 
 

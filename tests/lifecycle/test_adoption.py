@@ -155,7 +155,7 @@ def test_gpustacks_separate_releases_become_one_addon(box, stack, tmp_path):
     uids, adopt = lasting(), ("-n", namespace, "-s", "test", "--yes", "--chart", SAMPLES["gpustack"])
     stack.configure({})
     stack.cli("adopt", "gpustack-kueue", *adopt).fails("Adopt gpustack-operator", code=2)
-    stack.cli("adopt", "gpustack-operator", *adopt).fails("Name a --version from 0.7.3", code=2)
+    stack.cli("adopt", "gpustack-operator", *adopt).fails("Pass --version with 0.7.3 or later", code=2)
     stack.cli("adopt", "gpustack-operator", *adopt, "--version", "0.12.2").ok()
     (stack.root / "stacks/values/test-gpustack.yaml").write_text("{}")
 

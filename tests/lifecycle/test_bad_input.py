@@ -34,7 +34,7 @@ def test_a_bad_stack_file(box, stack, addons, phrases):
 def test_a_custom_resource_that_the_incoming_crd_would_reject(box, stack):
     file = stack.objects_file([objects.flavor("gpu", nodeLabel={})])
     stack.configure({"kueue": upstream("kueue", objects=[file])})
-    assert_one_message(box, stack, "spec.nodeLabel is no known field", "Did you mean 'nodeLabels'?", "objects.yaml")
+    assert_one_message(box, stack, "spec.nodeLabel is not a known field", "Did you mean 'nodeLabels'?", "objects.yaml")
 
 
 def test_an_unreachable_cluster(box, stack, tmp_path):
@@ -56,7 +56,7 @@ def test_an_object_that_someone_else_owns(box, stack):
     stack.configure(samples("kueue", "nfd"))
 
     assert_one_message(box, stack, "[foreign-owner]", "ClusterRole kueue-manager-role", "Helm release batch/kueue")
-    stack.up(allow="foreign-owner").fails("no finding that can be waived")
+    stack.up(allow="foreign-owner").fails("not a finding that can be waived")
 
     box.remove(Ref.of(role))
 

@@ -31,7 +31,7 @@ def test_it_is_adopted_upgraded_and_handed_back_with_its_first_password(box, sta
     password, uid = box.cluster.get(KEYS)["data"]["password"], uid_of(box.cluster.get(CONTROLLER))
     own = ("--stack", stack.name, "--yes")
 
-    stack.configure({}).cli("adopt", "mine", "-n", HOME, *own).fails("Name its --repo, or its --chart")
+    stack.configure({}).cli("adopt", "mine", "-n", HOME, *own).fails("Pass its repository with --repo")
     stack.cli("adopt", "mine", "-n", HOME, "--chart", chart, "--name", "widgets", *own).ok()
     stack.up().ok()
     assert not box.cluster.get(job("migrate"))

@@ -46,7 +46,7 @@ def test_up_and_destroy_ask_report_and_refuse(box, stack):
 def test_wrong_usage_exits_with_2(stack):
     stack.configure({"nfd": {"chart": "absent"}})
     stack.cli("up", "--stack", "tset").fails("Did you mean 'test'?", code=2)
-    stack.cli("up", "--stack", "test", "--allow", "everything").fails("no finding that can be waived", code=2)
+    stack.cli("up", "--stack", "test", "--allow", "everything").fails("not a finding that can be waived", code=2)
     stack.cli("destroy", "--stack", "absent").fails("has no stack 'absent'", code=2)
     assert "no chart at" in stack.cli("up", "--stack", "test", "--output", "json").fails(code=2).json["error"]
     stack.cli("init", ".").fails("already has Pulumi.yaml", code=2)

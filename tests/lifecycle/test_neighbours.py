@@ -16,7 +16,9 @@ def test_a_leftover_crd_that_would_reject_the_charts_resource_is_refused_before_
     box.create(left)
     writes = box.writes()
 
-    stack.configure(samples("nfd", "nvidia")).up().refused("crd-incompatible", "spec.driver is no known", "adopt: true")
+    stack.configure(samples("nfd", "nvidia")).up().refused(
+        "crd-incompatible", "spec.driver is not a known", "adopt: true"
+    )
 
     assert box.writes() == writes
     box.remove(Ref.of(left))

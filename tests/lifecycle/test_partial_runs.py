@@ -53,7 +53,7 @@ def test_replacing_or_renaming_guards_changes_nothing_and_a_destroy_still_leaves
 
     assert deletes_and_stops(box.writes()[start:]) == []
     box.assert_as_before(installed)
-    assert "drained from kueue" in stack.destroy("--run-program").ok().text
+    assert "a custom resource of kueue" in stack.destroy("--run-program").ok().text
     box.assert_as_before(before)
 
 

@@ -53,12 +53,12 @@ def test_a_second_writer_is_refused_and_no_plugin_outlives_a_run(box, runners):
     with first.started(*up) as run:
         processes = hanging(run, "unpullable.invalid")
         refused = second.cli("destroy", "--stack", "test", "--yes")
-        refused.fails("Another run holds the lock of stack test", "It still runs", code=1)
+        refused.fails("Another run holds the lock of stack test", "That process is still running", code=1)
         assert DATABASE_PASSWORD not in refused.text
         assert box.cluster.get(MASTER)
 
         run.process.send_signal(signal.SIGINT)
-        eventually("the first Ctrl-C to be heard", lambda: "stopping after" in run.said())
+        eventually("the first Ctrl-C to be heard", lambda: "stopping once" in run.said())
         run.process.send_signal(signal.SIGINT)
         run.result().fails("Interrupted. Run `up` or `destroy` again", code=1)
     assert_ended(processes)
@@ -74,7 +74,7 @@ def test_a_second_writer_is_refused_and_no_plugin_outlives_a_run(box, runners):
     with first.started(*up) as run:
         processes = hanging(run, "unpullable-still.invalid")
         next(process for process, name in processes.items() if name == "pulumi").kill()
-        run.result().fails("Pulumi was ended by signal 9", code=1)
+        run.result().fails("Pulumi was killed by signal 9", code=1)
     assert_ended(processes)
 
     first.cli("destroy", "--stack", "test", "--yes").fails("stale lock", "pulumi cancel --stack test", code=1)
@@ -89,4 +89,4 @@ def test_a_file_backend_that_a_kill_left_unreadable_is_explained(tmp_path):
     attributes.write_text("")
     stack.cli("destroy", "--stack", "test").fails("empty `.attrs` file", code=1)
     attributes.unlink()
-    assert "holds nothing" in stack.cli("destroy", "--stack", "test").ok().stderr
+    assert "has no resources" in stack.cli("destroy", "--stack", "test").ok().stderr

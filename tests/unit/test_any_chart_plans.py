@@ -62,7 +62,7 @@ def test_a_cycle_is_named_with_the_reason_for_each_link(planned):
     with pytest.raises(ConfigError, match="form a cycle") as raised:
         planned(a=plain("a", WIDGET.new("w")), widgets=(widgets(), {"after": ["a"]}))
     assert "a starts after widgets, as it has Widget a/w." in str(raised.value)
-    assert "widgets starts after a, as its `after` says so." in str(raised.value)
+    assert "widgets starts after a, as its `after` setting requires it." in str(raised.value)
 
 
 def test_after_takes_only_the_stacks_add_ons(planned):
@@ -76,7 +76,7 @@ def test_after_takes_only_the_stacks_add_ons(planned):
     [
         ("keue", {"external": True}, "Did you mean 'kueue'"),
         ("kuberay", {"version": "1.7.0"}, "needs `chart` or `manifests`"),
-        ("kmm", {"chart": "kmm"}, "kept for a part of another chart"),
+        ("kmm", {"chart": "kmm"}, "reserved for a subchart of another add-on"),
         ("My Chart", {"chart": "mine"}, "is not a name"),
         ("mine", {"chart": "mine", "hooks": {"*": True}}, "'run' or 'skip'"),
         ("mine", {"chart": "mine", "finalizers": ["a b"]}, "is not the name of a finalizer"),
@@ -89,7 +89,7 @@ def test_a_faulty_entry_is_named(tmp_path, name, addon, complaint):
 
 def test_a_built_in_chart_cannot_pass_its_checks_by_under_another_name():
     for source in (sample("kueue"), upstream("kueue")):
-        with pytest.raises(ConfigError, match="List that as `kueue`"):
+        with pytest.raises(ConfigError, match="List that add-on under the name `kueue`"):
             plan_of({"queues": source})
 
 

@@ -28,7 +28,7 @@ def test_a_waiver_covers_its_id_and_addon_only(allowed, blocks):
 @pytest.mark.parametrize("finding_id", ["wrong-cluster", "foreign-owner", "*"])
 def test_some_findings_cannot_be_waived(finding_id):
     assert apply_waivers([finding(finding_id)], [Waiver(finding_id)])[0].blocks
-    with pytest.raises(ConfigError, match="no finding that can be waived"):
+    with pytest.raises(ConfigError, match="not a finding that can be waived"):
         parse_waivers([finding_id], "--allow")
 
 

@@ -93,7 +93,7 @@ def test_selectors(repository, arguments, expected):
         ("--label region=ue", "Did you mean 'region=eu'?"),
         ("--stack canry", "Did you mean 'canary'?"),
         ("--wave frist", "Did you mean 'first'?"),
-        ("--wave first --label region=eu", "No stack meets all"),
+        ("--wave first --label region=eu", "No stack matches all"),
     ],
 )
 def test_a_selection_of_nothing_is_an_error(repository, arguments, message):
@@ -107,12 +107,12 @@ def test_a_selection_of_nothing_is_an_error(repository, arguments, message):
         ({"waves": [{"name": "a", "stacks": "canry"}, {"name": "b"}]}, "Did you mean 'canary'?"),
         ({"waves": [{"name": "a", "labels": {"ring": "canry"}}, {"name": "b"}]}, "Did you mean 'ring=canary'?"),
         ({"waves": [{"name": "a", "stacks": []}, {"name": "b"}]}, "waves.0.stacks"),
-        ({"waves": [WAVES[1], WAVES[0], WAVES[2]]}, "wave first: it selects no stack"),
+        ({"waves": [WAVES[1], WAVES[0], WAVES[2]]}, "wave first: this wave selects no stack"),
         ({"waves": [{"name": "a", "stacks": None}, {"name": "b"}]}, "wave a: only the last wave"),
         ({"waves": [WAVES[0], {"name": "first"}]}, "the wave 'first' is listed twice"),
         ({"stacks": {"absent": {}}}, "Pulumi.absent.yaml"),
         ({"stacks": ["canary"]}, "stacks: this must be a mapping"),
-        ({"soak": "soon"}, "'soon' is no duration"),
+        ({"soak": "soon"}, "'soon' is not a duration"),
         ({"concurrency": 0}, "concurrency"),
         ({"wave": []}, "fleet.yaml: unknown key 'wave'. Did you mean 'waves'?"),
     ],

@@ -106,7 +106,7 @@ def test_equal_copies_merge_and_differing_ones_are_refused(tmp_path):
 @pytest.mark.parametrize(
     ("text", "advice"),
     [
-        ("", "holds no object"),
+        ("", "contains no object"),
         ("metadata:\n\tname: a", "not tabs"),
         ("kind:\xa0A\nname: a", "no-break space"),
         ("```yaml\n", "fence"),

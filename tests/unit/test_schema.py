@@ -19,7 +19,7 @@ def crd(properties, **spec):
         ({"size": 1.0}, []),
         ({"size": True}, ["spec.size must be of type integer"]),
         ({"size": 1, "modes": ["on", "dim"]}, ["spec.modes[1] must be one of on, off"]),
-        ({"sise": 1}, ["spec.size is required", "spec.sise is no known field. Did you mean 'size'?"]),
+        ({"sise": 1}, ["spec.size is required", "spec.sise is not a known field. Did you mean 'size'?"]),
     ],
 )
 def test_misfits(spec, problems):

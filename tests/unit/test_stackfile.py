@@ -39,7 +39,7 @@ def addons(text):
         (addons("{nvidia: {version: v26.3.3, values: {driver: {version: 550.90}}}}"), "line 3: YAML reads"),
         (addons("{kueue: {external: true, version: 0.17.0}}"), "cannot be combined with `version`"),
         (addons("{kueue: {manifests: k.yaml, values: {a: 1}}}"), "cannot be combined with `values`"),
-        (addons("{kueue: {version: 0.17.0, timeout: soon}}"), "'soon' is no duration"),
+        (addons("{kueue: {version: 0.17.0, timeout: soon}}"), "'soon' is not a duration"),
         (addons("{kueue: {version: 0.17.0, namespace: Kueue}}"), "'Kueue' is not a name"),
         (addons("[kueue]"), "addons: this must be a mapping"),
         (addons("{nfd: {version: 0.19.0}, nfd: {version: 0.17.4}}"), "line 3: the key 'nfd' appears twice"),
@@ -53,7 +53,7 @@ def addons(text):
         (f"config:\n{CLUSTER}  gpu-lifecycle:extends: [absent.yaml]\n", "Cannot read"),
         (
             addons("{}") + "  gpu-lifecycle:allow: [{id: wrong-cluster, addon: nfd, version: removed, reason: x}]\n",
-            "'wrong-cluster' is no finding that can be waived",
+            "'wrong-cluster' is not a finding that can be waived",
         ),
     ],
 )

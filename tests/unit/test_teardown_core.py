@@ -62,7 +62,7 @@ def live(obj, uid="1"):
 def test_a_permit_does_not_cover_a_successor_of_the_same_name(act):
     first, second = (live(marked(objects.pod("a"), "ours"), uid) for uid in "12")
 
-    with pytest.raises(LifecycleError, match="not among what was checked"):
+    with pytest.raises(LifecycleError, match="not covered by the removal checks"):
         act(None, safety.permit_own("ours", [first], ""), second)
 
 

@@ -148,5 +148,5 @@ def test_field_paths():
     text = 'spec.containers[main].labels["a.example/b"]'
     assert path_text(parse_path(text)) == text
     for wrong in ("", "spec..a", "spec.containers[0].image", "spec.containers[main]", "/spec/replicas"):
-        with pytest.raises(ValueError, match=r"no field path|list item"):
+        with pytest.raises(ValueError, match=r"not a field path|list item"):
             parse_path(wrong)

@@ -61,5 +61,5 @@ def test_an_edit_that_would_reach_other_values_is_refused():
 
 
 def test_a_text_in_place_of_a_mapping_is_never_overwritten():
-    with pytest.raises(ConfigError, match="`addons` is no mapping"):
+    with pytest.raises(ConfigError, match="`addons` is not a mapping"):
         with_value("config:\n  addons: '{\"kueue\": {}}'\n", ["config", "addons", "nfd"], {}, "file")

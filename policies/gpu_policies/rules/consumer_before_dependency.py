@@ -22,7 +22,9 @@ from gpu_lifecycle.teardown.order import Stage
 def dependencies(graph: Graph, objects: Objects) -> Iterator[Need]:
     for entry in CATALOG.values():
         for needed in entry.neighbours.requires:
-            consequence = f"{entry.name} cannot clean up without {needed}, and what it made would stay behind."
+            consequence = (
+                f"{entry.name} cannot clean up without {needed}, and the objects that it created would be left behind."
+            )
             for provider in references.running(objects, CATALOG[needed]):
                 yield from (Need(consumer, provider, consequence) for consumer in references.running(objects, entry))
     for node in objects.of(*kinds.LONG_RUNNING):
@@ -30,7 +32,8 @@ def dependencies(graph: Graph, objects: Objects) -> Iterator[Need]:
         yield from by_order(node, read, Stage.CONFIGURATION)
     for node in objects.all:
         consequence = (
-            "The first names the second: their controller would hold the second, or fail to clean up after the first."
+            "The first object refers to the second. Their controller would block the deletion of the second, or fail "
+            "to clean up after the first."
         )
         yield from (Need(node, other, consequence) for other in references.held_by(objects, node))
 

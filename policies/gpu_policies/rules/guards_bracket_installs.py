@@ -45,7 +45,7 @@ def missing_guards(graph: Graph) -> Iterator[Hazard]:
                 (member,),
                 f"{member} belongs to {install}, which has no {guard}",
                 "Without it, a teardown can delete users' objects or leave finalizers and webhooks behind.",
-                "Build the install with `GpuPlatform`, which makes every guard.",
+                "Build the install with `GpuPlatform`, which adds every guard resource.",
             )
 
 

@@ -24,7 +24,8 @@ def hook_jobs(graph: Graph) -> Iterator[Hazard]:
                     (node,),
                     f"{node} is a Helm hook ({some(sorted(events))}), and would be applied as an ordinary object",
                     "It would run at install time. A delete hook would then clean up the live install.",
-                    "Leave it out (`helm template --no-hooks`), and do its work in the order of the graph.",
+                    "Leave it out (`helm template --no-hooks`), and do its work with resources that `depends_on` "
+                    "puts in order.",
                 )
 
 

@@ -25,7 +25,7 @@ def duplicates(graph: Graph) -> Iterator[Hazard]:
                 yield Hazard(
                     (found[0], other),
                     f"{found[0]} and {other} both run {entry.name}",
-                    "They would undo each other's work, and removing either would take the CRDs that both use.",
+                    "They would undo each other's work, and removing either would delete the CRDs that both use.",
                     "Keep one. Turn the other off in the values of the chart that bundles it.",
                 )
 

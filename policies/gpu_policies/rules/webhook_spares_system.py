@@ -39,8 +39,9 @@ def system_webhooks(graph: Graph) -> Iterator[Hazard]:
             if hooks := [hook.get("name") for hook in node.obj.get("webhooks") or [] if _covers_system(hook)]:
                 yield Hazard(
                     (node,),
-                    f"{node} fails closed over kube-system: {some(hooks)}",
-                    "While its backend is down, those requests fail there too, which can stop the cluster's repair.",
+                    f"{node} has `failurePolicy: Fail` and matches requests in kube-system: {some(hooks)}",
+                    "While its backend is down, those requests fail there too, which can keep the cluster from "
+                    "recovering.",
                     "Exclude kube-system with a `namespaceSelector`, or set `failurePolicy: Ignore`.",
                 )
 

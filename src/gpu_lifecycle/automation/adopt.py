@@ -61,7 +61,7 @@ def write_entry(
     public, private, secret_paths = _split(content)
     values_file = f"stacks/values/{short_name(stack)}-{name}.yaml"
     if public and (project.root / values_file).exists():
-        raise ConfigError(f"{project.root / values_file} exists. Nothing was written; move it away first.")
+        raise ConfigError(f"{project.root / values_file} already exists, so nothing was written. Move it away first.")
     entry |= {**({"valuesFiles": [values_file]} if public else {}), **({"values": private} if private else {})}
     secrets = [str(value) for path, value in leaves(private) if path in secret_paths]
     result.entry = Secrets(secrets).masked(entry)
@@ -74,7 +74,10 @@ def write_entry(
     texts[stack_file] = with_entry(project, stack, name, entry, [("values", *path) for path in secret_paths])
     _write(texts)
     result.applied = True
-    say(f"{len(secrets)} values looked secret and are encrypted. Check the rest before you commit, then run `plan`.")
+    say(
+        f"{len(secrets)} values looked like secrets and were encrypted. Check the other values before you commit, "
+        "then run `plan`."
+    )
 
 
 def _write(texts: Mapping[pathlib.Path, str]) -> None:
@@ -99,7 +102,11 @@ def _no_such_release(cluster: Cluster, release: Release) -> Obj:
         for r in cluster.each(kind, labels=releases.RECORD_SELECTOR, metadata_only=True)
     )
     known = [f"{each.name} -n {each.namespace}" for each in releases.histories(records)]
-    hint = suggest(f"{release.name} -n {release.namespace}", known) if known else "The cluster has none at all."
+    hint = (
+        suggest(f"{release.name} -n {release.namespace}", known)
+        if known
+        else "The cluster has no Helm releases at all."
+    )
     raise ConfigError(f"There is no {release}. {hint}")
 
 
@@ -107,18 +114,26 @@ def _catalog_entry(content: Obj, release: Release, overrides: Obj) -> Entry:
     for entry in CATALOG.values():
         if release.name in entry.controller.runtime_releases:
             raise ConfigError(
-                f"{entry.name} installed {release}. Adopt {entry.chart.release}, which takes all of them over."
+                f"{entry.name} installed {release}. Adopt {entry.chart.release}, which also takes over the releases "
+                "that it installed."
             )
     chart, name = dig(content, "chart", "metadata", "name"), overrides.get("name")
     if known := next((CATALOG[each] for each in CATALOG.listable if CATALOG[each].chart.name == chart), None):
         if name not in (None, known.name):
-            raise ConfigError(f"The chart {chart} is the add-on `{known.name}`, which has no other name. Drop --name.")
+            raise ConfigError(
+                f"The chart {chart} is the built-in add-on `{known.name}`, which cannot be renamed. Leave out --name."
+            )
         return known
     name = name or release.name
     if name in CATALOG or not re.fullmatch(NAME, name):
-        raise ConfigError(f"'{name}' cannot be the add-on's name. Give another with --name, of a-z, 0-9 and '-'.")
+        raise ConfigError(
+            f"'{name}' cannot be the add-on's name. Pass --name with a name that has only a-z, 0-9 and '-'."
+        )
     if not overrides.keys() & {"chart", "repo"}:
-        raise ConfigError(f"Helm does not record where the chart {chart} came from. Name its --repo, or its --chart.")
+        raise ConfigError(
+            f"Helm does not record where the chart {chart} came from. Pass its repository with --repo, or a local "
+            "copy with --chart."
+        )
     return CATALOG[name]
 
 
@@ -126,8 +141,8 @@ def _check_version(entry: Entry, version: str, values: Obj) -> None:
     oldest = entry.upgrades.oldest_adoptable
     if oldest and Version(version) < Version(oldest):
         raise ConfigError(
-            f"{entry.name} {version} installs Helm releases of its own at run time. Name a --version from {oldest} "
-            "on: the takeover then upgrades it, and takes those releases over too."
+            f"{entry.name} {version} installs Helm releases of its own at run time. Pass --version with {oldest} or "
+            "later. The takeover then upgrades it, and takes those releases over too."
         )
     for old, new in entry.upgrades.moved_values.items():
         if dig(values, *old.split(".")) is not None:

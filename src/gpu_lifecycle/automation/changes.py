@@ -85,10 +85,14 @@ def change_of(step: Step) -> Change:
         return Change(step, fields, restarts=_restarts(step, after, fields))
     if step.operation == "replace":
         return Change(
-            step, notes=["it goes and comes back with what it refers to"], restarts=_restarts(step, after, [])
+            step,
+            notes=["it is recreated because an object that it refers to is replaced"],
+            restarts=_restarts(step, after, []),
         )
     secret = "a secret in it changes, " if has_secret(after) else ""
-    return Change(step, notes=[f"it is applied again: {secret}it is missing, or a setting such as `timeout` changes"])
+    return Change(
+        step, notes=[f"it is applied again because {secret}it is missing, or a setting such as `timeout` changes"]
+    )
 
 
 def _pinpointed(change: FieldChange, changed_paths: Sequence[str]) -> list[FieldChange]:

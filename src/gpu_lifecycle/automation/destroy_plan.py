@@ -122,7 +122,11 @@ class Teardown(Report):
 
     def verdict(self) -> str:
         objects = self.object_count
-        return f"{objects} to delete, in {count(self.stages[-1].layer, 'layer')}" if self.stages else "it holds nothing"
+        return (
+            f"{objects} to delete, in {count(self.stages[-1].layer, 'layer')}"
+            if self.stages
+            else "the stack has no resources"
+        )
 
     def sections(self) -> list[Section]:
         listed = [line for stage in self.stages for line in stage.listing()]
@@ -192,6 +196,6 @@ def _protected(graph: Graph) -> list[Finding]:
             "protected",
             f"The stack protects {some(sorted(installs - {''})) or 'some of its resources'}",
             cause="`protect: true` was set at the last `up`.",
-            fix="Remove `protect` from the stack file and run `up`, then destroy.",
+            fix="Remove `protect` from the stack file and run `up`. Then run `destroy` again.",
         )
     ]

@@ -145,7 +145,8 @@ def _policy_pack() -> str:
     if found := shutil.which(_POLICY_PACK, path=os.pathsep.join(folders)):
         return found
     raise ToolError(
-        f"{_POLICY_PACK} is neither beside this Python nor on PATH. Install the gpu-lifecycle package again."
+        f"{_POLICY_PACK} was found neither next to the Python interpreter nor on PATH. Reinstall the gpu-lifecycle "
+        "package."
     )
 
 

@@ -49,7 +49,10 @@ def hand_back(project: Project, stack: str, addon: str, confirm: Callable[[str],
     if addon not in listed:
         raise ConfigError(f"Stack {stack} does not manage {addon}. {suggest(addon, listed) if listed else ''}".strip())
     if addon in inherited_addons(project, stack):
-        raise ConfigError(f"A profile lists {addon}. Move its entry into the stack file first, as it must change.")
+        raise ConfigError(
+            f"{addon} is listed in a profile, and handback edits only the stack file. Move its entry into the stack "
+            "file first."
+        )
     state = EditedState(project, stack)
     # The platform that the stack file describes is the one with plain names.
     platform = next((each for each in state.stored.platforms if not any(node.scope for node in each.nodes)), None)
@@ -68,7 +71,7 @@ def hand_back(project: Project, stack: str, addon: str, confirm: Callable[[str],
     release = Release(installs[0].namespace, listed[addon].release or CATALOG[addon].chart.release)
     result.release, result.namespace = release.name, release.namespace
     result.objects = [Ref.of(pair.live).to_json() for pair in pairs]
-    say(f"On cluster {connection.name}, {count(len(pairs), 'object')} of {addon} pass to {release}.")
+    say(f"On cluster {connection.name}, {count(len(pairs), 'object')} of {addon} will be handed over to {release}.")
     if not confirm(f"Hand {addon} back to Helm, and make it external in stack {stack}?"):
         return
     rendered = prepared.plan.renders[addon]
@@ -90,7 +93,7 @@ def hand_back(project: Project, stack: str, addon: str, confirm: Callable[[str],
     state.save()
     listing = _make_external(project, stack, addon)
     result.applied = True
-    say(f"{release} is Helm's again. Commit the stack file, which {listing}.")
+    say(f"{release} is managed by Helm again. Commit the stack file, which {listing}.")
 
 
 def _make_external(project: Project, stack: str, addon: str) -> str:

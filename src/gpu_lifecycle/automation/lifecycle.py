@@ -38,8 +38,8 @@ def destroy(request: Request, report: Report) -> None:
     stored = engine.stored()
     if not stored.resources:
         say(
-            f"Stack {request.stack} holds nothing. "
-            "If its state was lost, `gpu-lifecycle reset --lost-stack` removes its objects."
+            f"Stack {request.stack} has no resources. If its state was lost, `gpu-lifecycle reset --lost-stack` "
+            "removes its objects."
         )
         return
     clear_teardown(request, stored, report)

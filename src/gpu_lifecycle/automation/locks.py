@@ -15,8 +15,9 @@ def explain_lock(stack: str, printed: str) -> str:
     cancel = f"`pulumi cancel --stack {shlex.quote(stack)}`"
     if _ON_PULUMI_CLOUD in printed:
         return (
-            f"Another run is updating stack {stack}. Nothing was changed. Wait for it: Pulumi Cloud shows whose it is. "
-            f"Use {cancel} only if you know that it was killed, as that stops a live run midway."
+            f"Another run is updating stack {stack}. Nothing was changed. Wait for that run; Pulumi Cloud shows who "
+            f"started it. Use {cancel} only if you know that it was killed, because that command stops a live run "
+            "midway."
         )
     holders = list(_HOLDER.finditer(printed))
     names = "; ".join("{user} on {host}, process {pid}, since {time}".format(**each.groupdict()) for each in holders)
@@ -24,15 +25,15 @@ def explain_lock(stack: str, printed: str) -> str:
     alive = [each for each in here if _is_running(int(each["pid"]))]
     if holders and here == holders and not alive:
         return (
-            f"Stack {stack} has a stale lock ({names}): that process no longer runs on this machine. "
-            f"Free the lock with {cancel} and run again. The next run finishes what that one began."
+            f"Stack {stack} has a stale lock ({names}): that process no longer runs on this machine. Release the lock "
+            f"with {cancel} and run again. The next run finishes what the interrupted run began."
         )
     held = f"Another run holds the lock of stack {stack}{f' ({names})' if names else ''}. Nothing was changed."
     if alive:
-        return f"{held} It still runs: wait for it to end."
+        return f"{held} That process is still running, so wait for it to finish."
     return (
-        f"{held} Wait for it. If it was killed, free the lock with {cancel}. "
-        "Make sure of that first: a live run would go on beside the next."
+        f"{held} Wait for that run. If it was killed, release the lock with {cancel}. Make sure of that first, or two "
+        "runs could change the cluster at once."
     )
 
 

@@ -55,7 +55,7 @@ def pull_charts(settings: StackSettings, root: Path, folder: Path) -> list[Pulle
     pulled: list[tuple[Path, PulledChart]] = []
     for name, addon in settings.addons.items():
         if addon.external or addon.manifests or addon.is_local_chart:
-            say(f"{name}: it names no remote chart, so there is nothing to pull")
+            say(f"{name}: this add-on uses no remote chart, so there is nothing to pull")
             continue
         entry = CATALOG[name]
         archive = locate_chart(entry, addon, root, settings.repositories)

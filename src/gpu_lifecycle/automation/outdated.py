@@ -57,7 +57,7 @@ def compare_versions(settings: StackSettings, root: Path, marker: str, mirror: s
     try:
         workloads, unread = _marked_workloads(settings, root), []
     except LifecycleError as error:
-        unread = [f"What runs is unknown. {error}"]
+        unread = [f"The running version is unknown. {error}"]
     # A stack that was renamed keeps its first marker.
     workloads = [each for each in workloads if marking_stack(each) == marker] or workloads
 
@@ -66,7 +66,7 @@ def compare_versions(settings: StackSettings, root: Path, marker: str, mirror: s
         own = [each for each in workloads if install_of(each) == name]
         found.running = _running_version(name, own)
         if own and not found.running:
-            found.problems.append("Its workloads do not tell their version.")
+            found.problems.append("Its workloads do not show which version they run.")
         try:
             _look_up(found, settings, root, mirror)
         except LifecycleError as error:
@@ -131,7 +131,7 @@ def _note_drivers(
             found.drivers[version] = None
             try:
                 if chart is None:
-                    raise ConfigError(f"{found.source} does not have it.")
+                    raise ConfigError(f"{found.source} does not have that version.")
                 defaults = _defaults(locate_chart(entry, chart, root, settings.repositories))
                 found.drivers[version] = str(dig(defaults, *key) or "")
             except LifecycleError as error:

@@ -55,7 +55,7 @@ class Plan(Report):
         if self.changes:
             return tally(change.step.operation for change in self.changes)
         if self.blockers:
-            return "its changes cannot be listed until the blockers are settled"
+            return "its changes cannot be listed until the blockers are resolved"
         return "no object changes, but `up` has checks to run or state to store" if self.pending else "no changes"
 
     def sections(self) -> list[Section]:
@@ -110,7 +110,7 @@ def _past_blockers(request: Request, blockers: Sequence[Finding]) -> Preview:
     """Preview again with the blockers waived, so that a reviewer sees their cause. A preview writes nothing."""
     if any(finding.id not in WAIVABLE for finding in blockers):
         return Preview()
-    say("previewing again, to list the changes behind the blockers")
+    say("previewing again, to list the changes that the blockers prevent")
     lenient = replace(request, waivers=[Waiver(finding_id) for finding_id in WAIVABLE])
     try:
         return Engine(lenient, Report(request.stack)).preview(echo_findings=False)
@@ -165,13 +165,13 @@ def save_plan(plan: Plan, path: Path) -> None:
 
 
 def read_fingerprint(path: Path) -> dict[str, str]:
-    again = "Make one with `gpu-lifecycle plan --save FILE`."
+    again = "Create one with `gpu-lifecycle plan --save FILE`."
     try:
         saved = json.loads(read_text(path))
     except (ValueError, RecursionError):
         saved = None
     if not isinstance(saved, dict) or not isinstance(saved.get("fingerprint"), dict):
-        raise ConfigError(f"{path} is no saved plan. {again}")
+        raise ConfigError(f"{path} is not a saved plan. {again}")
     if saved.get("format") != FORMAT:
         raise ConfigError(f"{path} is a plan of format {saved.get('format')}, and this version reads {FORMAT}. {again}")
     if not saved["fingerprint"]:
@@ -183,8 +183,8 @@ def require_fresh(saved: dict[str, str], current: dict[str, str]) -> None:
     if causes := [cause for part, cause in _STALE_CAUSES.items() if saved.get(part) != current[part]]:
         finding = Finding(
             "stale-plan",
-            "The saved plan no longer says what `up` would do",
-            cause=f"Since it was made, {'; '.join(causes)}.",
-            fix="Make a new plan, and have it reviewed.",
+            "The saved plan no longer matches what `up` would do",
+            cause=f"Since the plan was saved, {'; '.join(causes)}.",
+            fix="Save a new plan, and have it reviewed.",
         )
         raise Refused([finding])

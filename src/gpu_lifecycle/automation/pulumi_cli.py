@@ -28,7 +28,9 @@ def pulumi(project: Project, stack: str, *arguments: str, stdin: str = "") -> st
             timeout=_DEADLINE_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        raise ConfigError(f"{failure}: no answer in {_DEADLINE_SECONDS} s. Check `pulumi whoami -v`.") from None
+        raise ConfigError(
+            f"{failure}: Pulumi did not answer within {_DEADLINE_SECONDS} s. Check `pulumi whoami -v`."
+        ) from None
     if done.returncode:
         raise ConfigError(f"{failure}: {done.stderr.strip().removeprefix('error: ')}")
     return done.stdout
@@ -60,7 +62,10 @@ def masked_settings(project: Project, stack: str) -> StackSettings:
         if "no stack named" not in str(error):
             raise
         project.require_stack_file(stack)
-        advice = f"Only Pulumi can give this stack's settings. Create it first, with `pulumi stack init {stack}`."
+        advice = (
+            "This stack's settings can be read only through Pulumi. Create the stack first, with `pulumi stack init "
+            f"{stack}`."
+        )
         raise ConfigError(f"{error}. {advice}") from None
     mask = Secrets(secrets).masked
     addons = {

@@ -34,11 +34,13 @@ def forget(request: Request, result: Rebinding, cluster_uids: Sequence[str] = ()
     """Drop the platforms of the named clusters from state, or else those of every cluster that does not answer."""
     platforms = EditedState(request.project, request.stack).stored.platforms
     if not platforms:
-        say(f"Stack {request.stack} is bound to no cluster.")
+        say(f"Stack {request.stack} is not bound to a cluster.")
         return
     bound = {platform.target.cluster_uid for platform in platforms}
     for unknown in sorted(set(cluster_uids) - bound):
-        raise ConfigError(f"--cluster-uid: the stack has nothing on {unknown}. {suggest(unknown, bound)}")
+        raise ConfigError(
+            f"--cluster-uid: the stack has no resources on the cluster {unknown}. {suggest(unknown, bound)}"
+        )
     with chdir(request.project.root):
         failures = {platform: _failure(platform) for platform in platforms}
     gone = set(cluster_uids) or vanished(failures)
@@ -48,7 +50,9 @@ def forget(request: Request, result: Rebinding, cluster_uids: Sequence[str] = ()
         objects, target = count(sum(bool(node.obj) for node in platform.nodes), "object"), platform.target
         say(f"{name_in(platform.urn)} has {objects} on {target.connection.name} ({target.cluster_uid}).")
         say(f"  {_describe(failures[platform])}")
-    if request.confirm(f"Drop all of this from the state of stack {request.stack}? Nothing is deleted."):
+    if request.confirm(
+        f"Drop all of this from the state of stack {request.stack}? Nothing is deleted from any cluster."
+    ):
         state, urns = EditedState(request.project, request.stack), {platform.urn for platform in chosen}
         # Read again, as a run may have changed the state while the user was asked.
         still = (p for p in state.stored.platforms if p.urn in urns and p.target.cluster_uid in gone)
@@ -79,10 +83,12 @@ def vanished(failures: Mapping[StoredPlatform, LifecycleError | None]) -> set[st
         return gone
     for uid, failure in others.items():
         if failure:
-            raise ConfigError(f"{_describe(failure)}. If that cluster is gone for good, name it: --cluster-uid {uid}")
+            raise ConfigError(
+                f"{_describe(failure)}. If that cluster is gone permanently, confirm that with --cluster-uid {uid}"
+            )
     raise ConfigError(
-        "The stack's cluster still answers, so remove the add-ons with `destroy`. To leave them running with no "
-        f"stack, name the cluster: --cluster-uid {min(others)}"
+        "The stack's cluster still answers, so remove the add-ons with `destroy`. To leave them running unmanaged, "
+        f"confirm that with --cluster-uid {min(others)}"
     )
 
 
@@ -93,7 +99,9 @@ def rebind(request: Request, result: Rebinding) -> None:
     moves = {(each["marker"], each["bound"]): each for each in report.bindings if each["uid"] != each["bound"]}
     if not moves:
         if refusal and any(finding.id == WRONG_CLUSTER for finding in refusal.findings):
-            raise ConfigError(f"{refusal.findings[0].cause} `cluster.uid` in the settings pins it. Change that first.")
+            raise ConfigError(
+                f"{refusal.findings[0].cause} The setting `cluster.uid` pins the cluster, so change that setting first."
+            )
         if refusal and not report.bindings:
             raise refusal
         say(f"Stack {request.stack} reaches the cluster that it is bound to. There is nothing to rebind.")

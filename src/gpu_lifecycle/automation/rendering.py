@@ -36,7 +36,13 @@ class Rendering:
     def __init__(self, settings: StackSettings, root: Path, kube_version: str, addon: str | None) -> None:
         managed = [name for name, each in settings.addons.items() if not each.external]
         if addon is not None and addon not in managed:
-            hint = "It is external." if addon in settings.addons else suggest(addon, managed) if managed else ""
+            hint = (
+                "It is marked `external: true`."
+                if addon in settings.addons
+                else suggest(addon, managed)
+                if managed
+                else ""
+            )
             raise ConfigError(f"The stack does not manage '{addon}'. {hint}".strip())
         scopes = dict.fromkeys(kinds.CLUSTER_SCOPED, False)
         self._make_plan = partial(plan_stack, settings, root, Capabilities(kube_version, []), scopes)
@@ -53,7 +59,10 @@ class Rendering:
         is_generating = any(self._plan.renders[install.addon].steady_digest for install in self._installs(self._plan))
         second = list(self._objects(self._make_plan())) if is_generating else first
         if len(first) != len(second):
-            raise ConfigError("Each render gives another number of objects. Pin what the chart generates in `values`.")
+            raise ConfigError(
+                "The chart renders a different number of objects each time. Pin the values that it generates in "
+                "`values`."
+            )
         return [Shown(a.about, _masked(a.content, b.content)) for a, b in zip(first, second, strict=True)]
 
     def values(self) -> list[Shown]:

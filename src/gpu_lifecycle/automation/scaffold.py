@@ -27,7 +27,7 @@ _IGNORED = ("__pycache__/", "backups/", _VENV)
 def init_project(folder: Path, name: str, sandbox: "Sandbox | None" = None) -> list[Path]:
     """Write the project and return its files. With `sandbox`, add a stack of the sample charts for it."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name):
-        raise ConfigError(f"'{name}' is no project name. Use letters, digits, '-', '_' and '.'.")
+        raise ConfigError(f"'{name}' is not a valid project name. Use letters, digits, '-', '_' and '.'.")
     virtualenv = _virtualenv(folder)
     runtime = {"name": "python", "options": {"toolchain": "pip", **({"virtualenv": virtualenv} if virtualenv else {})}}
     workflows = sorted(_TEMPLATES.glob("github/**/*.yaml"))

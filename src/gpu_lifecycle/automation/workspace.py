@@ -21,8 +21,8 @@ _SUPERVISOR = (sys.executable, "-P", "-m", "gpu_lifecycle.automation.supervisor"
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _SIGNALLED = 128
 _STOPPING = (
-    "stopping after the steps under way; Ctrl-C again ends them",
-    "ending the steps under way; Ctrl-C again kills Pulumi, which leaves its lock behind",
+    "stopping once the current steps finish; press Ctrl-C again to cancel them",
+    "cancelling the current steps; press Ctrl-C again to kill Pulumi, which leaves the stack locked",
     "killing Pulumi",
 )
 
@@ -62,7 +62,7 @@ class Command(automation.PulumiCommand):
         if interrupted:
             raise Interrupted(may_have_written=args[0] != "preview")
         if (number := result.code - _SIGNALLED) in signal.valid_signals():
-            raise ToolError(f"Pulumi was ended by signal {number}, perhaps for lack of memory. Run again.")
+            raise ToolError(f"Pulumi was killed by signal {number}, perhaps for lack of memory. Run again.")
         if result.code:
             raise create_command_error(result)
         return result

@@ -67,7 +67,9 @@ def back_up_all(cluster: Cluster, connection: Connection, parent: Path, outcome:
             outcome.backups.append(write_backup(target, folder, name, objects))
             outcome.objects += map(Ref.of, objects)
     if unreadable:
-        raise ClusterError("\n".join(["The backup lacks these kinds. Fix the cause, then run again.", *unreadable]))
+        raise ClusterError(
+            "\n".join(["The backup lacks these unreadable kinds. Fix the cause, then run again.", *unreadable])
+        )
     outcome.applied = True
     if not outcome.backups:
         say(f"Cluster {connection.name} has no custom resource of any add-on. Nothing was written.")
@@ -98,4 +100,6 @@ def restore_all(
         outcome.rejected, outcome.applied = restore(session, planned.objects), True
         if outcome.rejected:
             reasons = (f"  {ref}: {why}" for ref, why in outcome.rejected.items())
-            raise ClusterError("\n".join(["All but these were restored. Fix the cause, then run again.", *reasons]))
+            raise ClusterError(
+                "\n".join(["All objects but these were restored. Fix the cause, then run again.", *reasons])
+            )

@@ -37,12 +37,12 @@ def backup_obstacles(target: ClusterTarget) -> list[Finding]:
     folder = run_folder(target)
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     if not _chosen(target) and os.environ.get("CI", "").lower() not in ("", "0", "false"):
-        cause = "CI is set and `backupDir` is not, so the backup would vanish with this runner."
+        cause = "The variable CI is set and `backupDir` is not, so the backup would be lost with this CI runner."
     elif not existing.is_dir() or not os.access(existing, os.W_OK):
         cause = f"{existing} is not a writable folder."
     else:
         return []
-    fix = f"Name a folder that is kept, with `backupDir` or, for a destroy, {BACKUP_DIR_VARIABLE}."
+    fix = f"Name a folder on persistent storage with `backupDir` or, for a destroy, {BACKUP_DIR_VARIABLE}."
     return [Finding("no-backup", "This run needs a backup and has nowhere to keep it", cause, fix)]
 
 
@@ -68,8 +68,8 @@ def write_backup(target: ClusterTarget, folder: Path, name: str, objects: Sequen
             Path(part).unlink(missing_ok=True)
     except OSError as error:
         raise LifecycleError(
-            f"Could not write a backup in {folder}: {error.strerror}. Its objects were not touched. "
-            f"Make room, or name another folder: for a run, with {BACKUP_DIR_VARIABLE}."
+            f"Could not write a backup in {folder}: {error.strerror}. The objects to be backed up were not changed. "
+            f"Free up disk space, or name another folder. For `up` or `destroy`, set {BACKUP_DIR_VARIABLE}."
         ) from error
     say(f"backup {count(len(objects), 'object')} saved in {path}")
     record(backup=str(path))
@@ -108,9 +108,14 @@ def _read_backup(path: Path) -> Backup:
         raise ConfigError(f"Cannot read the backup {path}: {error}. Nothing was restored.") from error
     version, items = dig(document, "backup", "format"), dig(document, "items")
     if isinstance(version, int) and version > FORMAT:
-        raise ConfigError(f"{path} has format {version}, and this gpu-lifecycle reads up to {FORMAT}. Upgrade it.")
+        raise ConfigError(
+            f"{path} has format {version}, and this gpu-lifecycle reads up to {FORMAT}. Upgrade gpu-lifecycle."
+        )
     if version != FORMAT or not isinstance(items, list) or not all(map(_is_whole, items)):
-        raise ConfigError(f"{path} is no backup of gpu-lifecycle, or is damaged. Move it away, or name one file.")
+        raise ConfigError(
+            f"{path} is not a gpu-lifecycle backup, or is damaged. Move it out of the folder, or name a single backup "
+            "file."
+        )
     about = document["backup"]
     return Backup(path, str(about.get("clusterUid")), str(about.get("savedAt")), items)
 

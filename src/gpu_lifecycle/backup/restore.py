@@ -51,7 +51,7 @@ def _why_not(obj: Obj) -> str:
             rule.covers(obj, Footprint(install=name, namespace=namespace_of(obj)))
             for rule in entry.teardown.runtime_objects
         ):
-            return f"{name} makes it again by itself"
+            return f"{name} recreates it automatically"
     return "it was being deleted" if is_terminating(obj) else ""
 
 
@@ -59,9 +59,10 @@ def _other_clusters(session: Session, backups: Sequence[Backup]) -> Iterator[Fin
     if foreign := [backup for backup in backups if backup.cluster_uid != session.target.cluster_uid]:
         yield Finding(
             "other-cluster",
-            f"{count(len(foreign), 'backup')} came from another cluster than {session.target.connection.name}",
-            cause=f"The UID of its kube-system differs from that in {some(backup.path.name for backup in foreign)}.",
-            fix="Name the right context, or the right folder.",
+            f"{count(len(foreign), 'backup')} came from a cluster other than {session.target.connection.name}",
+            cause="The UID of this cluster's kube-system namespace differs from the one recorded in "
+            f"{some(backup.path.name for backup in foreign)}.",
+            fix="Check that you named the right context and the right backup folder.",
         )
 
 
@@ -79,8 +80,9 @@ def _homeless(session: Session, objects: Sequence[Obj]) -> Iterator[Finding]:
             yield Finding(
                 "missing-dependency",
                 f"The cluster lacks the {what} of {count(len(homeless), 'saved object')}",
-                cause="A restore creates custom resources only. If this is waived, it tries each object all the same.",
-                fix="Install the add-on with `up`, and create the namespaces, first.",
+                cause="A restore creates only custom resources. If you waive this finding, it still tries to create "
+                "each object.",
+                fix="First install the add-on with `up`, and create the namespaces.",
                 objects=refs(homeless),
             )
 

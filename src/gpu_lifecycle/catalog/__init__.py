@@ -55,7 +55,10 @@ class Catalog(Mapping[str, Entry]):
         entries = dict(_stated())
         for name, traits in self._traits.items():
             if traits.is_packaged and name not in entries:
-                raise ConfigError(f"The entry of {name} came from a Python package that is missing here. Install it.")
+                raise ConfigError(
+                    f"The catalog entry for {name} came from a Python package that is not installed here. Install "
+                    "that package."
+                )
             entry = generic.with_finalizers(entries.get(name) or generic.named(Entry(name)), traits.listed_finalizers)
             entries[name] = entry if name in BUILT_IN else generic.with_traits(entry, traits)
         return entries

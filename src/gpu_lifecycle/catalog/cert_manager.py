@@ -79,7 +79,7 @@ ENTRY = Entry(
         release="cert-manager",
         version_prefix="v",
         newest="v1.21.1",
-        hooks=(Hook("*-startupapicheck*", "The webhooks count as created once a dry run has passed through them."),),
+        hooks=(Hook("*-startupapicheck*", "gpu-lifecycle waits until a dry-run request passes through the webhooks."),),
     ),
     neighbours=Neighbours(derive=_derive),
     controller=Controller(

@@ -72,7 +72,8 @@ def volumes_in_use(reader: Reader, drivers: Collection[str], addon: str = "") ->
     return Finding(
         "volumes-in-use",
         f"{', '.join(sorted(drivers))} still has {count(len(volumes) + len(inline), 'volume')}",
-        cause="Without their driver they cannot be mounted, unmounted or deleted, and their pods hang.",
+        cause="Without their CSI driver, the volumes cannot be mounted, unmounted or deleted, and the pods that use "
+        "them hang.",
         fix="Move the data and retire the volumes first. A teardown never deletes claims or volumes.",
         objects=refs([*volumes, *inline]),
         addon=addon,

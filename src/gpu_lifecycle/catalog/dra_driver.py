@@ -94,7 +94,8 @@ def _in_use(reader: Reader, removal: Removal) -> list[Finding]:
     return Finding(
         "workloads-running",
         f"NVIDIA's DRA driver is in use by {' and '.join(users)}",
-        cause="Without it, a pod with such a claim can neither start nor end, and a ComputeDomain cannot be deleted.",
+        cause="Without the driver, a pod with such a ResourceClaim can neither start nor terminate, and a "
+        "ComputeDomain cannot be deleted.",
         fix="Let the pods finish, and have their owners delete the ComputeDomains.",
         objects=refs((*claims, *domains)),
         addon=NAME,
@@ -119,8 +120,8 @@ def _review(planned: Planned) -> Iterator[Finding]:
         yield Finding(
             "duplicate-controller",
             "nvidia's GPUCluster runs a DRA driver of its own",
-            cause="Two copies register under the same names on each node, and undo each other's work.",
-            fix=f"Drop {NAME}, or use a ClusterPolicy in place of the GPUCluster.",
+            cause="The two DRA drivers would register under the same names on each node, and undo each other's work.",
+            fix=f"Remove {NAME} from the stack, or use a ClusterPolicy in place of the GPUCluster.",
             objects=refs(clusters),
             addon=NAME,
         )
@@ -128,8 +129,9 @@ def _review(planned: Planned) -> Iterator[Finding]:
     if any(_starts(each, "gpu-kubelet-plugin") for each in plugins) and any(map(plugin_resources, policies)):
         yield Finding(
             "duplicate-device-plugin",
-            f"{NAME} and nvidia's device plugin would both hand out GPUs",
-            cause="Neither knows what the other has given away, so on a node with both, two pods can get one GPU.",
+            f"{NAME} and nvidia's device plugin would both allocate GPUs",
+            cause="Neither knows what the other has allocated, so on a node that runs both, two pods can get the "
+            "same GPU.",
             fix="Set `devicePlugin.enabled: false` in the values of nvidia, or `resources.gpus.enabled: false` in "
             f"those of {NAME}; or keep the two on different nodes.",
             objects=refs(policies),

@@ -127,7 +127,7 @@ def gpus_in_use(reader: Reader, addon: str, subject: str, devices: Devices, loss
     return Finding(
         "workloads-running",
         f"{subject} are in use by {count(len(pods), 'pod')}",
-        cause=f"The removal takes {loss} off every node.",
+        cause=f"Removing the add-on removes {loss} from every node.",
         fix="Let the pods finish, or move them to another cluster.",
         objects=pods,
         addon=addon,

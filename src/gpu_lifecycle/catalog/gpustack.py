@@ -143,12 +143,21 @@ ENTRY = Entry(
         newest="0.12.2",
         versioned_image="gpustack-operator",
         hooks=(
-            Hook("*-migrate-pre", "The rendered CRDs are applied first, and a changed selector replaces its workload."),
-            Hook("*-migrate-post", "Not run. It retires the Helm records of releases from before 0.7.3."),
+            Hook(
+                "*-migrate-pre",
+                "gpu-lifecycle applies the rendered CRDs first, and replaces a workload whose selector changes.",
+            ),
+            Hook("*-migrate-post", "Not run. It deletes the Helm release records of versions before 0.7.3."),
             Hook("*-migrate", "RBAC and scripts for the two hooks above."),
-            Hook("*-drain", "The drain deletes the worker's resources while it runs."),
-            Hook("*-drain-kueue", "The reaper deletes its queues once it has stopped, while Kueue runs."),
-            Hook("*-cleanup", "The reaper removes its registrations, CRDs, Secrets, Leases and node labels."),
+            Hook("*-drain", "The teardown deletes the worker's custom resources while the worker is still running."),
+            Hook(
+                "*-drain-kueue",
+                "The teardown deletes the worker's queues after the worker has stopped, while Kueue is still running.",
+            ),
+            Hook(
+                "*-cleanup",
+                "The teardown removes the worker's webhooks, APIServices, CRDs, Secrets, Leases and node labels.",
+            ),
         ),
         bundles=(
             Bundled("kueue", "kueue", "kueue.enabled"),

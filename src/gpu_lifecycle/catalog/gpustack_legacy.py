@@ -63,15 +63,18 @@ def confirmations(reader: Reader) -> Iterator[Result]:
         "no v0.5 orphan": (refs(orphans(reader)), repair.format(" --only legacy-orphans")),
         "no v0.5 Cohort": (
             refs(cohort for cohort in reader.each(kueue.COHORT) if _OLD_NAME.match(name_of(cohort))),
-            "Delete each that no ClusterQueue names.",
+            "Delete each Cohort that no ClusterQueue refers to.",
         ),
         "InstanceTypes are active": (refs(t for t in reader.each(INSTANCE_TYPE) if name_of(t) not in active), worker),
         "the admission check exists": (() if reader.get(_DEVICES_CHECK) else (_DEVICES_CHECK,), worker),
         "no v0.5 node label": (
             refs(node for node in reader.each(kinds.NODE) if any(map(_OLD_LABEL.search, labels_of(node)))),
-            "They go once the worker has rewritten the node's NodeFeature. Restart it if they stay.",
+            "The labels disappear once the worker has rewritten the node's NodeFeature. Restart the worker if they "
+            "remain.",
         ),
     }
     for claim, (offenders, fix) in checks.items():
-        status, detail = (Status.FAILED, f"not so for {some(offenders, 3)}") if offenders else (Status.OK, "so it is")
+        status, detail = (
+            (Status.FAILED, f"not true for {some(offenders, 3)}") if offenders else (Status.OK, "confirmed")
+        )
         yield Result("gpustack", claim, status, detail, fix, offenders)

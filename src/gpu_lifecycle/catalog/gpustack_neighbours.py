@@ -77,7 +77,7 @@ def review(planned: Planned) -> Iterator[Finding]:
         if name_of(settings).endswith("-manager-config") and "credits.gpustack.ai" not in str(settings.get("data")):
             yield Finding(
                 "kueue-not-configured",
-                "Kueue's configuration lacks what GPUStack's queues count in",
+                "Kueue's configuration lacks the resource that GPUStack's queues measure quota in",
                 cause="It has no `resources.transformations` to credits.gpustack.ai, so GPU quota is not enforced.",
                 fix="Copy `managerConfig` from GPUStack's bundled Kueue into the values of `kueue`.",
                 objects=(Ref.of(settings),),

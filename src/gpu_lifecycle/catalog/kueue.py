@@ -39,7 +39,7 @@ TOPOLOGY = Kind(GROUP, "Topology", "")
 
 _BEHAVIOUR_CHANGES = {
     "0.18": (
-        "By default its webhooks for Jobs and pods leave out kube-system and Kueue's own namespace.",
+        "By default, Kueue's webhooks for Jobs and pods now skip kube-system and Kueue's own namespace.",
         "Move queued work out of those namespaces first.",
     ),
     "0.19": (
@@ -47,7 +47,7 @@ _BEHAVIOUR_CHANGES = {
         "If images or models take longer to load, set `waitForPodsReady.timeout` in `managerConfig`.",
     ),
     "0.20": (
-        f"It no longer serves {GROUP}/v1beta1.",
+        f"This version no longer serves {GROUP}/v1beta1.",
         "Change the add-on's `objects`, and all other clients, to v1beta2 first.",
     ),
 }
@@ -71,7 +71,7 @@ def admitted_work(reader: Reader, addon: str, is_going: Callable[[str], bool]) -
         "workloads-running",
         f"Kueue still serves {count(len(admitted), 'admitted workload')}",
         cause="Without Kueue or their queue, nothing accounts for their quota or admits their retries.",
-        fix="Let them finish, or drain their ClusterQueue with `stopPolicy: HoldAndDrain`.",
+        fix="Let the workloads finish, or drain their ClusterQueue with `stopPolicy: HoldAndDrain`.",
         objects=admitted,
         addon=addon,
     ).if_any_objects()
@@ -79,10 +79,10 @@ def admitted_work(reader: Reader, addon: str, is_going: Callable[[str], bool]) -
 
 def _stop_first(reader: Reader, targets: Sequence[Obj]) -> str:
     if any(not holds(workload, "Finished") for workload in reader.each(WORKLOAD)):
-        return "it would evict running pods when their Workloads go"
+        return "it would evict running pods when their Workloads are deleted"
     going = set(map(uid_of, targets))
     if any(uid_of(queue) not in going for queue in reader.each(CLUSTER_QUEUE, metadata_only=True)):
-        return "it would hold on to what the queues that stay refer to"
+        return "it would block the deletion of objects that the remaining queues refer to"
     return ""
 
 
@@ -96,7 +96,8 @@ def _stranded_work(reader: Reader) -> list[Finding]:
     return Finding(
         "stranded-workloads",
         f"{count(len(stranded), 'workload')} will keep waiting for Kueue",
-        cause="Kueue suspended or gated them, and is gone. Starting them all could overrun the cluster.",
+        cause="Kueue suspended or gated them before it was removed. They were not started, because starting them all "
+        "at once could overload the cluster.",
         fix="Install Kueue again, or clear `spec.suspend` and `spec.schedulingGates` to run them.",
         objects=stranded,
         addon="kueue",

@@ -147,7 +147,7 @@ def _pods_using(reader: Reader, policies: Sequence[Obj], networks: Sequence[Obj]
     return Finding(
         "workloads-running",
         f"The network operator's networks or devices are in use by {count(len(pods), 'pod')}",
-        cause="The removal takes away the networks, or the driver and plugins behind them.",
+        cause="Removing the add-on removes the networks, or the driver and plugins behind them.",
         fix="Let the pods finish, or move them to another cluster.",
         objects=pods,
         addon=NAME,
@@ -162,7 +162,7 @@ def _review(planned: Planned) -> list[Finding]:
     return Finding(
         "conflicting-resources",
         f"The network operator serves only the NicClusterPolicy named {POLICY_NAME}",
-        cause="It sets the state of any other to `ignore`, and starts nothing for it.",
+        cause="The operator sets the state of any other NicClusterPolicy to `ignore`, and starts nothing for it.",
         fix="Rename it.",
         objects=refs(filter(_is_ignored, planned[NAME])),
         addon=NAME,
@@ -181,9 +181,10 @@ def _objects_in_owned_crds(reader: Reader, policies: Sequence[Obj]) -> list[Find
     )
     return Finding(
         "user-objects-at-risk",
-        f"Removing {some(refs(policies))} would delete {count(len(theirs), 'object')} that this stack did not make",
-        cause="It owns their CRDs, so Kubernetes deletes those with it. A waiver makes no backup of these objects.",
-        fix="Have their owners save and delete them.",
+        f"Removing {some(refs(policies))} would delete {count(len(theirs), 'object')} that this stack did not create",
+        cause="The policy owns their CRDs, so Kubernetes deletes the CRDs with it. These objects are not backed up "
+        "if you waive this finding.",
+        fix="Ask their owners to back them up and delete them.",
         objects=theirs,
         addon=NAME,
     ).if_any_objects()
@@ -238,10 +239,16 @@ ENTRY = Entry(
         release=NAME,
         newest="26.4.1",
         hooks=(
-            Hook("*-upgrade-crd", "The rendered CRDs are applied first, and awaited."),
-            Hook("*-keep-ncp", "It keeps Helm from deleting a NicClusterPolicy. A run deletes only the stack's own."),
+            Hook("*-upgrade-crd", "gpu-lifecycle applies the rendered CRDs first and waits for them."),
+            Hook(
+                "*-keep-ncp",
+                "This hook keeps Helm from deleting a NicClusterPolicy. gpu-lifecycle deletes only the stack's own.",
+            ),
             Hook("*-hooks-*", "These are the permissions of the hook Jobs, which do not run."),
-            Hook("*sriov*-pre-delete-hook", "The drain deletes the SriovOperatorConfig while its operator runs."),
+            Hook(
+                "*sriov*-pre-delete-hook",
+                "The teardown deletes the SriovOperatorConfig while its operator is still running.",
+            ),
         ),
         bundles=(
             Bundled("node-feature-discovery", "nfd", "nfd.enabled"),

@@ -105,9 +105,10 @@ def _shortfalls(objects: Iterable[Obj], others: Sequence[Entry]) -> Iterator[Fin
         if labelling and needs and (problems := labelling.shortfalls(needs)):
             yield Finding(
                 "missing-dependency",
-                f"NFD would not set the node labels that {entry.name} finds its GPUs by",
+                f"NFD would not set the node labels that {entry.name} uses to find its GPUs",
                 cause=f"In NFD's configuration, {some(problems)}.",
-                fix="Correct NFD's values. Where the stack renders NFD's chart, leave them unset to have them derived.",
+                fix="Correct NFD's values. If the stack installs NFD's chart, leave these values unset and "
+                "gpu-lifecycle sets them for you.",
                 addon=entry.name,
             )
 
@@ -155,7 +156,9 @@ ENTRY = Entry(
         release="node-feature-discovery",
         newest="0.19.0",
         versioned_image="node-feature-discovery",
-        hooks=(Hook("*-prune", "The reaper clears the nodes, and only when the last NFD leaves."),),
+        hooks=(
+            Hook("*-prune", "The teardown removes NFD's labels from the nodes, but only when the last NFD is removed."),
+        ),
     ),
     neighbours=Neighbours(
         privileged=True,

@@ -17,9 +17,11 @@ def packaged_entries(taken: Collection[str]) -> dict[str, Entry]:
         try:
             entry = point.load()
         except Exception as error:
-            raise ConfigError(f"{origin}, and cannot be loaded: {error!r}. Mend or uninstall it.") from error
+            raise ConfigError(f"{origin}, and cannot be loaded: {error!r}. Fix or uninstall the package.") from error
         if not isinstance(entry, Entry) or entry.name != point.name:
-            raise ConfigError(f"{origin}, but {point.value} is no Entry of that name. Mend or uninstall it.")
+            raise ConfigError(
+                f"{origin}, but {point.value} is not an Entry of that name. Fix or uninstall the package."
+            )
         if entry.name in (*taken, *found):
             raise ConfigError(f"{origin}, which has that name already. Rename the entry, or uninstall the package.")
         found[entry.name] = named(entry)

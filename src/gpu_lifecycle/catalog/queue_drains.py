@@ -9,7 +9,7 @@ from gpu_lifecycle.model.objects import Obj, Ref, name_of
 from gpu_lifecycle.model.view import Reader
 
 DRAINING = {"spec": {"stopPolicy": "HoldAndDrain"}}
-IF_STALLED = "Check that Kueue runs."
+IF_STALLED = "Check that Kueue is running."
 
 
 def occupants(reader: Reader, objects: Sequence[Obj]) -> dict[Ref, list[Ref]]:

@@ -19,7 +19,8 @@ def overlaps(
             yield Finding(
                 "conflicting-resources",
                 f"{' and '.join(map(str, rivals))} select the same {count(len(contested), 'node')}",
-                cause=f"A node can have only one, so the operator rejects them over {some(map(name_of, contested))}.",
+                cause="Only one of them may select a node, so the operator rejects them. They overlap on "
+                f"{some(map(name_of, contested))}.",
                 fix=f"Give each a `{field}` that matches none of the others' nodes.",
                 objects=(*rivals, *refs(contested)),
             )

@@ -39,7 +39,9 @@ def shortage_findings(
             alike[shortage.cause, shortage.fix, Severity.BLOCKER if is_grave else Severity.WARNING].append(node)
     for (cause, fix, severity), own in alike.items():
         subject = name_of(own[0]) if len(own) == 1 else count(len(own), "node")
-        yield Finding("node-without-gpus", f"No GPU is on offer on {subject}", cause, fix, refs(own), severity=severity)
+        yield Finding(
+            "node-without-gpus", f"No GPU is allocatable on {subject}", cause, fix, refs(own), severity=severity
+        )
 
 
 def _out_of_reach(reader: Reader, gpus: Gpus, nodes: Sequence[Obj]) -> list[Finding]:
@@ -54,9 +56,9 @@ def _out_of_reach(reader: Reader, gpus: Gpus, nodes: Sequence[Obj]) -> list[Find
     }
     return Finding(
         "node-without-gpus",
-        f"No node is known to have {gpus.resource}, and NFD's worker cannot reach {count(len(barred), 'node')}",
+        f"No node is known to have {gpus.resource}, and NFD's worker cannot run on {count(len(barred), 'node')}",
         cause="It does not tolerate " + some(f"{some(taints)} on {ref.name}" for ref, taints in barred.items()) + ".",
-        fix="If those have GPUs, add the tolerations to NFD's `worker.tolerations` and to the operands.",
+        fix="If those nodes have GPUs, add the tolerations to NFD's `worker.tolerations` and to the operands.",
         objects=tuple(sorted(barred)),
         severity=Severity.WARNING,
     ).if_any_objects()
@@ -74,19 +76,20 @@ def _is_unlabelled(node: Obj, gpus: Gpus) -> bool:
 def _plain_shortage(node: Obj, gpus: Gpus, plugins: Sequence[Obj], pod: Obj | None) -> Shortage | None:
     if not gpus.on_node(node):
         return Shortage(
-            f"The taint {gpus.resource} says that it has GPUs, but NFD has not labelled it, so no operand starts.",
-            "See that NFD's worker runs there. It must tolerate all of the node's taints.",
+            f"The taint {gpus.resource} suggests that the node has GPUs, but NFD has not labelled it, so no operand "
+            "starts.",
+            "Check that NFD's worker runs on the node. It must tolerate all of the node's taints.",
         )
     selecting = [daemons for daemons in plugins if selects_node(daemons, node)]
     if selecting and pod is None and all(barred := [taints_against(daemons, node) for daemons in selecting]):
         return Shortage(
             f"{Ref.of(selecting[0])} does not tolerate {some(barred[0])}.",
-            "Add that toleration to the operands in the add-on's values, or take the taint off.",
+            "Add that toleration to the operands in the add-on's values, or remove the taint.",
         )
     if plugins and pod and holds(pod, "Ready"):
         has_any = bool(amounts(node, gpus, "capacity"))
         return Shortage(
-            f"The device plugin runs, and {'has marked every GPU unhealthy' if has_any else 'has found no GPU'}.",
+            f"The device plugin is running, but {'has marked every GPU unhealthy' if has_any else 'has found no GPU'}.",
             "Read its log, and the node's kernel log. Delete its pod once the driver sees the GPUs.",
             since=condition(pod, "Ready").get("lastTransitionTime"),
         )

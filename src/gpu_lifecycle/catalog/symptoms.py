@@ -99,7 +99,9 @@ class Gpus:
     is_plugin: Callable[[Obj], bool]
     smoke_command: tuple[str, ...]
     smoke_image: str = "docker.io/library/ubuntu:24.04"  # Enough where the runtime injects the command.
-    if_unlabelled: str = "Check that NFD's worker runs on it."  # For a node that offers GPUs, but fails `on_node`.
+    if_unlabelled: str = (
+        "Check that NFD's worker runs on the node."  # For a node that offers GPUs, but fails `on_node`.
+    )
     runtime_class: str = ""  # The smoke Job uses it if the cluster has it.
     shortage: Callable[[Obj], Shortage | None] = lambda node: None  # One that the node's own labels show.
     # The failures that the vendor has recorded for a node, by its resources and the node.

@@ -157,6 +157,6 @@ def file_digest(path: Path) -> str:
 def _require_digest(archive: Path, digest: str | None, name: str) -> None:
     if digest and (actual := file_digest(archive)) != digest.removeprefix("sha256:").lower():
         raise ConfigError(
-            f"{name} has the digest sha256:{actual}, not the pinned {digest}. "
-            "Find out why the archive changed before you update `digest`."
+            f"{name} has the digest sha256:{actual}, not the pinned {digest}. Find out why the archive changed before "
+            "you update `digest`."
         )

@@ -40,7 +40,9 @@ def source_of(entry: Entry, settings: AddonSettings, root: Path, mirror: str = "
     if mirror:
         place = mirror if "://" in mirror else str(root / Path(mirror).expanduser())
     if not place:
-        raise ConfigError("Its source holds one version, and tells of no others. Name a source with --mirror.")
+        raise ConfigError(
+            "Its source is not a chart repository, so no other versions can be listed. Name one with --mirror."
+        )
     return place.rstrip("/"), name
 
 
@@ -78,7 +80,7 @@ def _tags(site: Site, repository: str) -> Iterator[str]:
         body, headers = site.get(url)
         page = json.loads(body)
         if not isinstance(page, dict) or not isinstance(page.get("tags", ""), list | None):
-            raise ValueError("its answer is no list of tags")
+            raise ValueError("its answer is not a list of tags")
         # A tag cannot hold a `+`, so Helm writes `_`.
         yield from (str(tag).replace("_", "+") for tag in page["tags"] or ())
         more = _NEXT_PAGE.search(headers.get("Link", ""))
@@ -132,4 +134,4 @@ def _identity(chart: Path) -> tuple[str, str]:
                 metadata = parse_mapping(file.read(_LARGEST_METADATA).decode("utf-8-sig") if file else "", str(chart))
         return str(metadata["name"]), str(metadata["version"])
     except (OSError, EOFError, LookupError, ValueError, tarfile.TarError, zlib.error) as error:
-        raise ConfigError(f"{chart} is missing, or is no Helm chart.") from error
+        raise ConfigError(f"{chart} is missing, or is not a Helm chart.") from error

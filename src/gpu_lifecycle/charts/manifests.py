@@ -58,7 +58,9 @@ def _require_object(obj: Any, place: str) -> None:
     for path in (("apiVersion",), ("kind",), ("metadata", "name")):
         value = dig(obj, *path)
         if not value or not isinstance(value, str):
-            raise ConfigError(f"{place}: this is no Kubernetes object, as `{'.'.join(path)}` is missing or not text.")
+            raise ConfigError(
+                f"{place}: this is not a Kubernetes object, because `{'.'.join(path)}` is missing or not text."
+            )
     metadata = obj["metadata"]
     if not isinstance(metadata.get("namespace") or "", str) or "/" in metadata["name"]:
         raise ConfigError(f"{place}: the name and namespace must be text without a '/'.")

@@ -53,7 +53,7 @@ def render(
     is_built_in = name in BUILT_IN
     if not any(Kind.of(item.obj) in kinds.WORKLOADS or not is_built_in for item in rendered.chart_objects):
         source, lack = settings.manifests or "the chart", "workload" if is_built_in else "object"
-        raise ConfigError(f"addons.{name}: {source} holds no {lack}. Render it again.")
+        raise ConfigError(f"addons.{name}: {source} contains no {lack}. Render it again.")
     if settings.version and rendered.version and not same_version(settings.version, rendered.version):
         raise ConfigError(
             f"addons.{name}.version says {settings.version}, but the source is {rendered.version}. Correct one."
@@ -90,13 +90,15 @@ def _own_objects(addon: str, index: int, entry: str | Obj, root: Path) -> list[S
     if objects := read_objects(path, rendered=False):
         return objects
     # A failed export would otherwise delete all that the file held.
-    raise ConfigError(f"addons.{addon}.objects: {path} holds no object. If that is meant, take it off the list.")
+    raise ConfigError(
+        f"addons.{addon}.objects: {path} contains no object. If that is intended, remove it from the list."
+    )
 
 
 def _chart_identity(entry: Entry, chart: Path) -> tuple[str, str]:
     shown = run_helm(
         ["show", "chart", str(chart.absolute())],
-        f"addons.{entry.name}.chart: {chart} is no Helm chart",
+        f"addons.{entry.name}.chart: {chart} is not a Helm chart",
         "Name a chart archive or a folder with a Chart.yaml; for rendered output use `manifests`.",
     )
     metadata = parse_mapping(shown, str(chart))
@@ -115,7 +117,8 @@ def _refuse_other_addon(entry: Entry, chart_names: set[str]) -> None:
     other = next((CATALOG[name] for name in CATALOG.listable if CATALOG[name].chart.name in chart_names), None)
     if other and (entry.name not in CATALOG or entry.chart.name not in chart_names):
         raise ConfigError(
-            f"addons.{entry.name}: its source is the chart {other.chart.name}. List that as `{other.name}`."
+            f"addons.{entry.name}: its source is the chart {other.chart.name}. List that add-on under the name "
+            f"`{other.name}`."
         )
 
 

@@ -26,7 +26,7 @@ class Site:
     def __init__(self, url: str, login: Login | None, authority: str) -> None:
         self.url, parts = public_address(url), urlsplit(url)
         if parts.scheme not in ("http", "https"):
-            raise ValueError("that is no https:// or oci:// address")
+            raise ValueError("that is not an https:// or oci:// address")
         pair = unquote(f"{parts.username}:{parts.password or ''}") if parts.username else ""
         pair = f"{login.username}:{login.password}" if login and login.username else pair
         self._login = self._authorization = pair and f"Basic {base64.b64encode(pair.encode()).decode()}"
@@ -49,9 +49,9 @@ class Site:
         try:
             return answer.result(max(self._deadline - time.monotonic(), 0))
         except TimeoutError:
-            raise TimeoutError(f"no whole answer in {DEADLINE_SECONDS:g} s") from None
+            raise TimeoutError(f"no complete answer within {DEADLINE_SECONDS:g} s") from None
         except HTTPError as error:
-            advice = ". Give its login in `repositories`" if error.code in (401, 403) else ""
+            advice = ". Set its credentials in `repositories`" if error.code in (401, 403) else ""
             raise OSError(f"HTTP {error.code} {error.reason}{advice}") from None
         except URLError as error:
             raise OSError(str(error.reason)) from None

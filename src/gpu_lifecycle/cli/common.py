@@ -69,7 +69,9 @@ class Dialog:
             if click.confirm(printable(question), err=True):
                 return True
         except click.Abort:
-            raise ConfigError("Got no answer, and changed nothing. Where nobody can answer, pass --yes.") from None
+            raise ConfigError(
+                "The question was not answered, so nothing was changed. In a non-interactive run, pass --yes."
+            ) from None
         raise LifecycleError("Declined. Nothing was changed.")
 
 

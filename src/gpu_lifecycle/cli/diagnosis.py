@@ -77,7 +77,7 @@ def _findings_text(problems: Sequence["Problem"]) -> str:
 def _steps_text(steps: Sequence["Remedy"], context: str) -> str:
     lines = [f"{n:>3}. {step}\n       {step.command(context)}" for n, step in enumerate(steps[:_MOST_STEPS_SHOWN], 1)]
     more = len(steps) - _MOST_STEPS_SHOWN
-    return "\n".join([*lines, *([f"     and {more} more; --output json has all"] if more > 0 else [])])
+    return "\n".join([*lines, *([f"     and {more} more; --output json lists them all"] if more > 0 else [])])
 
 
 def tally(problems: Sequence["Problem"]) -> str:
@@ -89,7 +89,7 @@ def tally(problems: Sequence["Problem"]) -> str:
 
 
 def _outcome_text(run: "Repair", left: Sequence["Problem"]) -> str:
-    idle = "Took no step." if run.left else "Nothing to repair."
+    idle = "No repair step was taken." if run.left else "Nothing to repair."
     taken = f"Took {count(len(run.done), 'step')}." if run.planned else idle
     return f"{_findings_text(left)}{taken} Left: {tally(left)}"
 
@@ -120,11 +120,16 @@ class Source:
 
     def require_one(self, target: Target) -> None:
         if self.bundle and (target.is_named or self.stack):
-            raise ConfigError("--bundle reads no cluster. Leave out --kubeconfig, --context, --in-cluster and --stack.")
+            raise ConfigError(
+                "--bundle reads a file instead of a cluster. Leave out --kubeconfig, --context, --in-cluster and "
+                "--stack."
+            )
         if self.stack == "":  # As from an unset shell variable. It must not mean the current context.
             raise ConfigError("--stack: the name is empty.")
         if self.stack and target.is_named:
-            raise ConfigError("--stack names the cluster. Leave out --kubeconfig, --context and --in-cluster.")
+            raise ConfigError(
+                "--stack already determines the cluster. Leave out --kubeconfig, --context and --in-cluster."
+            )
 
     @contextmanager
     def opened(self, target: Target) -> Iterator[tuple["Snapshot", str]]:
@@ -225,7 +230,7 @@ def doctor(
         source.require_one(target)
         if output == "prometheus":
             if namespace or source.bundle:  # A bundle can leave nodes out.
-                raise ConfigError("The metrics speak for a whole, live cluster. Leave out --namespace and --bundle.")
+                raise ConfigError("Metrics always describe a whole, live cluster. Leave out --namespace and --bundle.")
             _print_metrics(source, target, criteria)
             return
         with source.opened(target) as (snapshot, context):
@@ -304,7 +309,9 @@ def repair(
     with common.reporting(dialog.output, result):
         ids = [name.strip() for name in ",".join(only).split(",")] if only else []
         for unknown in sorted(set(ids) - set(REPAIRABLE)):
-            raise ConfigError(f"--only: '{unknown}' is nothing that repair fixes. {suggest(unknown, REPAIRABLE)}")
+            raise ConfigError(
+                f"--only: '{unknown}' is not a finding that repair can fix. {suggest(unknown, REPAIRABLE)}"
+            )
         session = _session(target, "repair", allow, backup_dir)
         context = session.target.connection.context
         criteria = Criteria(stuck_after, abandon, session.waivers)
@@ -373,9 +380,11 @@ def reset(
 
     with common.reporting(dialog.output) as result:
         if bool(namespace) == bool(lost_stack) or (lost_stack and (release or keep_crds)):
-            raise ConfigError("Name the install with --namespace, or else with --lost-stack alone.")
+            raise ConfigError(
+                "Name the install with --namespace, or pass --lost-stack without --namespace, --release or --keep-crds."
+            )
         if lost_stack and not is_marker(lost_stack):
-            raise ConfigError(f"--lost-stack: {lost_stack!r} is no value of the label gpu-lifecycle/stack.")
+            raise ConfigError(f"--lost-stack: {lost_stack!r} is not a valid value for the label gpu-lifecycle/stack.")
         session = _session(target, lost_stack or "reset", allow, backup_dir)
         unmanaged = examine()
         going = refs([*unmanaged.objects, *unmanaged.records])
@@ -390,7 +399,9 @@ def reset(
             dialog.show("Dry run: nothing was changed.")
             return
         if not dialog.yes and examine().owners.keys() != unmanaged.owners.keys():
-            raise LifecycleError("The install changed while you were asked. Nothing was deleted. Run again.")
+            raise LifecycleError(
+                "The install changed while waiting for your confirmation. Nothing was deleted. Run again."
+            )
         reset_install(session, unmanaged, timeout)
         result.update(done=True)
         kept = [ref for finding in unmanaged.findings if finding.id == KEPT for ref in finding.objects]

@@ -166,7 +166,7 @@ def up(yes: bool, dry_run: bool, **options: Any) -> None:
         with rollout.holding_plans():
             _with_progress(results, rollout.plan)
             if results.exit_code and not dry_run:
-                say("Nothing was changed, as not every stack could be planned.")
+                say("Nothing was changed, because not every stack could be planned.")
             elif results.pending and not dry_run:
                 say(as_text(f"Plan for {results.verdict()}", results.sections()))
                 common.Dialog().confirm("Change these clusters, wave by wave?")

@@ -11,9 +11,9 @@ from gpu_lifecycle.model.text import printable
 _PREFIX = "gpu_lifecycle_doctor_"
 _HELP = {
     "healthy": "1 if every check was made and none found a blocker, else 0.",
-    "up": "1 if the cluster could be diagnosed, be it in part, else 0.",
+    "up": "1 if the cluster could be diagnosed, even if only in part, else 0.",
     "complete": "1 if every check was made, else 0.",
-    "timestamp_seconds": "When the cluster was asked, in seconds since 1970.",
+    "timestamp_seconds": "When the cluster was checked, in seconds since the Unix epoch.",
     "findings": "The number of findings of a severity. It is 0 only if every check was made.",
     "finding": "The number of findings with this id, severity and add-on.",
     "finding_objects": "The number of nodes and other objects that those findings name.",

@@ -84,7 +84,10 @@ def images(
         for each in found if output == "text" else ():
             common.tell(f"{each.image} {each.mirror}".strip())
         if any(each.image.endswith(ANY_OS) for each in found):
-            say(f"A driver's tag ends in its node's operating system. Fill in {ANY_OS} with --os, such as ubuntu24.04.")
+            say(
+                f"A driver image's tag ends in its node's operating system. Fill in {ANY_OS} with --os, such as "
+                "ubuntu24.04."
+            )
 
 
 @click.group()

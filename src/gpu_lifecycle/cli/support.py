@@ -146,7 +146,7 @@ def verify(
     with common.reporting(output, document):
         if (local and smoke) or (node and not local) or (smoke_image and not smoke):
             raise ConfigError(
-                "--node goes with --local, and --smoke-image with --smoke. Use --local or --smoke, not both."
+                "--node needs --local, and --smoke-image needs --smoke. Use --local or --smoke, not both."
             )
         if local:
             results += _on_this_machine(target, node)

@@ -61,7 +61,9 @@ def namespace_name(ctx: click.Context, param: click.Parameter, value: Any) -> An
     is_typed = ctx.get_parameter_source(param.name or "") is not click.core.ParameterSource.DEFAULT
     for name in ([value] if isinstance(value, str) else value or ()) if is_typed else ():
         if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
-            raise click.BadParameter(f"{name!r} is no namespace name. Use at most 63 of a-z, 0-9 and '-'.")
+            raise click.BadParameter(
+                f"{name!r} is not a valid namespace name. Use at most 63 characters from a-z, 0-9 and '-'."
+            )
     return value
 
 

@@ -57,7 +57,9 @@ def new_bundle(path: Path, syntax: str) -> Iterator[Archive]:
     except BaseException as error:
         path.unlink()
         if isinstance(error, OSError):
-            raise LifecycleError(f"Could not write {path}: {error.strerror}. Make room, and run again.") from error
+            raise LifecycleError(
+                f"Could not write {path}: {error.strerror}. Free up disk space, and run again."
+            ) from error
         raise
 
 
@@ -78,7 +80,9 @@ def trusting(path: Path) -> Iterator[None]:
         RuntimeError,
     ) as error:
         reason = f"{type(error).__name__}: {str(error)[:200]}"
-        raise ConfigError(f"{path} is no whole bundle ({reason}). Make one with `gpu-lifecycle bundle`.") from error
+        raise ConfigError(
+            f"{path} is not a complete bundle ({reason}). Create one with `gpu-lifecycle bundle`."
+        ) from error
 
 
 def read_bundle(path: Path) -> tuple[Snapshot, str]:
@@ -98,7 +102,10 @@ def read_bundle(path: Path) -> tuple[Snapshot, str]:
 
         manifest = read(MANIFEST)
         if manifest["format"] != FORMAT:
-            raise ConfigError(f"{path} has format {manifest['format']}, and this is {FORMAT}. Upgrade gpu-lifecycle.")
+            raise ConfigError(
+                f"{path} has format {manifest['format']}, and this version reads format {FORMAT}. Upgrade "
+                "gpu-lifecycle."
+            )
         snapshot = Snapshot(None, datetime.fromisoformat(manifest["takenAt"]))
         snapshot.answers = {question: read(member) for question, member in manifest["answers"].items()}
         snapshot.failures, snapshot.unconverted = dict(manifest["failures"]), set(manifest.get("unconverted", ()))

@@ -14,7 +14,7 @@ from gpu_lifecycle.model.target import REBOUND_TO, Connection
 
 WRONG_CLUSTER = "wrong-cluster"
 _WAYS_ON = (
-    "If the stack's cluster was rebuilt or restored, run `gpu-lifecycle rebind`. If it is gone for good, run "
+    "If the stack's cluster was rebuilt or restored, run `gpu-lifecycle rebind`. If it is gone permanently, run "
     "`gpu-lifecycle forget`."
 )
 
@@ -24,7 +24,7 @@ def require_same_cluster(connection: Connection, found: str, bound: str) -> None
         finding = Finding(
             WRONG_CLUSTER,
             f"'{connection.name}' is not the cluster that this stack is bound to",
-            cause=f"The UID of its kube-system is {found}, and the stack is bound to {bound}.",
+            cause=f"The UID of its kube-system namespace is {found}, and the stack is bound to {bound}.",
             fix=f"Point the context at the stack's cluster. Another cluster needs a stack of its own. {_WAYS_ON}",
             objects=(kinds.NAMESPACE.named("kube-system"),),
         )
@@ -36,9 +36,10 @@ def require_finished_move(guard: Obj) -> None:
     if REBOUND_TO in guard:
         marker = guard["site"]["stack"]
         raise ConfigError(
-            f"{marker} was rebound to the cluster {guard[REBOUND_TO]}, but its state still names the old one, where a "
-            "destroy would delete. Finish the move with `up` first. Or drop the state with `gpu-lifecycle forget "
-            f"--cluster-uid`, and clear the new cluster with `gpu-lifecycle reset --lost-stack {marker}`."
+            f"{marker} was rebound to the cluster {guard[REBOUND_TO]}, but its state still names the old one, so a "
+            "destroy would delete objects from the old cluster. Finish the move with `up` first. Or drop the state "
+            "with `gpu-lifecycle forget --cluster-uid`, and clear the new cluster with `gpu-lifecycle reset "
+            f"--lost-stack {marker}`."
         )
 
 
@@ -73,6 +74,9 @@ def connect_bound(connection: Connection, bound: str) -> Cluster:
         if not connection.text:
             raise
         if not os.environ.get(KUBECONFIG_VARIABLE):
-            advice = f"If the kubeconfig in state is out of date, name a current file with {KUBECONFIG_VARIABLE}."
+            advice = (
+                "If the kubeconfig stored in Pulumi's state is out of date, name a current file with "
+                f"{KUBECONFIG_VARIABLE}."
+            )
             raise (Unreachable if isinstance(error, Unreachable) else ClusterError)(f"{error} {advice}") from error
     return connect_bound(Connection(context=current_context("", preferred=connection.context)), bound)

@@ -114,7 +114,10 @@ class Cluster:
         """Every object of a CRD. Discovery lags, so a CRD that it lacks is not empty for that."""
         kind = stored_kind(crd)
         if not kind.version:
-            raise Unreadable(name_of(crd), "it serves no version, but can hold objects. Set `served: true` on one")
+            raise Unreadable(
+                name_of(crd),
+                "its CRD serves no version, but objects may still be stored. Set `served: true` on one version",
+            )
         pages: list[list[Obj]] = []
 
         def unlisted() -> str | None:
@@ -249,7 +252,7 @@ class Cluster:
         while found:
             page, resource = found
             if "items" not in page:
-                raise Unreadable(kind.key, "the answer is no list")
+                raise Unreadable(kind.key, "the answer is not a list")
             yield [_typed(item, resource) for item in page["items"] or []]
             params["continue"] = page["metadata"].get("continue", "")
             if not params["continue"]:
@@ -293,7 +296,9 @@ def _await_discovery(kind: Kind, obstacle: Callable[[], str | None]) -> None:
     try:
         wait_until("the API server to agree with its discovery", obstacle, _UNLISTED_SECONDS)
     except DeadlineError as error:
-        raise Unreadable(kind.key, f"{error} Check any gateway before the API server, then run again.") from error
+        raise Unreadable(
+            kind.key, f"{error} Check any gateway or proxy in front of the API server, then run again."
+        ) from error
 
 
 def _is_going(live: Obj | None) -> bool:

@@ -68,7 +68,9 @@ def _status(credentials: Credentials) -> Obj:
     if credentials.certificate:
         status |= {"clientCertificateData": credentials.certificate, "clientKeyData": credentials.key}
     if not status:
-        raise ConfigError("The context has neither a token nor a client certificate. Use one that has.")
+        raise ConfigError(
+            "The context has neither a token nor a client certificate. Use a context that has one of them."
+        )
     if expiry < math.inf:
         status["expirationTimestamp"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(expiry))
     return status

@@ -122,7 +122,10 @@ def connection_to(kubeconfig: str, context: str) -> Connection:
         return Connection(context=context, text=parsed.minified(context))
     is_ambient = kubeconfig in ("", os.environ.get("KUBECONFIG"), "~/.kube/config", str(Path.home() / ".kube/config"))
     if is_ambient and not context:
-        raise ConfigError("It names no context of your own kubeconfig, and the current one is never assumed. Set one.")
+        raise ConfigError(
+            "It uses your default kubeconfig but names no context, and the current context is never assumed. Set a "
+            "context."
+        )
     # The program's other resources would not follow the variable, so one stack could end up on two clusters.
     override, named = os.environ.get(KUBECONFIG_VARIABLE), kubeconfig or os.environ.get("KUBECONFIG", "~/.kube/config")
     if override and os.path.realpath(os.path.expanduser(override)) != os.path.realpath(os.path.expanduser(named)):  # noqa: PTH111

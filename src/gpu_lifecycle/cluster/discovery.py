@@ -55,7 +55,9 @@ def discover(transport: Transport) -> Discovery:
     for root in ("/api", "/apis"):
         document = read(transport, root, accept=f"{_AGGREGATED},application/json")
         if document.get("kind") != "APIGroupDiscoveryList":
-            raise ClusterError("This cluster has no aggregated discovery. Kubernetes 1.27 or later is needed.")
+            raise ClusterError(
+                "This cluster does not support aggregated discovery. Kubernetes 1.27 or later is needed."
+            )
         for group in document.get("items", []):
             group_name = group["metadata"].get("name", "")
             for version in group.get("versions", []):

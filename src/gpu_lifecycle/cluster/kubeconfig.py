@@ -35,7 +35,7 @@ class Kubeconfig:
             try:
                 merged._add(next(filter(None, parsed), {}), path.absolute().parent)
             except (AttributeError, KeyError, TypeError):
-                raise ConfigError(f"{path} is no kubeconfig. Check it with kubectl.") from None
+                raise ConfigError(f"{path} is not a valid kubeconfig. Check it with kubectl.") from None
         return merged
 
     @classmethod
@@ -46,7 +46,9 @@ class Kubeconfig:
             parsed._add(next(each.value for each in documents(text, "", strict_keys=False) if each.value), folder)
         except (AttributeError, ConfigError, KeyError, StopIteration, TypeError):
             # The parser's message can quote a credential.
-            raise ConfigError("The kubeconfig text is no kubeconfig in YAML or JSON. Check it with kubectl.") from None
+            raise ConfigError(
+                "The kubeconfig text is not a valid kubeconfig in YAML or JSON. Check it with kubectl."
+            ) from None
         return parsed
 
     @property

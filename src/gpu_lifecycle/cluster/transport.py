@@ -164,7 +164,7 @@ class Transport:
     def _renew(self) -> None:
         fresh = self._load()
         if fresh.endpoint != self.credentials.endpoint:
-            raise ClusterError("The kubeconfig began to name another server during this run. Run again.")
+            raise ClusterError("The kubeconfig changed to a different server during this run. Run again.")
         self.credentials, self._pool = fresh, _pool(fresh)
 
     def _unreachable(self, error: Exception) -> Unreachable:
@@ -188,7 +188,10 @@ class Transport:
             raise ApiError(response.status, answer["message"], answer)
         if response.data.startswith(b"error trying to reach service"):  # An APIService's backend, in plain text.
             raise ApiError(response.status, response.data[:500].decode(errors="replace").strip())
-        raise ApiError(response.status, f"{method} {server}{path} got no Kubernetes answer (HTTP {response.status})")
+        raise ApiError(
+            response.status,
+            f"{method} {server}{path} got a response that is not from Kubernetes (HTTP {response.status})",
+        )
 
 
 def _pause_asked(response: urllib3.BaseHTTPResponse) -> float:

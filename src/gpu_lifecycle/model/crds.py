@@ -6,7 +6,7 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, name_of, uid_of
 from gpu_lifecycle.model.view import Reader
 
-CRD_WARNING = "Do not delete the CRDs: each takes every object of its kind along."
+CRD_WARNING = "Do not delete the CRDs: deleting a CRD also deletes every object of its kind."
 _outlines: dict[tuple[str, str], Obj] = {}
 
 

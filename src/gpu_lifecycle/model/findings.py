@@ -18,11 +18,11 @@ WAIVABLE = {
     "user-objects-at-risk": "back them up and delete them",
     "workloads-running": "go on regardless",
     "volumes-in-use": "remove the driver regardless",
-    "unknown-finalizer": "wait for its controller to release it",
+    "unknown-finalizer": "wait for its controller to remove it",
     "dead-apiservice": "go on and keep the namespace",
     "dead-conversion-webhook": "turn conversion off, which can lose renamed fields",
     "policy-violation": "go on at that risk",
-    "ownership-lost": "go on, deleting it by name if it is still in state",
+    "ownership-lost": "go on, and delete it by name if it is still in Pulumi's state",
     "address-changed": "go on at the old address",
     "live-edits": "overwrite the edit",
     "missing-dependency": "go on without it",
@@ -103,7 +103,7 @@ class Finding:
         lines = [f"{'waived' if self.waived else self.severity} [{self.id}] {self.summary}"]
         lines += [f"  - {ref}" for ref in self.objects[:_MOST_OBJECTS_SHOWN]]
         if len(self.objects) > _MOST_OBJECTS_SHOWN:
-            lines.append(f"  - and {len(self.objects) - _MOST_OBJECTS_SHOWN} more; --output json has all")
+            lines.append(f"  - and {len(self.objects) - _MOST_OBJECTS_SHOWN} more; --output json lists them all")
         if not self.waived:
             lines += [f"  Cause: {self.cause}", f"  Fix: {self.fix}"]
         if offer_waiver and self.blocks and self.id in WAIVABLE:
@@ -122,15 +122,15 @@ def change_id(*facts: object) -> str:
 
 def require_waivable(finding_id: str) -> str:
     if finding_id not in WAIVABLE:
-        raise ValueError(f"'{finding_id}' is no finding that can be waived. {suggest(finding_id, WAIVABLE)}")
+        raise ValueError(f"'{finding_id}' is not a finding that can be waived. {suggest(finding_id, WAIVABLE)}")
     return finding_id
 
 
 def require_bindable(finding_id: str, change: str) -> str:
     if finding_id not in BINDABLE:
-        raise ValueError(f"a waiver of {finding_id} cannot be bound to a change. Those of {some(BINDABLE)} can")
+        raise ValueError(f"a waiver of {finding_id} cannot be bound to a change. Only waivers of {some(BINDABLE)} can")
     if not re.fullmatch(CHANGE, change):
-        raise ValueError(f"'{change}' names no change. Copy the twelve letters that the finding prints")
+        raise ValueError(f"'{change}' is not a change id. Copy the twelve letters that the finding prints")
     return change
 
 

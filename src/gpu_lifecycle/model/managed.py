@@ -115,7 +115,7 @@ def parse_path(text: str) -> FieldPath:
     """Parse a path as `plan` prints it: spec.containers[manager].resources, or metadata.labels["a.example/b"]."""
     steps = list(_STEP.finditer(text))
     if not steps or "".join(step.group() for step in steps) != text or any(s[3] and s[3].isdigit() for s in steps):
-        raise ValueError(f"'{text}' is no field path. Write it like spec.template.spec.containers[NAME].resources")
+        raise ValueError(f"'{text}' is not a field path. Write it like spec.template.spec.containers[NAME].resources")
     if steps[-1][3]:
         raise ValueError(f"'{text}' ends in a list item. Name the list, or a field of the item")
     return tuple(step[1] or step[2] or (("name", step[3]),) for step in steps)

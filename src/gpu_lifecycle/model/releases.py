@@ -96,9 +96,9 @@ def decode(record: Obj) -> Obj:
             data = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(data, _LARGEST_RECORD)
         content = json.loads(data)
     except (KeyError, zlib.error) as error:
-        raise ValueError("it holds no Helm release") from error
+        raise ValueError("it contains no Helm release") from error
     if not isinstance(content, dict) or not isinstance(content.get("info"), dict):
-        raise ValueError("it holds no Helm release")
+        raise ValueError("it contains no Helm release")
     return content
 
 

@@ -28,8 +28,8 @@ REMOVED = "removed"
 NAME = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 FINALIZER = r"([a-z0-9.-]+/)?[A-Za-z0-9][\w.-]*"
 NOT_A_PATH = (
-    "takes the path of a file, but seems to hold a file's content, which is not shown as it may be secret. "
-    "Save the content in a file, and give that file's path"
+    "takes the path of a file, but seems to contain a file's content, which is not shown as it may be secret. Save "
+    "the content in a file, and give that file's path"
 )
 # What YAML or JSON has and paths lack, a long run of base64, and a name too long for a file.
 _CONTENT = re.compile(r'[{"]|:\s|apiVersion:|[A-Za-z0-9+/]{128}|[^/:]{256}|[^:]{4096}')
@@ -59,7 +59,7 @@ def _text_version(value: Any) -> Any:
 
 def to_seconds(value: Any) -> Any:
     if isinstance(value, bool) or (isinstance(value, str) and not re.fullmatch(r"(\d+[hms])+|\d+", value)):
-        raise ValueError(f"'{value}' is no duration. Write seconds, or a form like 90s, 10m or 1h30m")
+        raise ValueError(f"'{value}' is not a duration. Write seconds, or a form like 90s, 10m or 1h30m")
     if isinstance(value, str):
         units = {"h": 3600, "m": 60, "s": 1, "": 1}
         return sum(int(number) * units[unit] for number, unit in re.findall(r"(\d+)([hms]?)", value))
@@ -93,7 +93,7 @@ Version = Annotated[
     _matching(r"v?\d+\.\d+\.\d+([-+][0-9A-Za-z.+-]+)?", "an exact version such as 0.17.0"),
     BeforeValidator(_text_version),
 ]
-Name = Annotated[str, _matching(NAME, "a name of at most 63 of a-z, 0-9 and '-'")]
+Name = Annotated[str, _matching(NAME, "a name of at most 63 characters from a-z, 0-9 and '-'")]
 Digest = Annotated[str, _matching(r"(sha256:)?[0-9a-fA-F]{64}", "a SHA-256 digest")]
 Repository = Annotated[str, _matching(r"(https?|oci)://\S+", "an https:// or oci:// address")]
 Registry = Annotated[
@@ -196,7 +196,7 @@ class AddonSettings(Settings):
         elif self.manifests:
             self._refuse("`manifests`", {"chart", "repo", "digest", "values", "values_files"})
         elif not self.version and not self.is_local_chart:
-            raise ValueError("set `version`, or name a local `chart` or `manifests`, or say `external: true`")
+            raise ValueError("set `version`, or name a local `chart` or `manifests`, or set `external: true`")
         return self
 
     def _refuse(self, mode: str, fields: set[str]) -> None:
@@ -286,5 +286,7 @@ class StackSettings(Settings):
     def _logins_have_a_registry(self) -> Self:
         for secret in self.image_pull_secrets:
             if secret.username and not (secret.registry or self.image_registry):
-                raise ValueError(f"the pull secret {secret.name} needs a `registry`, or the stack an `imageRegistry`")
+                raise ValueError(
+                    f"the pull secret {secret.name} needs a `registry`, or the stack needs an `imageRegistry`"
+                )
         return self

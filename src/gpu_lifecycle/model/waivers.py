@@ -13,7 +13,7 @@ FINALIZERS_VARIABLE = "GPU_LIFECYCLE_FINALIZERS"
 
 def _addon_name(name: str) -> str:
     if not re.fullmatch(NAME, name):
-        raise ValueError(f"'{name}' is no name of an add-on. Write it as the stack file does")
+        raise ValueError(f"'{name}' is not a valid add-on name. Write it as the stack file does")
     return name
 
 

@@ -175,7 +175,7 @@ def parse_mapping(text: str, origin: str) -> dict[str, Any]:
     if len(found) > 1:
         raise ConfigError(f"{origin}, line {found[1].line}: a second YAML document. Merge the two.")
     if found and not isinstance(found[0].value, dict):
-        raise ConfigError(f"{origin} must hold a YAML mapping (`key: value`).")
+        raise ConfigError(f"{origin} must contain a YAML mapping (`key: value`).")
     return found[0].value if found else {}
 
 

@@ -76,7 +76,7 @@ def with_value(text: str, path: Sequence[str], value: Any, origin: str) -> str:
     parent: Any = (document := parse_mapping(text, origin))
     for key in path[:-1]:
         if not isinstance(parent := parent.get(key) or {}, dict):
-            raise ConfigError(f"{origin}: `{key}` is no mapping, so nothing can be added to it. Write it as one.")
+            raise ConfigError(f"{origin}: `{key}` is not a mapping, so nothing can be added to it. Write it as one.")
     expected = _with(document, path, value)
     edited = _edited(text.removesuffix("\n") + "\n", path, value)
     try:

@@ -87,9 +87,9 @@ def _missing_edge(need: Need, graph: Graph) -> Hazard:
     fix = f"Add '{name_in(second.urn)}' to `depends_on` of '{name_in(first.urn)}'"
     return Hazard(
         (first, second),
-        f"{first} must be deleted before {second}, and no edge says so",
+        f"{first} must be deleted before {second}, but no dependency enforces that",
         need.consequence,
-        fix + (" if the program lacks that edge, and run `pulumi up` to store it." if graph.stored else "."),
+        fix + (" if the program lacks that dependency, and run `pulumi up` to store it." if graph.stored else "."),
     )
 
 

@@ -29,7 +29,7 @@ def allowance_findings(
             yield Finding(
                 "unbound-waiver",
                 f"{name} is not bound to one change",
-                cause=f"It lets every such change through for as long as the version is {allowance.version}.",
+                cause=f"It allows every such change for as long as the version is {allowance.version}.",
                 fix=f"Replace it with {' and '.join(bound)}." if bound else "This run does not need it. Remove it.",
                 addon=allowance.addon,
                 severity=Severity.WARNING,

@@ -136,7 +136,7 @@ def _displacement(
         return f"The add-on's `objects` have {listed[0]}."
     # Once it is installed, somebody else's new object must not make the stack delete it.
     if not live.get(ref) and (theirs := rivals(sorted(other for other, is_ours in live.items() if not is_ours))):
-        return f"The cluster has {theirs[0]}, which is not the stack's."
+        return f"The cluster has {theirs[0]}, which does not belong to the stack."
     return ""
 
 
@@ -151,7 +151,7 @@ def _note_runtime_crds(install: Install) -> None:
 def _defined_kind(item: Sourced) -> Kind:
     needed = (("group",), ("names", "kind"), ("scope",), ("versions",))
     if missing := [".".join(path) for path in needed if not dig(item.obj, "spec", *path)]:
-        raise ConfigError(f"{item.origin}: {Ref.of(item.obj)} lacks spec.{missing[0]}. Is the file cut off?")
+        raise ConfigError(f"{item.origin}: {Ref.of(item.obj)} lacks spec.{missing[0]}. The file may be truncated.")
     return stored_kind(item.obj)
 
 
@@ -172,4 +172,4 @@ def _require_fit(obj: Obj, entry: Placed, definition: Placed) -> None:
             f"{entry.install.name}. List it under addons.{owner.addon}.objects."
         )
     if problems := misfits(obj, definition.item.obj):
-        raise ConfigError(f"{entry.item.origin}: {Ref.of(obj)} does not fit its CRD: {some(problems)}")
+        raise ConfigError(f"{entry.item.origin}: {Ref.of(obj)} does not match its CRD's schema: {some(problems)}")

@@ -26,8 +26,10 @@ def duplicate_copies(install: str, addons: Sequence[str]) -> Finding:
     return Finding(
         CATALOG[install].neighbours.duplicate_id,
         f"{some(addons)} each bundle {install}",
-        cause=f"Two of them undo each other's work. If this is waived, only that of {addons[0]} is installed.",
-        fix=f"List `{install}` as an add-on. That turns the bundled copies off, and merges what each needs.",
+        cause=f"Two copies would undo each other's work. If you waive this finding, only the copy from {addons[0]} is "
+        "installed.",
+        fix=f"List `{install}` as an add-on. That turns the bundled copies off, and merges the settings that each "
+        "chart needs.",
         addon=install,
     )
 
@@ -89,8 +91,8 @@ def _untested_version(install: Install) -> Iterator[Finding]:
     if is_newer:
         yield Finding(
             "untested-version",
-            f"{install.name} {install.version} is newer than {newest}, the latest that the catalog knows",
-            cause="It may bring finalizers, node labels or run-time objects that a teardown does not know.",
+            f"{install.name} {install.version} is newer than {newest}, the latest that gpu-lifecycle knows",
+            cause="It may add finalizers, node labels or run-time objects that a teardown does not know.",
             fix="Try a destroy on a test cluster first. An unknown hook or finalizer stops a run in any case.",
             addon=install.name,
             severity=Severity.WARNING,

@@ -25,7 +25,7 @@ def harms(obj: Obj, old: Obj, new: Obj, *, count_defaults: bool = True) -> list[
 
 
 def _as_harm(misfit: str) -> str:
-    path, unknown, _ = misfit.partition(" is no known field")
+    path, unknown, _ = misfit.partition(" is not a known field")
     return f"{path} would be dropped" if unknown else misfit
 
 

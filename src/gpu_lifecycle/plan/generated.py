@@ -182,7 +182,7 @@ def _refusal(rendered: Rendered, what: str) -> ConfigError:
     pins = sorted(rendered.pins, key=lambda key: -sum(word in key.lower() for word in words))
     keys = some((f"`{key}`" for key in pins), _MOST_PINS)
     return ConfigError(
-        f"addons.{rendered.addon}: each render of the chart changes {what}, and the first cannot be kept. "
-        + (f"Pin it in `values`: where the chart makes such things, it reads {keys}. " if keys else "")
+        f"addons.{rendered.addon}: each render of the chart changes {what}, and the first result cannot be reused. "
+        + (f"Pin it in `values`: the templates that generate it read {keys}. " if keys else "")
         + f"{'Or render' if keys else 'Render'} the chart once with `helm template`, and give that as `manifests`."
     )

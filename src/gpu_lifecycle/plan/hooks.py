@@ -123,9 +123,10 @@ def with_former_objects(rendered: Rendered, read: Callable[[Ref], Obj | None]) -
 def _unknown(install: Install, hooks: Sequence[Obj]) -> list[Finding]:
     return Finding(
         "unknown-hook",
-        f"{install.addon} {install.version} has {count(len(hooks), 'Helm hook')} unknown to the catalog",
-        cause="A built-in add-on's hooks are not run, and nothing is known to do the work of these.",
-        fix="Say `run` or `skip` for each in the add-on's `hooks`, or turn them off in the values.",
+        f"{install.addon} {install.version} has {count(len(hooks), 'Helm hook')} that gpu-lifecycle does not know",
+        cause="gpu-lifecycle does not run a built-in add-on's hooks. It does their work itself, but does not know "
+        "what these hooks do.",
+        fix="Set `run` or `skip` for each in the add-on's `hooks`, or turn them off in the values.",
         objects=refs(hooks),
         addon=install.name,
     ).if_any_objects()
@@ -134,8 +135,8 @@ def _unknown(install: Install, hooks: Sequence[Obj]) -> list[Finding]:
 def _eventless(install: Install, hooks: Sequence[Obj]) -> list[Finding]:
     return Finding(
         "hook-skipped",
-        f"{install.addon} has {count(len(hooks), 'hook')} for no event that Helm knows",
-        cause=f"Helm leaves such an object out too. The events are {', '.join(_KNOWN_EVENTS)}.",
+        f"{install.addon} has {count(len(hooks), 'hook')} with an event that Helm does not know",
+        cause=f"Such an object is left out, as it is by Helm. The valid events are {', '.join(_KNOWN_EVENTS)}.",
         fix="Correct `helm.sh/hook` in the chart, or put the object in the add-on's `objects` without it.",
         objects=refs(hooks),
         addon=install.addon,
@@ -147,7 +148,7 @@ def skipped_hooks(addon: str, hooks: Sequence[Ref]) -> list[Finding]:
     return Finding(
         "hook-skipped",
         f"The removal of {addon} skips {count(len(hooks), 'delete hook')}",
-        cause="Delete hooks are where charts destroy data, so one runs only on request.",
+        cause="Charts often destroy data in their delete hooks, so a delete hook runs only if you ask for it.",
         fix="Nothing. To have one run, set `hooks: {NAME: run}` on the add-on, and run `up` before the removal.",
         objects=tuple(hooks),
         addon=addon,
@@ -160,8 +161,8 @@ def unmatched_settings(addon: str, globs: Iterable[str], names: Sequence[str]) -
         yield Finding(
             "unknown-values",
             f"No hook of {addon} has the name `{glob}`",
-            cause="So that entry of `hooks` has no effect.",
-            fix=suggest(glob, sorted(set(names))) if names else "Remove it, as the chart has no hooks.",
+            cause="That entry of `hooks` therefore has no effect.",
+            fix=suggest(glob, sorted(set(names))) if names else "Remove it, because the chart has no hooks.",
             addon=addon,
             severity=Severity.WARNING,
         )

@@ -158,7 +158,8 @@ def _differing_copies(owner: str, other: str, crds: Sequence[Ref]) -> Finding:
     return Finding(
         "shared-crd",
         f"{owner} and {other} ship different versions of {some((crd.name for crd in crds), 3)}",
-        cause=f"A CRD has one owner. The version of {owner} is installed, and that of {other} is left out.",
+        cause=f"A CRD can have only one owner. The CRD from {owner} is installed, and the one from {other} is left "
+        "out.",
         fix=f"Nothing, unless {other} needs a field that this version lacks. Then upgrade {owner}.",
         objects=tuple(sorted(crds)),
         addon=other,

@@ -55,19 +55,23 @@ def _way_back(entry: Entry, running: str, wanted: str, ran: Sequence[str], sever
     for point, change in entry.upgrades.points_of_no_return.items():
         if new < Version(point) <= old:
             summary = f"{entry.name} cannot go back to {wanted}: {point} is a point of no return"
-            yield Finding("unsupported-upgrade", summary, change, "Go forward to a fixed version.", addon=entry.name)
+            yield Finding(
+                "unsupported-upgrade", summary, change, "Upgrade to a later version that has the fix.", addon=entry.name
+            )
     if new not in map(Version, ran):
         summary = f"{entry.name} would go back from {running} to {wanted}"
         cause = "No vendor supports a downgrade, and the stack has no record of having run that version."
         earlier = [version for version in ran if Version(version) < old]
-        fix = "Go forward to a fixed version" + (f", or back to one that it ran: {some(earlier)}." if earlier else ".")
+        fix = "Upgrade to a later version that has the fix" + (
+            f", or go back to a version that the stack has run: {some(earlier)}." if earlier else "."
+        )
         yield Finding("unsupported-upgrade", summary, cause, fix, addon=entry.name)
         return
     between = (version for version in ran if _series(wanted) < _series(version) < _series(running))
     hops = [next(versions) for _, versions in groupby(between, _series)]
     if hops and not entry.upgrades.may_skip_series:
         summary = f"{entry.name} would skip releases on its way back from {running} to {wanted}"
-        cause = "Its vendor goes one release at a time, and so did the stack on its way here."
+        cause = "Its vendor supports only one release at a time, and the stack was upgraded in those steps."
         fix = f"Run `up` once per step: {' -> '.join([running, *hops, wanted])}."
         yield Finding("unsupported-upgrade", summary, cause, fix, addon=entry.name, severity=severity)
 

@@ -92,7 +92,7 @@ def _field_misfits(value: Obj, schema: Obj, prefix: str) -> Iterator[str]:
         if key in properties or isinstance(others, dict):
             yield from _misfits(child, properties.get(key, others), prefix + key)
         elif not others and not schema.get(_OPEN):
-            yield f"{prefix}{key} is no known field. {suggest(key, properties) if properties else ''}".strip()
+            yield f"{prefix}{key} is not a known field. {suggest(key, properties) if properties else ''}".strip()
 
 
 def accepts_all_of(newer: Obj, older: Obj) -> bool:

@@ -36,7 +36,8 @@ def secrets_in_names(objects: Sequence[Obj], secrets: Secrets) -> list[Finding]:
     finding = Finding(
         "secret-in-name",
         f"A secret value is part of the name or namespace of {count(len(shown), 'object')}",
-        cause=f"Pulumi stores and prints names unencrypted. The kinds: {some(sorted({o['kind'] for o in shown}))}.",
+        cause="Pulumi stores and prints names unencrypted. The objects are of these kinds: "
+        f"{some(sorted({o['kind'] for o in shown}))}.",
         fix="Keep secrets out of the values that name objects, and change this secret.",
         severity=Severity.WARNING,
     )
@@ -67,9 +68,10 @@ def changed_defaults(
     if keys:
         yield Finding(
             "defaults-changed",
-            f"From {versions[0]} to {versions[1]}, {addon}'s chart changes {count(len(keys), 'default')} in use",
+            f"From {versions[0]} to {versions[1]}, {addon}'s chart changes {count(len(keys), 'default')} that you "
+            "rely on",
             cause="\n    ".join(["Your `values` do not set them.", *lines]),
-            fix="To keep an old one, set it in the add-on's `values`.",
+            fix="To keep an old default, set it in the add-on's `values`.",
             addon=addon,
             severity=Severity.INFO,
         )

@@ -34,9 +34,9 @@ def _needs(install: Install, installs: Sequence[Install], external: Collection[s
     named = _named_in_after(install, installs, external)
     for other in (other for other in installs if other is not install):
         if other.entry.tier < install.entry.tier < Tier.ADDON or other.name in install.entry.neighbours.requires:
-            yield other.name, "the catalog says so"
+            yield other.name, "gpu-lifecycle's built-in order requires it"
         elif not named.isdisjoint((other.name, other.addon)) and other.addon != install.addon:
-            yield other.name, "its `after` says so"
+            yield other.name, "its `after` setting requires it"
         elif ref := other.served_in(install):
             yield other.name, f"it has {ref}"
 

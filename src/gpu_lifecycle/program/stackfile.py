@@ -198,7 +198,9 @@ def _require_sources(addons: Any, origin: str) -> None:
         if name in CATALOG.listable:
             continue
         if name in CATALOG:
-            raise ConfigError(f"{origin}.{name}: that name is kept for a part of another chart. Choose another.")
+            raise ConfigError(
+                f"{origin}.{name}: that name is reserved for a subchart of another add-on. Choose another."
+            )
         is_external = dig(addon, "external") and not looks_built_in(str(name))
         if not (is_external or dig(addon, "chart") or dig(addon, "manifests")):
             hint = suggest(str(name), CATALOG.listable)

@@ -23,9 +23,11 @@ def cluster_of(project: Project, stack: str) -> tuple[Cluster, Connection]:
 
     stored = Engine(Request(project, stack), Report(stack)).stored()
     if not stored.platforms:
-        raise ConfigError(f"Neither the file nor the state of stack {stack} names a cluster. Run `up` first.")
+        raise ConfigError(
+            f"Neither the stack file nor Pulumi's state names a cluster for stack {stack}. Run `up` first."
+        )
     if len({platform.target.cluster_uid for platform in stored.platforms}) > 1:
         raise ConfigError(
-            f"Stack {stack} spans the clusters {stored.cluster_names}. Name each with `doctor --context`."
+            f"Stack {stack} spans the clusters {stored.cluster_names}. Check each one with `doctor --context`."
         )
     return stored.platforms[0].connect(), stored.platforms[0].target.connection

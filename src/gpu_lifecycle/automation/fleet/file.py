@@ -98,7 +98,7 @@ class Fleet:
         in_waves = {stack for name in wave_names or waves for stack in waves[name].stacks}
         selected = self.keeping(lambda stack: stack in in_waves and selector.selects(stack, self.labels[stack]))
         if self.stacks and not selected.stacks:
-            raise ConfigError("No stack meets all of the selection. Leave out a --stack, --label or --wave.")
+            raise ConfigError("No stack matches all of the filters. Leave out a --stack, --label or --wave.")
         return selected
 
     def capped(self, most: int) -> "Fleet":
@@ -113,7 +113,9 @@ def fleet_file(project: Project) -> Path:
 def read_fleet(project: Project) -> Fleet:
     file = fleet_file(project)
     if not file.exists():
-        raise ConfigError(f"There is no {file}. Write one that lists the fleet, as in `stacks: {{prod-1: {{}}}}`.")
+        raise ConfigError(
+            f"There is no {file}. Create one that lists the fleet's stacks, such as `stacks: {{prod-1: {{}}}}`."
+        )
     try:
         settings = _FleetSettings.model_validate(read_mapping(file))
     except ValidationError as error:
@@ -135,12 +137,19 @@ def _waves(settings: _FleetSettings, file: Path) -> list[Wave]:
         is_last = wave is settings.waves[-1]
         takes_all = not wave.stacks and not wave.labels
         if takes_all and not is_last:
-            raise ConfigError(f"{origin}: only the last wave can take all the rest. Give it `stacks` or `labels`.")
+            raise ConfigError(
+                f"{origin}: only the last wave may have no selector. Give this wave `stacks` or `labels`."
+            )
         if not members and not takes_all:
-            raise ConfigError(f"{origin}: it selects no stack that an earlier wave leaves. Correct it, or remove it.")
+            raise ConfigError(
+                f"{origin}: this wave selects no stack that is not already in an earlier wave. Correct it, or remove "
+                "it."
+            )
         left = {stack: labels for stack, labels in left.items() if stack not in members}
         soak = wave.soak if wave.soak is not None else 0 if is_last else settings.soak
         waves.append(Wave(wave.name, members, soak, wave.concurrency or settings.concurrency))
     if left:
-        raise ConfigError(f"{file}: no wave selects {some(left)}. A last wave with no selector takes all the rest.")
+        raise ConfigError(
+            f"{file}: no wave selects {some(left)}. Add a last wave with no selector, which takes all remaining stacks."
+        )
     return [wave for wave in waves if wave.stacks]

@@ -50,7 +50,7 @@ class Installed:
         if self.error:
             return Outcome(State.UNKNOWN, self.error)
         if not (platforms := self.stored.platforms):
-            return Outcome(State.ABSENT, "The stack holds nothing. Run `up`.")
+            return Outcome(State.ABSENT, "The stack has no resources. Run `up`.")
         versions = {name: version for platform in platforms for name, version in platform.versions.items()}
         result = {"cluster": self.stored.cluster_names, "addons": versions, "lastRun": self.last_run or None}
         try:

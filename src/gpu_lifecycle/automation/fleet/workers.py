@@ -77,7 +77,9 @@ class Workers:
             try:
                 return judge(process.returncode, json.load(printed))
             except ValueError:
-                return Outcome(State.FAILED, f"It ended with code {process.returncode}.\n{''.join(said)}".strip())
+                return Outcome(
+                    State.FAILED, f"The process exited with code {process.returncode}.\n{''.join(said)}".strip()
+                )
 
 
 def outcome_of_doctor(code: int, result: Obj) -> Outcome:
@@ -93,7 +95,7 @@ def outcome_of_doctor(code: int, result: Obj) -> Outcome:
         if ids
     ]
     state = State.BLOCKED if blockers else State.HEALTHY if result["complete"] else State.UNKNOWN
-    return Outcome(state, "; ".join([*([] if result["complete"] else ["read only in part"]), *told]), result)
+    return Outcome(state, "; ".join([*([] if result["complete"] else ["only partly checked"]), *told]), result)
 
 
 def outcome_of_run(code: int, result: Obj) -> Outcome:

@@ -125,18 +125,19 @@ def _changes_module(planned: Obj, live: Obj) -> bool:
 _HINTS = (
     Hint(
         r"(?i)linux-headers|kernel-devel|kernel headers",
-        "The driver cannot be built, as no headers were found for the node's kernel.",
+        "The driver cannot be built, because no headers were found for the node's kernel.",
         "Move the node to a kernel that its package mirror has headers for, or use a precompiled driver image.",
     ),
     Hint(
         r"(?i)error (checking push permissions|pushing image)",
-        "The driver was not stored, as the registry in `spec.driver.image` refuses it.",
+        "The driver image could not be pushed, because the registry in `spec.driver.image` rejects it.",
         "Name a registry that you can push to, and its credentials in `spec.driver.imageRegistrySecret`.",
     ),
     Hint(
         r"\A\S+-build\b",
         "KMM could not build the driver's image.",
-        "Check that `spec.driver.version` exists for the node's system, and that the pod can reach its packages.",
+        "Check that `spec.driver.version` exists for the node's operating system, and that the pod can reach its "
+        "packages.",
     ),
     Hint(
         r"driver-init",
@@ -152,7 +153,8 @@ _HINTS = (
     Hint(
         r"no node has an AMD GPU",
         "The DeviceConfig's selector matches no node.",
-        "Nothing, if no GPU node has joined yet. Else check that NFD runs, and has the chart's NodeFeatureRule.",
+        "Nothing, if no GPU node has joined yet. Otherwise check that NFD is running and that the chart's "
+        "NodeFeatureRule exists.",
     ),
 )
 
@@ -169,13 +171,17 @@ ENTRY = Entry(
         version_prefix="v",
         newest="v1.5.1",
         hooks=(
-            Hook("pre-upgrade-check*", "Not run. It looks at one DeviceConfig only."),
-            Hook("upgrade-crd*", "The rendered CRDs are applied first, and awaited."),
-            Hook("*-leftover-deviceconfigs", "The drain deletes the stack's DeviceConfigs, and others only by waiver."),
+            Hook("pre-upgrade-check*", "Not run, because it checks only one DeviceConfig."),
+            Hook("upgrade-crd*", "gpu-lifecycle applies the rendered CRDs first and waits for them."),
+            Hook(
+                "*-leftover-deviceconfigs",
+                "The teardown deletes the stack's DeviceConfigs. It deletes other DeviceConfigs only with a waiver.",
+            ),
             Hook("*-pre-delete", "RBAC for the hook above."),
             Hook(
                 "delete-custom-resource-definitions",
-                "Each CRD goes with its own install, and only if it is the stack's.",
+                "Each CRD is deleted with the chart or subchart that installed it, and only if it belongs to the "
+                "stack.",
             ),
             Hook("*-prune", "RBAC for the hook above."),
         ),

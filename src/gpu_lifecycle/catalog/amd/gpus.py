@@ -36,8 +36,8 @@ def _incidents(configs: Sequence[Obj], node: Obj) -> Iterator[Incident]:
     """A failure to uncordon or to reboot leaves the new driver in place, so only the DeviceConfig shows it."""
     for config in (each for each in configs if manages_driver(each) and selects(each, node)):
         if (state := upgrade_state(config, node)).endswith(FAILED_STATES):
-            cause = f"{Ref.of(config)} reports {state}. The operator does not try again."
-            yield Incident("driver-upgrade-failed", "amd's driver upgrade has failed", cause, RETRY_UPGRADE)
+            cause = f"{Ref.of(config)} reports {state}. The operator does not retry the upgrade."
+            yield Incident("driver-upgrade-failed", "AMD's driver upgrade has failed", cause, RETRY_UPGRADE)
 
 
 # A partitioned GPU can be offered under the name of its partitioning, such as cpx_nps4.

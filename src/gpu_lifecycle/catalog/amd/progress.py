@@ -27,7 +27,9 @@ from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.model.workloads import hopeless_reasons
 
 _MEND = "Read the log of KMM's build or worker pod. Correct `driver.version` or `driver.image`, and run `up`."
-_UNTAINT = f"Nothing upgrades it now. Once its driver works, run `kubectl taint node NODE {UPGRADE_TAINT}-`."
+_UNTAINT = (
+    f"No upgrade is in progress on this node. Once its driver works, run `kubectl taint node NODE {UPGRADE_TAINT}-`."
+)
 
 
 def progress(reader: Reader, configs: Sequence[Obj]) -> Iterator[NodeUpgrade]:
@@ -65,7 +67,7 @@ class _Driver:
         if not is_tainted and (
             not is_up(node) or is_cordoned(node) or untolerated(node, driver.get("tolerations") or [])
         ):
-            return NodeUpgrade(name, Phase.DOWN, "out of KMM's reach")
+            return NodeUpgrade(name, Phase.DOWN, "down, cordoned or tainted, so KMM cannot run on it")
         if is_tainted or is_loading:
             doing = state or (f"tainted {UPGRADE_TAINT}" if is_tainted else "waiting for KMM to load the driver")
             if failure := self._failures.get(name) or self._failures.get(""):
@@ -74,8 +76,8 @@ class _Driver:
         if is_automatic:
             return NodeUpgrade(name, Phase.QUEUED, f"at {labels[label]}, while {Ref.of(self.config)} wants {wanted}")
         step = (
-            f"On each node, end its GPU pods and then run `kubectl label node NODE {label}={wanted} --overwrite`. "
-            "Or set `driver.upgradePolicy.enable: true` in the DeviceConfig."
+            f"On each node, stop its GPU pods and then run `kubectl label node NODE {label}={wanted} --overwrite`. Or "
+            "set `driver.upgradePolicy.enable: true` in the DeviceConfig."
         )
         return NodeUpgrade(name, Phase.MANUAL, f"still at {labels[label]}", step)
 

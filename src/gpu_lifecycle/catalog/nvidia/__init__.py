@@ -97,7 +97,7 @@ _HINTS = (
     ),
     Hint(
         r"(?i)could not resolve linux kernel version|unable to (locate|find).*(linux-headers|kernel-devel)",
-        "The driver cannot be built, as no headers were found for the node's kernel.",
+        "The driver cannot be built, because no headers were found for the node's kernel.",
         "Move the node to a kernel that its package mirror has headers for, or use a precompiled driver.",
     ),
     Hint(
@@ -121,9 +121,9 @@ ENTRY = Entry(
         version_prefix="v",
         newest="v26.7.0",
         hooks=(
-            Hook("*-upgrade-crd*", "The rendered CRDs are applied first, and awaited."),
-            Hook("*-cleanup-crd*", "The drain deletes the resources, and the CRDs go after them."),
-            Hook("*-cleanup-gpucluster*", "The drain deletes the GPUCluster while the operator runs."),
+            Hook("*-upgrade-crd*", "gpu-lifecycle applies the rendered CRDs first and waits for them."),
+            Hook("*-cleanup-crd*", "The teardown deletes the custom resources first, and then the CRDs."),
+            Hook("*-cleanup-gpucluster*", "The teardown deletes the GPUCluster while the operator is still running."),
         ),
         bundles=(Bundled("node-feature-discovery", "nfd", "nfd.enabled"),),
     ),

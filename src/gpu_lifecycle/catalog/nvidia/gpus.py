@@ -12,8 +12,8 @@ from gpu_lifecycle.model.objects import Obj, dig, labels_of, name_of
 from gpu_lifecycle.model.scheduling import is_up
 
 _RETRY_MIG = (
-    "Read the log of nvidia-mig-manager on the node. End whatever still uses its GPUs, check that the layout "
-    "exists for this model, and reboot if the log asks for it. Then delete that pod, and it tries again."
+    "Read the log of nvidia-mig-manager on the node. Stop whatever still uses its GPUs, check that the layout exists "
+    "for this model, and reboot if the log asks for it. Then delete that pod to make it retry."
 )
 
 
@@ -56,9 +56,9 @@ def _shortage(node: Obj) -> Shortage | None:
     state = labels_of(node).get(names.MIG_STATE, "")
     for_mig, for_driver = (paused_labels(node, why) for why in (names.PAUSED_FOR_MIG, names.PAUSED_FOR_DRIVER))
     if for_mig or state == "failed":
-        paused = f"The operands are {names.PAUSED_FOR_MIG}. " if for_mig else ""
+        paused = f"The node's operand labels are set to {names.PAUSED_FOR_MIG}. " if for_mig else ""
         return Shortage(
-            f"{paused}The change to MIG layout '{labels_of(node).get(names.MIG_CONFIG, '')}' has not ended: "
+            f"{paused}The change to MIG layout '{labels_of(node).get(names.MIG_CONFIG, '')}' has not finished: "
             f"{names.MIG_STATE} is '{state}'.",
             _RETRY_MIG,
             since(for_mig[0]) if for_mig else None,
@@ -66,13 +66,15 @@ def _shortage(node: Obj) -> Shortage | None:
         )
     if for_driver:
         return Shortage(
-            f"The operands are {names.PAUSED_FOR_DRIVER}, and the driver's pod has not set them back.",
+            f"The node's operand labels are set to {names.PAUSED_FOR_DRIVER}, and the driver's pod has not restored "
+            "them.",
             "Read the log of k8s-driver-manager in that pod. If the driver runs, set those labels to `true`.",
             since(for_driver[0]),
         )
     if others := paused_labels(node, names.PAUSED):
         return Shortage(
-            f"The operands are {labels_of(node)[others[0]]}, and what paused them has not set them back.",
+            f"The node's operand labels are set to {labels_of(node)[others[0]]}, and the component that paused the "
+            "operands has not restored them.",
             "Read the log of the node's manager for that change, such as the vGPU device manager or the CC manager.",
             since(others[0]),
         )
@@ -84,10 +86,11 @@ def _incidents(resources: Sequence[Obj], node: Obj) -> Iterator[Incident]:
     if labels.get(names.UPGRADE_STATE) == names.FAILED:
         yield Incident(
             "driver-upgrade-failed",
-            "nvidia's driver upgrade has failed",
-            f"{names.UPGRADE_STATE} is {names.FAILED}. A failed node stays cordoned, and holds up the others.",
-            "Read the node's events, and see that the operator and the driver's pod run. Then run "
-            f"`kubectl label node NODE {names.UPGRADE_STATE}={names.QUEUED} --overwrite`.",
+            "NVIDIA's driver upgrade has failed",
+            f"{names.UPGRADE_STATE} is {names.FAILED}. A failed node stays cordoned, and blocks the upgrade of the "
+            "other nodes.",
+            "Read the node's events, and check that the operator and the driver's pod are running. Then run `kubectl "
+            f"label node NODE {names.UPGRADE_STATE}={names.QUEUED} --overwrite`.",
         )
     if labels.get(names.MIG_STATE) == "failed":
         yield Incident(

@@ -50,9 +50,10 @@ class DriverUpgrade:
         cordoned = refs(filter(self._is_doubtful, reader.each(kinds.NODE)))
         return Finding(
             "left-to-others",
-            f"The cordon stays on {count(len(cordoned), 'node')}",
-            cause="It may be that of a driver upgrade, but nothing proves that it is no administrator's.",
-            fix="If nobody wants it, run `kubectl uncordon NODE`.",
+            f"{count(len(cordoned), 'node')} will stay cordoned",
+            cause="A driver upgrade may have cordoned them, but so may an administrator, so gpu-lifecycle does not "
+            "uncordon them.",
+            fix="If the cordon is not intended, run `kubectl uncordon NODE`.",
             objects=cordoned,
             addon=self.addon,
             severity=Severity.WARNING,

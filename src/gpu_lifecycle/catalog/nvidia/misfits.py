@@ -14,8 +14,8 @@ from gpu_lifecycle.model.view import Reader
 
 _RANCHER_SOCKET = "/run/k3s/containerd/containerd.sock"
 _RANCHER_VALUES = (
-    f"For k3s and RKE2, NVIDIA gives `toolkit.env: [{{name: CONTAINERD_SOCKET, value: {_RANCHER_SOCKET}}}]` and no "
-    "CONTAINERD_CONFIG; or, from v26.3, `cdi.nriPluginEnabled: true` and neither variable."
+    f"For k3s and RKE2, NVIDIA recommends `toolkit.env: [{{name: CONTAINERD_SOCKET, value: {_RANCHER_SOCKET}}}]` and "
+    "no CONTAINERD_CONFIG; or, from v26.3, `cdi.nriPluginEnabled: true` and neither variable."
 )
 
 
@@ -47,8 +47,8 @@ def _other_handlers(reader: Reader, policy: Obj) -> Iterator[Finding]:
                 "runtime-class-conflict",
                 f"{Ref.of(found)} has the handler {found['handler']}, and the operator needs {name_of(found)}",
                 cause="A handler cannot be changed, so the operator stops at ReconcileFailed and starts no operand.",
-                fix="Delete the RuntimeClass once no pod names it. For `nvidia`, you can instead give the operator's "
-                "class another name, by `operator.runtimeClass`.",
+                fix="Delete the RuntimeClass once no pod uses it. For `nvidia`, you can instead give the operator's "
+                "class another name with `operator.runtimeClass`.",
                 objects=(Ref.of(policy), Ref.of(found)),
             )
 
@@ -64,13 +64,14 @@ def _containerd(policy: Obj, nodes: Sequence[Obj]) -> Iterator[Finding]:
     if template := next((path for path in paths if path.endswith(".tmpl")), ""):
         summary = f"NVIDIA's toolkit is set to write containerd's template on {where}"
         cause = (
-            f"{template} replaces the whole configuration that k3s or RKE2 makes, and the node fails at its next start."
+            f"{template} replaces the whole configuration that k3s or RKE2 generates, and the node fails at its next "
+            "start."
         )
         fix = f"{_RANCHER_VALUES} Delete the template from any node that has it already, before it restarts."
         yield Finding("toolkit-misconfigured", summary, cause, fix, objects)
     elif env.keys().isdisjoint(("CONTAINERD_SOCKET", "RUNTIME_SOCKET")):
         summary = f"NVIDIA's toolkit would not find containerd on {where}"
-        cause = "k3s and RKE2 keep its socket elsewhere than the toolkit's default."
+        cause = "k3s and RKE2 do not keep containerd's socket at the toolkit's default path."
         yield Finding("toolkit-misconfigured", summary, cause, _RANCHER_VALUES, objects, severity=Severity.WARNING)
 
 

@@ -21,13 +21,15 @@ from gpu_lifecycle.model.view import Reader
 from gpu_lifecycle.model.workloads import hopeless_reasons
 
 _RETRY = (
-    "Read the node's events. End the GPU pods that could not be evicted, such as those with no owner, or fix the "
+    "Read the node's events. Delete the GPU pods that could not be evicted, such as those with no owner, or fix the "
     f"driver's pod. Then run `kubectl label node NODE {names.UPGRADE_STATE}={names.QUEUED} --overwrite`."
 )
 _MEND = "Correct the driver's version or image in the stack file, and run `up`. The pod's log and events say more."
-_UNBAR = "Bring that node back or delete it; or take the taint off, or tolerate it in `daemonsets.tolerations`."
+_UNBAR = (
+    "Bring that node back or delete it. If it is tainted, remove the taint or tolerate it in `daemonsets.tolerations`."
+)
 _MAKE_ROOM = "Bring those nodes back, or raise `maxUnavailable` and `maxParallelUpgrades` in the upgrade policy."
-_UNSKIP = f"Nothing, if that is meant. To upgrade one, remove its label {names.UPGRADE_SKIP}."
+_UNSKIP = f"Nothing, if that is intended. To upgrade such a node, remove its label {names.UPGRADE_SKIP}."
 
 
 def progress(reader: Reader, resources: Sequence[Obj]) -> Iterator[NodeUpgrade]:
@@ -98,8 +100,8 @@ def _upgrade(driver: Driver, node: Obj, pod: Obj | None, *, is_outdated: bool) -
     if driver.is_automatic or pod is None:
         return NodeUpgrade(name, Phase.QUEUED, names.QUEUED)
     step = (
-        f"On each node, end its GPU pods and then delete its driver's pod in {namespace_of(pod)}. "
-        "Or set `driver.upgradePolicy.autoUpgrade: true`."
+        f"On each node, stop its GPU pods and then delete its driver's pod in {namespace_of(pod)}. Or set "
+        "`driver.upgradePolicy.autoUpgrade: true`."
     )
     return NodeUpgrade(name, Phase.MANUAL, f"still runs {name_of(pod)}", step)
 

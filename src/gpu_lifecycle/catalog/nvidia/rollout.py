@@ -79,9 +79,11 @@ def _unevictable(
         "pods-not-evictable",
         f"The operator cannot evict {count(len(reasons), 'GPU pod')}, which would stop the driver's upgrade",
         cause=some((f"{ref.namespace}/{ref.name} {why}" for ref, why in sorted(reasons.items())), 10)
-        + f". Its node would stay cordoned, most likely in {names.FAILED}, and hold up every other node.",
-        fix="End these pods first. The operator deletes one with no owner, or with an emptyDir, only given `force` or "
-        "`deleteEmptyDir` under `driver.upgradePolicy.gpuPodDeletion`.",
+        + (
+            f". Its node would stay cordoned, most likely in {names.FAILED}, and block the upgrade of every other node."
+        ),
+        fix="Stop these pods first. The operator deletes a pod that has no owner only if `force` is set under "
+        "`driver.upgradePolicy.gpuPodDeletion`, and a pod with an emptyDir only if `deleteEmptyDir` is set there.",
         objects=tuple(sorted(reasons)),
         severity=Severity.WARNING,
     ).if_any_objects()
@@ -108,7 +110,7 @@ def _why_it_stays(pod: Obj, policy: Obj, budgets: Sequence[Obj], *, is_granted: 
             and matches(selector, labels_of(pod))
             and not dig(budget, "status", "disruptionsAllowed")
         ):
-            return f"is held by {Ref.of(budget)}"
+            return f"is protected by {Ref.of(budget)}"
     return ""
 
 
