@@ -37,7 +37,7 @@ def test_neighbours_copies_and_claims_survive(admin):
 
     admin.fault("shared", None)
     admin.box.assert_as_before(before)
-    assert "shared/server stays" in findings(result, "release-kept")[0]["summary"]
+    assert "shared/server is kept" in findings(result, "release-kept")[0]["summary"]
     assert "namespace-kept" in result.stderr
 
 

@@ -118,7 +118,7 @@ def test_what_is_wrong_with_a_source_is_named(rendered, archive, server, tmp_pat
         ({"chart": archive.name, "version": "0.16.0"}, "says 0.16.0, but the source is 0.17.0"),
         ({"chart": "empty.yaml"}, "is not a Helm chart"),
         ({"chart": str(SAMPLES["nfd"])}, "List that add-on under the name `nfd`"),
-        ({"manifests": "empty.yaml"}, "holds no workload"),
+        ({"manifests": "empty.yaml"}, "contains no workload"),
         ({"chart": archive.name, "valuesFiles": ["absent.yaml"]}, "Cannot read"),
     ]
     for settings, message in cases:
