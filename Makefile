@@ -7,7 +7,7 @@ IN_MEMORY := tests/unit tests/fake tests/decisions tests/properties tests/record
 RUN_TOOLS := etcd kubernetes helm pulumi pulumi-kubernetes
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo renders test-fast test test-long test-exhaustive sweep bench lint format lock
+.PHONY: setup demo renders test-fast test test-long test-exhaustive sweep bench docs lint format lock
 
 setup: .venv/installed
 	$(BIN)/gpu-lifecycle tools install --all
@@ -42,6 +42,9 @@ sweep: .venv/installed
 bench: .venv/installed
 	$(BIN)/gpu-lifecycle tools install $(RUN_TOOLS)
 	$(BIN)/python -m benchmarks.lifecycle $(ARGS)
+
+docs: .venv/installed
+	$(BIN)/python -m docgen
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../src/gpu_lifecycle/stack.schema.json
 # A cluster that takes a profile and says only how it differs.
 config:
   gpu-lifecycle:cluster:

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../src/gpu_lifecycle/stack.schema.json
 # The sample charts, for the cluster that `gpu-lifecycle sandbox up` starts. They run nowhere else.
 config:
   gpu-lifecycle:cluster:

@@ -3,14 +3,9 @@
 import ast
 import re
 
-import click
 import yaml
-from pydantic import BaseModel
 
-from gpu_lifecycle.catalog import CATALOG
-from gpu_lifecycle.cli.main import main
-from gpu_lifecycle.model import settings
-from gpu_lifecycle.model.findings import WAIVABLE
+from docgen.commands import commands
 from gpu_lifecycle.toolchain.tools import TOOLS
 from gpu_policies.rules import RULES
 from tests.support.sources import CHECKOUT
@@ -30,20 +25,17 @@ def quoted(*names):
     return {word for name in names for word in re.findall(r"`([^`\n]+)`", page(name))}
 
 
-def commands(group, prefix=""):
-    for name, command in group.commands.items():
-        yield from commands(command, f"{name} ") if isinstance(command, click.Group) else [(prefix + name, command)]
-
-
-def test_every_command_setting_variable_policy_and_tool_is_listed():
-    models = [each for each in vars(settings).values() if isinstance(each, type) and issubclass(each, BaseModel)]
-    keys = {field.alias for model in models for field in model.model_fields.values()}
+def test_every_variable_policy_and_tool_is_listed():
     variables = {name for text in SOURCE for name in re.findall(r'"(GPU_LIFECYCLE_\w+)"', text)}
 
-    assert dict(commands(main)).keys() - quoted("commands") == set()
-    assert {*keys, *variables, *CATALOG.listable} - quoted("settings") == set()
+    assert variables - quoted("settings") == set()
     assert {rule.name for rule in RULES} - quoted("policies") == set()
     assert [name for name, tool in TOOLS.items() if f"| `{name}` | {tool.version}" not in page("tools")] == []
+
+
+def test_the_policies_page_says_which_rules_stop_a_destroy():
+    stopping = re.findall(r"(?m)^\| `([\w-]+)` \|.*\| yes \|$", page("policies"))
+    assert set(stopping) == {rule.name for rule in RULES if rule.mandatory and rule.stops_destroy}
 
 
 def test_each_policy_has_a_file_of_its_name_with_a_graph_that_breaks_it():
@@ -52,18 +44,8 @@ def test_each_policy_has_a_file_of_its_name_with_a_graph_that_breaks_it():
         assert re.search(rf"(?s)`{rule.name}`.*breaks it.*:\n\n    \w", ast.get_docstring(ast.parse(text))), rule.name
 
 
-def test_every_finding_is_listed_and_the_waivable_ones_as_such():
-    calls = (node for text in SOURCE for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call))
-    firsts = (call.args[0] for call in calls if getattr(call.func, "id", "") == "Finding" and call.args)
-    ids = {first.value for first in firsts if isinstance(first, ast.Constant)}
-    blockers = page("findings").partition("## Blockers")[2].partition("## Warnings")[0]
-
-    assert ids - quoted("findings", "troubleshooting") == set()
-    assert set(re.findall(r"(?m)^\| `([\w-]+)` \|.*\| (?!Cannot be)[^|]+\|$", blockers)) == WAIVABLE.keys()
-
-
 def test_every_option_in_an_example_exists():
-    known = dict(commands(main))
+    known = dict(commands())
     for path in PAGES:
         for words in map(str.split, re.findall(r"gpu-lifecycle ([a-z][^`\n#|]*)", path.read_text())):
             if command := known.get(" ".join(words[:2])) or known.get(words[0]):

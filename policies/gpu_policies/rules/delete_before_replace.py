@@ -48,4 +48,5 @@ RULE = Rule(
     "delete-before-replace",
     "Where two copies cannot coexist, the old one is deleted first.",
     hazards=overlapping_copies,
+    stops_destroy=False,
 )

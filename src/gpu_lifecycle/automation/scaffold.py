@@ -35,6 +35,7 @@ def init_project(folder: Path, name: str, sandbox: "Sandbox | None" = None) -> l
         "Pulumi.yaml": _filled("project.yaml", name=name, runtime=runtime),
         "__main__.py": _filled("main.txt"),
         "stacks/Pulumi.example.yaml": _filled("example.yaml"),
+        "stacks/stack.schema.json": stack_schema(),
         "stacks/values/queues.yaml": _filled("queues.yaml"),
         "stacks/fleet.yaml": _filled("fleet.yaml"),
         **{f"rbac/{role}.yaml": role_text(role) for role in ROLES},
@@ -60,6 +61,11 @@ def init_project(folder: Path, name: str, sandbox: "Sandbox | None" = None) -> l
         return _write(folder, files, link=virtualenv == _VENV)
     except OSError as error:
         raise ConfigError(f"Cannot write in {folder}: {error.strerror}. Choose another folder.") from error
+
+
+def stack_schema() -> str:
+    """Return the JSON Schema of a stack file, which `make docs` generates from the settings."""
+    return (Path(__file__).parents[1] / "stack.schema.json").read_text(encoding="utf-8")
 
 
 def _virtualenv(folder: Path) -> str:

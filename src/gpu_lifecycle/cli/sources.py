@@ -1,4 +1,4 @@
-"""This module defines `config show`, `images` and `charts pull`, which inspect a stack without its cluster."""
+"""This module defines `config`, `images` and `charts pull`, which inspect a stack without its cluster."""
 
 import json
 from dataclasses import asdict
@@ -41,6 +41,18 @@ def show(stack: str, folder: Path, output: str) -> None:
             common.tell("# Derived chart values:" if derived else "# No chart value is derived.")
             for each in derived:
                 common.tell(f"#   {each.addon}: {each.key} = {json.dumps(each.value)}\n#     {each.reason}")
+
+
+@config.command()
+def schema() -> None:
+    """Print the JSON Schema of a stack file.
+
+    An editor uses it to complete keys and to mark mistakes. `init` saves it as stacks/stack.schema.json. After you
+    upgrade gpu-lifecycle, replace that file with the output of this command.
+    """
+    from gpu_lifecycle.automation.scaffold import stack_schema
+
+    click.echo(stack_schema(), nl=False)
 
 
 @click.command()

@@ -1,3 +1,4 @@
+# yaml-language-server: $$schema=stack.schema.json
 # One file per cluster: copy this one to Pulumi.<cluster>.yaml. Paths are relative to the project folder.
 config:
   gpu-lifecycle:cluster:
