@@ -8,6 +8,7 @@ import pulumi
 from gpu_components.inputs import hidden
 from gpu_components.objects import with_provider_hints
 from gpu_components.planning import Planned
+from gpu_lifecycle.install.drift import edit_marker
 from gpu_lifecycle.install.planned_pods import pod_makers
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import stored_kind
@@ -17,6 +18,7 @@ from gpu_lifecycle.model.packing import digest, pack
 from gpu_lifecycle.plan.installs import aggregated_roles, inventory, is_plain, traits_input
 from gpu_lifecycle.plan.namespaces import ENFORCE_LABEL
 from gpu_lifecycle.plan.stamps import flattened
+from gpu_lifecycle.program.prepare import Prepared
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,20 @@ def preflight_inputs(planned: Planned, options: Options) -> dict[str, Any]:
             "protected": [install.name for install in plan.installs if is_unchangeable or install.settings.protect],
             "waivers": [[waiver.id, waiver.addon, waiver.change] for waiver in waivers],
             "findings": [finding.to_json() for finding in plan.findings],
+            "drift": _drift(prepared, marker),
         },
+    }
+
+
+def _drift(prepared: Prepared, marker: str) -> dict[str, Any]:
+    # pulumi-kubernetes replaces an object that cannot be restored in place.
+    plain = [e for e in prepared.edited if e.install and is_plain(e.ref.kind) and not e.as_change.is_outgrown]
+    return {
+        "markers": [edit_marker(each.live) for each in prepared.edited],
+        "keys": [each.ref.key for each in prepared.edited],
+        "plain": _sealed([_as_applied(each.planned, marker, each.install) for each in plain]),
+        "findings": [finding.to_json() for finding in prepared.restoration_findings],
+        "warnings": [finding.to_json() for finding in prepared.drift_warnings],
     }
 
 

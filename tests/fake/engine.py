@@ -111,6 +111,9 @@ class FakeStack:
     def start_destroy(self, *, target=(), dependents=True, allow=""):
         return Run(self, "destroy", (), target, dependents, allow)
 
+    def refresh(self):
+        return Run(self, "refresh", (), (), False, "").finish()
+
     def up(self, **options):
         return self.start_up(**options).finish()
 
@@ -141,7 +144,7 @@ class Run:
         arguments = [command, *(word for flag, name in flags for word in (flag, full.get(name, name)))]
         arguments += ["--target-dependents"] if target and dependents else []
         self._globals = process.leave(process.new_process(arguments))
-        self._todo = (("prepare",),) if command == "up" else (("schedule_deletes",),)
+        self._todo = (({"up": "prepare", "destroy": "schedule_deletes", "refresh": "refresh"}[command],),)
         self._seen = frozenset()  # What the program has declared so far.
         self._chosen = frozenset()  # Those of them that the run may change.
         self._text, self._code = "", 0
@@ -207,6 +210,15 @@ class Run:
                 self._todo, self._code = (), 1
         self._text += said.getvalue()
         self._globals = process.leave(self._globals)
+
+    def _refresh(self):
+        """Only the dynamic resources are read. The stand-in for pulumi-kubernetes never looks at the cluster."""
+        for urn, old in self.stack.state.items():
+            if provider := _provider(old.type):
+                outputs = _stored(provider.read(old.id, json.loads(old.outputs)).outs, old)
+                self.stack.state[urn] = changed(old, outputs=outputs)
+                if provider.diff(old.id, json.loads(outputs), json.loads(old.inputs)).changes:
+                    self._note("update", old)
 
     def _prepare(self):
         program = Program(self.stack.name, self.stack.root, self.stack.config, self.stack.options)

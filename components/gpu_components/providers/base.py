@@ -40,7 +40,7 @@ def session_of(props: Props) -> Session:
 
 
 @contextmanager
-def _reporting() -> Iterator[None]:
+def reporting() -> Iterator[None]:
     """Pulumi shows whatever traceback there is. Ours are messages; only a bug keeps its traceback."""
     try:
         yield
@@ -105,6 +105,9 @@ class Provider(dynamic.ResourceProvider):
     def has_drifted(self, session: Session, props: Props, olds: Props) -> bool:
         return False
 
+    def observe(self, session: Session, props: Props) -> Props | None:
+        """Return the outputs that a refresh sets, of which an empty one is dropped. None means it looks at nothing."""
+
     def holds_on_new_cluster(self, session: Session, props: Props) -> bool:
         """Whether the outputs that were stored for the platform's former cluster are true of this one too."""
         return False
@@ -121,6 +124,12 @@ class Provider(dynamic.ResourceProvider):
             props["site"]["clusterUid"], self._outputs(props, run.replaced.get(self._key(props), {}))
         )
 
+    def read(self, id_: str, props: Props) -> dynamic.ReadResult:
+        """A missing object stays in state, where `diff` notices it. Its deletion must still be guarded."""
+        with reporting():
+            seen = self.observe(session_of(props), whole_numbers(props)) or {}
+        return dynamic.ReadResult(id_, {key: value for key, value in (props | seen).items() if seen.get(key, True)})
+
     def update(self, _id: str, olds: Props, news: Props) -> dynamic.UpdateResult:
         return dynamic.UpdateResult(self._outputs(news, olds))
 
@@ -132,21 +141,21 @@ class Provider(dynamic.ResourceProvider):
             return dynamic.DiffResult(changes=True)
         if self.goes_by_markers and _predates_takeover(run_of(olds), olds):
             return dynamic.DiffResult(changes=True)
-        with _reporting():
+        with reporting():
             return dynamic.DiffResult(changes=self.has_drifted(session_of(olds), whole_numbers(news), olds))
 
     def delete(self, _id: str, props: Props) -> None:
         run, key = run_of(props), self._key(props)
         if self.refuses and _predates_takeover(run, props):
-            with _reporting():
+            with reporting():
                 raise ConfigError(_NOT_LOST.format(props["site"]["stack"]))
         if self.refuses and not (run.update or run.has_moved):
-            with _reporting():
+            with reporting():
                 require_finished_move(props)
         if key in run.declared and (run.declared[key] or not self.recreates):
             run.replaced[key] = props
             return
-        with _reporting():
+        with reporting():
             if not run.has_moved and (session := self._session_unless_gone(run, props)):
                 if self.goes_by_markers:
                     _require_no_namesake(session, run, props.get("stateId", ""))
@@ -175,7 +184,7 @@ class Provider(dynamic.ResourceProvider):
         return type(self).__name__, self.subject(props)
 
     def _outputs(self, props: Props, olds: Props) -> Props:
-        with _reporting():
+        with reporting():
             session = session_of(props)
             if olds and not is_same_cluster(olds, props) and not self.holds_on_new_cluster(session, props):
                 olds = {}

@@ -17,6 +17,7 @@ from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.install import lease
 from gpu_lifecycle.install.address import address_findings
 from gpu_lifecycle.install.adoption import adopt, adoptable
+from gpu_lifecycle.install.drift import restore
 from gpu_lifecycle.install.planned_pods import require_admission
 from gpu_lifecycle.install.readiness import ReadinessWait, missing_objects
 from gpu_lifecycle.install.rollouts import make_way, missing_webhooks, reap_dropped_registrations, register_idle
@@ -24,7 +25,7 @@ from gpu_lifecycle.install.storage import trim_stored_versions
 from gpu_lifecycle.install.unfinished import Finished, Unfinished, clear_the_way, skipped_updates
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.footprint import Footprint
-from gpu_lifecycle.model.objects import Kind, Ref
+from gpu_lifecycle.model.objects import Kind, Obj, Ref
 from gpu_lifecycle.model.ownership import install_of, owned_by
 from gpu_lifecycle.model.packing import pack, unpack
 from gpu_lifecycle.model.releases import Release
@@ -141,6 +142,7 @@ class WebhookReaperProvider(Provider):
             require_admission(session, own, footprint.namespace)
             if olds:
                 reap_dropped_registrations(session, footprint.install, update.wanted)
+        restore(session, _to_restore(session, footprint.install))
         for controller in stopped_controllers(session, footprint.selectors):
             resume(session, controller)
         if not RUN.is_partial:
@@ -160,7 +162,8 @@ class WebhookReaperProvider(Provider):
 
     def has_drifted(self, session: Session, props: Props, olds: Props) -> bool:
         stopped = stopped_controllers(session, props["footprint"]["selectors"])
-        return bool(stopped or missing_webhooks(session, props.get("idleWebhooks", ())))
+        missing = missing_webhooks(session, props.get("idleWebhooks", ()))
+        return bool(stopped or missing or _to_restore(session, self.subject(props)))
 
     def holds_on_new_cluster(self, session: Session, props: Props) -> bool:
         """A cluster that was restored from a backup has the workloads already, and what they wrote."""
@@ -173,6 +176,10 @@ class WebhookReaperProvider(Provider):
             reap_install(
                 leaving, footprint, unpack(props["baseline"]), props["timeout"], props["namespaces"], _originals(props)
             )
+
+
+def _to_restore(session: Session, install: str) -> list[Obj]:
+    return [] if RUN.is_partial else [obj for obj in RUN.of(session).restoring.plain if install_of(obj) == install]
 
 
 def _originals(props: Props) -> Originals:
@@ -275,7 +282,7 @@ class ReadinessProvider(Provider):
         return super().diff(_id, olds, news)
 
     def has_drifted(self, session: Session, props: Props, olds: Props) -> bool:
-        return bool(missing_objects(session.cluster, _plain_keys(props)))
+        return bool(RUN.of(session).restoring.keys or missing_objects(session.cluster, _plain_keys(props)))
 
 
 class AnchorProvider(dynamic.ResourceProvider):

@@ -2,27 +2,52 @@
 
 import time
 
-from gpu_components.providers.base import Props, Provider
+from pulumi import dynamic
+
+from gpu_components.providers.base import Props, Provider, run_of
 from gpu_components.providers.guards import drain_once
 from gpu_components.providers.run import RUN
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.install.apply import apply_own
 from gpu_lifecycle.install.crds import install_crd
+from gpu_lifecycle.install.drift import drifted_fields, take_back_fields
 from gpu_lifecycle.install.namespaces import ensure_namespace, is_as_planned
 from gpu_lifecycle.install.registrations import await_answer, silence
 from gpu_lifecycle.model import kinds, ownership
 from gpu_lifecycle.model.errors import ConverterDown, DeadlineError, Refused
+from gpu_lifecycle.model.managed import path_text
+from gpu_lifecycle.review.drift import others_paths
 from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, is_terminating, name_of
 from gpu_lifecycle.model.packing import unpack
 from gpu_lifecycle.teardown.namespaces import remove_namespace
 from gpu_lifecycle.teardown.resources import remove_crd, remove_own, remove_resource
 
 
-class ManifestProvider(Provider):
-    """Holds one object under `manifest`, and notices when it is missing or another version."""
+class ObjectProvider(Provider):
+    """Holds one object. A refresh lists its drifted fields in the output `drift`."""
 
     goes_by_markers = True
+
+    def key(self, props: Props) -> str:
+        return self.subject(props)
+
+    def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
+        run = run_of(news)
+        # In an update, Preflight has decided what is restored. Otherwise the refresh asks, to show what it has found.
+        has_edits = self.key(olds) in run.restoring.keys if run.update else "drift" in olds
+        return dynamic.DiffResult(changes=True) if has_edits else super().diff(_id, olds, news)
+
+    def take_back(self, session: Session, obj: Obj) -> None:
+        if Ref.of(obj).key in RUN.of(session).restoring.keys:
+            take_back_fields(session, obj)
+
+
+class ManifestProvider(ObjectProvider):
+    """Holds its object under `manifest`, and notices when it is missing or another version."""
+
+    def observe(self, session: Session, props: Props) -> Props:
+        return {"drift": drifted_fields(session, props["manifest"])}
 
     def subject(self, props: Props) -> str:
         return Ref.of(props["manifest"]).key
@@ -51,6 +76,7 @@ class NamespaceProvider(ManifestProvider):
         return is_as_planned(session, props["manifest"], live, props["borrowedLabels"] or ())
 
     def apply(self, session: Session, props: Props, olds: Props) -> Props:
+        self.take_back(session, props["manifest"])
         return {"borrowedLabels": ensure_namespace(session, props["manifest"])}
 
     def remove(self, session: Session, props: Props) -> None:
@@ -63,6 +89,7 @@ class CustomObjectProvider(ManifestProvider):
     recreates = True
 
     def apply(self, session: Session, props: Props, olds: Props) -> None:
+        self.take_back(session, props["manifest"])
         apply_own(session, props["manifest"], props["timeout"])
         if olds:
             RUN.of(session).edited[Ref.of(props["manifest"])] = time.monotonic()
@@ -81,6 +108,7 @@ class RegistrationProvider(ManifestProvider):
     def apply(self, session: Session, props: Props, olds: Props) -> None:
         manifest, ref = props["manifest"], Ref.of(props["manifest"])
         probe = CATALOG[ownership.install_of(manifest)].controller.webhook_probe
+        self.take_back(session, manifest)
         apply_own(session, manifest, props["timeout"], force=True)
         if props.get("awaitsHooks"):
             return
@@ -97,20 +125,29 @@ class RegistrationProvider(ManifestProvider):
         remove_own(session, [Ref.of(props["manifest"])], props["timeout"])
 
 
-class CrdProvider(Provider):
+class CrdProvider(ObjectProvider):
     """A CRD. Its body is compressed and stays out of the outputs, so diffs and policies read its `summary`."""
 
     input_only = ("body",)
-    goes_by_markers = True
 
     def subject(self, props: Props) -> str:
         return str(props["name"])
+
+    def key(self, props: Props) -> str:
+        return kinds.CRD.named(props["name"]).key
+
+    def observe(self, session: Session, props: Props) -> Props:
+        """A refresh is not given the body, so this goes by who has written the CRD's fields."""
+        live = session.cluster.get(kinds.CRD.named(props["name"]), metadata_only=True)
+        paths = others_paths(live, only_tools=True) if live and ownership.owned_by(live, session.stack) else ()
+        return {"drift": list(map(path_text, paths))}
 
     def apply(self, session: Session, props: Props, olds: Props) -> None:
         crd = unpack(props["body"])
         markers = ownership.marked(kinds.CRD.new(props["name"]), session.stack, props["install"])["metadata"]
         annotations = {ownership.CONTENT_DIGEST: props["digest"], ownership.KEEP: str(props["keep"]).lower()}
         metadata = {"labels": markers["labels"], "annotations": markers["annotations"] | annotations}
+        self.take_back(session, crd)
         install_crd(session, crd, metadata, adopt=props["adopt"], timeout=props["timeout"])
 
     def has_drifted(self, session: Session, props: Props, olds: Props) -> bool:

@@ -7,14 +7,15 @@ from dataclasses import replace
 from pulumi import dynamic
 from pulumi.runtime.rpc import UNKNOWN
 
-from gpu_components.providers.base import Props, Provider, is_unknown, run_of, session_of
+from gpu_components.providers.base import Props, Provider, is_unknown, reporting, run_of, session_of
 from gpu_components.providers.binding import bind, choose_marker, require_own_identity
 from gpu_components.providers.guards import close_stack
-from gpu_components.providers.run import Update
+from gpu_components.providers.run import RUN, Drift, Update
 from gpu_lifecycle.catalog import BUILT_IN
 from gpu_lifecycle.cluster.session import Session, report
 from gpu_lifecycle.install import lease
 from gpu_lifecycle.install.apply import waivers_of_conflicts
+from gpu_lifecycle.install.drift import edit_markers
 from gpu_lifecycle.install.preflight import Intent, install_findings, namesake_objects, takeover_findings
 from gpu_lifecycle.install.unfinished import count_rotations
 from gpu_lifecycle.model import kinds
@@ -34,6 +35,8 @@ from gpu_lifecycle.plan.installs import is_deleted_by_name, is_plain
 from gpu_lifecycle.plan.stamps import changed_defaults
 from gpu_lifecycle.teardown.assessment import Assessment, Scope, assess
 from gpu_lifecycle.teardown.gate import gate_findings
+
+_REFRESHED = "refreshed"
 
 
 class PreflightProvider(Provider):
@@ -72,6 +75,23 @@ class PreflightProvider(Provider):
             # Naming a property would make Pulumi print its whole value.
             return dynamic.CheckResult(news, [dynamic.CheckFailure("", "\n" + printable(str(error)))])
         return dynamic.CheckResult(news, [])
+
+    def observe(self, session: Session, props: Props) -> Props:
+        return {_REFRESHED: pack(edit_markers(session, props["inventory"]))}
+
+    def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
+        """Judge the drift here, as Pulumi shows the outputs of a refresh to `diff` and not to `check`."""
+        run = run_of(news)
+        if run.update and (drift := run.update.drift).keys:
+            is_refreshed = not set(drift.markers).isdisjoint(unpack(olds.get(_REFRESHED, pack([]))))
+            with reporting():
+                session_of(news).judge(drift.findings if is_refreshed else drift.warnings)
+            run.restoring = drift if is_refreshed else Drift()
+        return super().diff(_id, olds, news)
+
+    def apply(self, session: Session, props: Props, olds: Props) -> Props:
+        """Keep what the refresh saw, for the next run should this one fail."""
+        return {_REFRESHED: olds[_REFRESHED]} if RUN.of(session).restoring.keys and _REFRESHED in olds else {}
 
     def remove(self, session: Session, props: Props) -> None:
         close_stack(session, props, has_objects=bool(props["inventory"]))
@@ -113,7 +133,7 @@ def _check(olds: Props, news: Props, plan: Props, intent: Intent, *, has_moved: 
     news |= {"isHeir": True} if is_takeover or olds.get("isHeir") else {}
     state_id, is_heir = str(news["stateId"]), "isHeir" in news
     update = replace(update, crd_digests=digests, state_id=state_id, is_takeover=is_takeover, is_heir=is_heir)
-    run.update = _with_unfinished(update, olds, news, plan, intent, removal)
+    run.update = replace(_with_unfinished(update, olds, news, plan, intent, removal), drift=_drift(plan["drift"]))
     findings = [
         # If the program planned for another stack's objects, it judged in vain: the collision is refused below.
         *map(Finding.from_json, plan["findings"] if plan["foundMarker"] in ("", session.stack) else ()),
@@ -125,6 +145,11 @@ def _check(olds: Props, news: Props, plan: Props, intent: Intent, *, has_moved: 
     # A claim that is gone took its data along, so an empty one is made only on a new cluster.
     revivable = [key for key in staying if is_deleted_by_name(key) or (has_moved and is_plain(Ref.from_key(key).kind))]
     news["revivals"] = _revivals(session, news["revivals"], revivable, removal)
+
+
+def _drift(found: Props) -> Drift:
+    findings, warnings = (list(map(Finding.from_json, found[key])) for key in ("findings", "warnings"))
+    return Drift(found["markers"], found["keys"], unpack(found["plain"]), findings, warnings)
 
 
 def _revivals(session: Session, counts: Props, keys: list[str], removal: Assessment) -> Props:

@@ -21,7 +21,7 @@ from gpu_lifecycle.catalog import Catalog
 from gpu_lifecycle.cluster.binding import connect_bound, verified
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.session import Session
-from gpu_lifecycle.model.findings import Waiver
+from gpu_lifecycle.model.findings import Finding, Waiver
 from gpu_lifecycle.model.objects import Obj, Ref
 from gpu_lifecycle.model.target import ClusterTarget, Connection
 from gpu_lifecycle.model.waivers import environment_waivers
@@ -30,6 +30,17 @@ from gpu_lifecycle.model.waivers import environment_waivers
 _LIMITING_FLAG = re.compile(r"--(target|exclude)(?!-dependents|-protected=(?i:false|0))|-[^-=smcCpv]*[tx]")
 _LIMITING_VARIABLE = re.compile(r"PULUMI_OPTION_(TARGET|EXCLUDE)(?!_DEPENDENTS)")
 _log = logging.getLogger("gpu_lifecycle.run")
+
+
+@dataclass(frozen=True)
+class Drift:
+    """The objects that others have edited on the cluster."""
+
+    markers: Sequence[str] = ()  # See `edit_marker`.
+    keys: Sequence[str] = ()
+    plain: Sequence[Obj] = ()  # As planned: those that belong to pulumi-kubernetes.
+    findings: Sequence[Finding] = ()  # Of a run that restores them.
+    warnings: Sequence[Finding] = ()  # Of a run that leaves them.
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,7 @@ class Update:
     rotations: Mapping[str, int] = field(default_factory=dict)  # By object: how often its secrets have changed.
     crd_digests: Mapping[str, str] = field(default_factory=dict)  # By name, of the stack's live CRDs.
     in_the_way: Mapping[Ref, str] = field(default_factory=dict)  # Each with its install. See `clear_the_way`.
+    drift: Drift = Drift()
 
 
 def engine_arguments() -> list[str] | None:
@@ -84,6 +96,7 @@ class PlatformRun:
     edited: dict[Ref, float] = field(default_factory=dict)  # Custom resources that it has updated, and when.
     traits: dict[str, Obj] = field(default_factory=dict)  # By install, as the first resource that had them stores them.
     first_actions: dict[str, str] = field(default_factory=dict)  # By install: what its first hooks were run for.
+    restoring: Drift = field(default_factory=Drift)  # The update's drift, if a refresh has seen it and the gates pass.
     has_moved: bool = False  # The platform is on another cluster now, and this one gets no further request.
     is_unreachable: bool = False  # As of the last attempt, where the user lets such a cluster's resources be dropped.
 

@@ -16,7 +16,6 @@ from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.plan.installs import Install, is_plain
 from gpu_lifecycle.plan.secrets import Secrets
 
-_RESTARTED = ("spec", "template", "metadata", "annotations", "kubectl.kubernetes.io/restartedAt")
 _LAST_APPLIED = ("metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration")
 
 
@@ -26,10 +25,10 @@ def yield_fields(cluster: Cluster, transition: Transition) -> None:
         if Kind.of(pair.planned) == kinds.CRD:
             continue
         owners, ref = managed.owners_by_field(pair.live), Ref.of(pair.planned)
-        kept = [path for rule in transition.install.settings.ignore_changes for path in rule.paths_of(ref)]
+        kept = transition.install.settings.ignored_fields(ref)
         # Losing it would restart the pods. Until the next update, kubectl holds it.
-        if _RESTARTED in owners and (pair.changes or any(map(managed.is_ours, owners[_RESTARTED]))):
-            kept.append(_RESTARTED)
+        if managed.RESTARTED in owners and (pair.changes or any(map(managed.is_ours, owners[managed.RESTARTED]))):
+            kept.append(managed.RESTARTED)
         if kept and (live := pair.live if pair.changes else whole_live(cluster, pair.planned)):
             for path in kept:
                 managed.put(pair.planned, path, value_at(live, path))
@@ -73,7 +72,7 @@ def edit_findings(transition: Transition, secrets: Secrets) -> Iterator[Finding]
 
 def _lost_edits(pair: Pair) -> Iterator[tuple[FieldPath, set[str]]]:
     owners = managed.owners_by_field(pair.live)
-    passed_over = _injectors(owners) | ({managed.HELM_MANAGER} if release_of(pair.live) else set())
+    passed_over = managed.injectors(owners) | ({managed.HELM_MANAGER} if release_of(pair.live) else set())
     for path, managers in owners.items():
         others = {name for name in managers - passed_over if not managed.is_ours(name)}
         wanted, found = value_at(pair.planned, path), value_at(pair.live, path)
@@ -83,12 +82,6 @@ def _lost_edits(pair: Pair) -> Iterator[tuple[FieldPath, set[str]]]:
         is_absorbed = is_plain(Kind.of(pair.planned)) and all(name.startswith("kubectl") for name in others)
         if is_absorbed if wanted is None else not managed.holds_all_of(found, wanted):
             yield path, others
-
-
-def _injectors(owners: Mapping[FieldPath, set[str]]) -> set[str]:
-    """A controller that injects a registration's CA sets its other fields again too, as istiod does `failurePolicy`."""
-    managers = (name for path, names in owners.items() if path[-2:] == ("clientConfig", "caBundle") for name in names)
-    return {name for name in managers if not managed.is_person_or_deployer(name)}
 
 
 def _setting(kind: Kind, path: FieldPath) -> str:

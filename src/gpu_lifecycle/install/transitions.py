@@ -1,6 +1,6 @@
 """How each planned install differs from what runs now."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -66,17 +66,7 @@ class Transition:
 
 def transitions(cluster: Cluster, stack: str, installs: Sequence[Install]) -> list[Transition]:
     """The planned objects must carry their digests."""
-    wanted = sorted(Ref.of(obj) for install in installs for obj in install.objects)
-    served = cluster.served(ref.kind for ref in wanted)
-
-    def existing(refs: list[Ref]) -> dict[Ref, Obj]:
-        try:
-            return cluster.lookup(refs)
-        except ConverterDown:
-            return {}  # The run that fixes the converter must be able to start.
-
-    batches = [list(refs) for kind, refs in groupby(wanted, lambda ref: ref.kind) if kind in served]
-    live = {ref: obj for found in concurrently(existing, batches) for ref, obj in found.items()}
+    live = readable_metadata(cluster, (Ref.of(obj) for install in installs for obj in install.objects))
 
     def pair(install: Install, planned: Obj) -> Pair | None:
         found = live.get(Ref.of(planned))
@@ -93,6 +83,20 @@ def transitions(cluster: Cluster, stack: str, installs: Sequence[Install]) -> li
         Transition(install, list(filter(None, concurrently(lambda obj, i=install: pair(i, obj), install.objects))))  # type: ignore[misc]
         for install in installs
     ]
+
+
+def readable_metadata(cluster: Cluster, refs: Iterable[Ref]) -> dict[Ref, Obj]:
+    wanted = sorted(refs)
+    served = cluster.served(ref.kind for ref in wanted)
+
+    def existing(batch: list[Ref]) -> dict[Ref, Obj]:
+        try:
+            return cluster.lookup(batch)
+        except ConverterDown:
+            return {}  # The run that fixes the converter must be able to start.
+
+    batches = [list(batch) for kind, batch in groupby(wanted, lambda ref: ref.kind) if kind in served]
+    return {ref: obj for found in concurrently(existing, batches) for ref, obj in found.items()}
 
 
 def whole_live(cluster: Cluster, planned: Obj) -> Obj | None:

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 from gpu_lifecycle.model.objects import Obj, dig
@@ -11,6 +12,7 @@ from gpu_lifecycle.model.quantities import amount
 from gpu_lifecycle.model.values import merge
 
 HELM_MANAGER = "helm"
+RESTARTED = ("spec", "template", "metadata", "annotations", "kubectl.kubernetes.io/restartedAt")
 _QUANTITIES = ("limits", "requests")
 # These may change even what the stack sets: autoscalers, CA injectors, and managed clusters' enforcers.
 PLATFORM_MANAGERS = re.compile(
@@ -40,6 +42,12 @@ def owners_by_field(live: Obj) -> dict[FieldPath, set[str]]:
             if path and path[0] != "status":
                 owners.setdefault(path, set()).add(entry.get("manager", "unknown"))
     return owners
+
+
+def injectors(owners: Mapping[FieldPath, set[str]]) -> set[str]:
+    """A controller that injects a registration's CA sets its other fields again too, as istiod does `failurePolicy`."""
+    managers = (name for path, names in owners.items() if path[-2:] == ("clientConfig", "caBundle") for name in names)
+    return {name for name in managers if not is_person_or_deployer(name)}
 
 
 def writes_of(live: Obj, *path: str) -> dict[str, str]:
@@ -162,3 +170,30 @@ def with_manager_renamed(live: Obj, is_old: Callable[[str], bool], new: str) -> 
         {**folded[-1], "manager": new, "operation": "Apply", "fieldsV1": fields},
         *(e for e in entries if e not in folded),
     ]
+
+
+def with_fields_taken(live: Obj, fields: Iterable[Sequence[str]]) -> list[Obj]:
+    """Return `managedFields` in which the stack alone owns these fields, each given by its keys in `fieldsV1`.
+
+    The stack's next apply then sets them without a conflict, and removes those that it leaves out.
+    """
+    entries = deepcopy(live["metadata"].get("managedFields") or [])
+    own = next((e for e in entries if (e.get("manager"), e.get("operation")) == (FIELD_MANAGER, "Apply")), None)
+    if own is None:
+        own = {"manager": FIELD_MANAGER, "operation": "Apply", "apiVersion": live["apiVersion"]}
+        entries.append(own)
+    others = [entry for entry in entries if entry is not own and entry.get("subresource") != "status"]
+    taken = [_cut(entry.get("fieldsV1", {}), keys) for keys in fields for entry in others]
+    own |= {"fieldsType": "FieldsV1", "fieldsV1": merge(own.get("fieldsV1", {}), *taken)}
+    return [entry for entry in entries if entry.get("fieldsV1")]
+
+
+def _cut(tree: Obj, keys: Sequence[str]) -> Obj:
+    """Remove a branch from a tree of fields and return it. A parent that held nothing else goes with it."""
+    first, *rest = keys
+    if first not in tree:
+        return {}
+    below = _cut(tree[first], rest) if rest else tree[first]
+    if not rest or (below and tree[first].keys() <= {"."}):
+        return {first: merge(below, tree.pop(first))}
+    return {first: below} if below else {}

@@ -21,6 +21,7 @@ CONTENT_DIGEST = "gpu-lifecycle/digest"
 VERSION = "gpu-lifecycle/version"
 # Where an object shows a `secure:` value, so that a bundle can leave it out with no stack at hand.
 SECRET_PLACES = "gpu-lifecycle/secret-places"
+IGNORED_FIELDS = "gpu-lifecycle/ignored-fields"  # The `ignoreChanges` of one object, as a JSON list of paths.
 BORROWED_LABELS = "gpu-lifecycle/borrowed-labels"
 # On what a controller or a hook made. The label names the stack, and the annotation the install and that very object.
 MADE_FOR = "gpu-lifecycle/made-for"

@@ -250,6 +250,9 @@ class AddonSettings(Settings):
         if given:
             raise ValueError(f"{mode} cannot be combined with `{'`, `'.join(given)}`. Remove one or the other")
 
+    def ignored_fields(self, ref: Ref) -> list[FieldPath]:
+        return [path for rule in self.ignore_changes for path in rule.paths_of(ref)]
+
     @property
     def is_local_chart(self) -> bool:
         return self.chart is not None and self.repo is None and "://" not in self.chart

@@ -5,8 +5,9 @@ from json import dumps
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.findings import Finding, Severity
-from gpu_lifecycle.model.objects import Kind, Obj, name_of, namespace_of
-from gpu_lifecycle.model.ownership import CONTENT_DIGEST, VERSION
+from gpu_lifecycle.model.managed import path_text
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, name_of, namespace_of
+from gpu_lifecycle.model.ownership import CONTENT_DIGEST, IGNORED_FIELDS, VERSION
 from gpu_lifecycle.model.packing import digest
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.plan.installs import Install
@@ -23,6 +24,8 @@ def stamp(installs: Sequence[Install], secrets: Secrets) -> None:
                 annotations = obj["metadata"].setdefault("annotations", {})
                 if Kind.of(obj) in kinds.CONTROLLERS:
                     annotations[VERSION] = f"{install.addon} {install.version}"
+                if ignored := install.settings.ignored_fields(Ref.of(obj)):
+                    annotations[IGNORED_FIELDS] = dumps(list(map(path_text, ignored)))
                 annotations |= secrets.places(obj)
                 # Secrets are left out: a digest of a weak one could be guessed.
                 annotations[CONTENT_DIGEST] = digest(secrets.seal(obj, lambda _: ""))[:16]

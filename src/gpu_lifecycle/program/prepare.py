@@ -13,6 +13,7 @@ from gpu_lifecycle.cluster.binding import identified, require_same_cluster
 from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.credentials import Endpoint
 from gpu_lifecycle.install.composition import composition_findings, live_defaults
+from gpu_lifecycle.install.drift import EditedObject, drift_findings, edited_objects, with_restorations
 from gpu_lifecycle.install.edits import yield_fields
 from gpu_lifecycle.install.going_back import keep_newer_crds
 from gpu_lifecycle.install.helm_records import adoption_findings
@@ -52,6 +53,9 @@ class Prepared:
     actions: Mapping[str, str] = field(default_factory=dict)  # By install with hooks, what Helm would call the run.
     live_installs: frozenset[str] = frozenset()  # Those that the planned objects belong to now.
     history: str = ""  # What the Lease is to record of the add-ons' versions.
+    edited: Sequence[EditedObject] = ()  # They have drifted.
+    restoration_findings: Sequence[Finding] = ()  # What a run that restores them finds, beyond the plan's findings.
+    drift_warnings: Sequence[Finding] = ()  # What any other run says of them.
 
 
 def connection_of(settings: StackSettings) -> Connection:
@@ -116,9 +120,15 @@ def prepare(
             steps = transitions(cluster, stack, plan.installs)
             moving = [move.with_transitions(steps) for move in moving]
         plan.findings.extend(admit_baseline_pods(cluster, plan))
+        edited, restoring = [], []
         if judge:
             _judge_against(cluster, stack, plan, steps, moving, secrets, capabilities.kube_version)
-            plan.findings.extend(list(allowance_findings(settings.allow, plan.versions, plan.findings)))
+            if edited := edited_objects(cluster, stack, plan.namespaces, steps, secrets):
+                restored = with_restorations(steps, edited)
+                moving = [move.with_transitions(restored) for move in moving]
+                gated = upgrade_findings(cluster, stack, plan, moving, secrets, capabilities.kube_version)
+                restoring = _without_secrets([*drift_findings(edited, restoring=True), *gated], secrets)
+            plan.findings.extend(list(allowance_findings(settings.allow, plan.versions, [*plan.findings, *restoring])))
     target = ClusterTarget(stack=stack, connection=connection, cluster_uid=uid, backup_dir=settings.backup_dir or "")
     versions = {kind: [each.kind.version for each in all_] for kind, all_ in served.items() if kinds.is_built_in(kind)}
     changing = [pair for step in steps for pair in step.changing]
@@ -134,6 +144,9 @@ def prepare(
         actions={step.install.name: step.action for step in steps if step.install.hooks},
         live_installs=frozenset(install_of(pair.live) for step in steps for pair in step.pairs) - {""},
         history=to_annotation(histories),
+        edited=edited,
+        restoration_findings=[finding for finding in restoring if finding not in plan.findings],
+        drift_warnings=_without_secrets(list(drift_findings(edited, restoring=False)), secrets),
     )
 
 

@@ -7,13 +7,13 @@ server or a mutating webhook rewrote it, and a field that nobody owns is a defau
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.managed import PLATFORM_MANAGERS, holds_all_of
-from gpu_lifecycle.model.objects import Kind, Obj, stored_data
-from gpu_lifecycle.model.ownership import FIELD_MANAGER
+from gpu_lifecycle.model.managed import PLATFORM_MANAGERS, FieldPath, holds_all_of, injectors, owners_by_field, parse_path, put, value_at
+from gpu_lifecycle.model.objects import Kind, Obj, annotations_of, stored_data
+from gpu_lifecycle.model.ownership import FIELD_MANAGER, IGNORED_FIELDS
 from gpu_lifecycle.model.secret_values import SecretValue, revealed
 from gpu_lifecycle.model.values import merge
 from gpu_lifecycle.review.fields import FieldChange, field_path
@@ -24,9 +24,18 @@ _CONTROLLER = re.compile(r"controller|operator|manager|injector|webhook|kueue|ky
 _TOOL = re.compile(
     r"^(kubectl|oc$|helm|k9s|argocd|kustomize-controller|terraform|headlamp|lens|mozilla)", re.IGNORECASE
 )
+_METADATA = ("labels", "annotations")
 _NEVER = ("caBundle", "kubectl.kubernetes.io/restartedAt", LAST_APPLIED)
 
 Owners = Mapping[str, Obj]  # Each manager's part of `managedFields`, from the current field down.
+
+
+class _Place(NamedTuple):
+    text: str = ""
+    keys: tuple[str, ...] = ()  # In `managedFields`.
+
+    def of_field(self, name: str) -> "_Place":
+        return _Place(field_path(self.text, name), (*self.keys, f"f:{name}"))
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,8 @@ class Edit:
 
     change: FieldChange
     managers: tuple[str, ...]  # Empty for a removal, of which Kubernetes keeps no record.
+    keys: tuple[str, ...] = field(default=(), compare=False)  # Its place in `managedFields`.
+    is_addition: bool = field(default=False, compare=False)
 
     def to_json(self) -> dict[str, Any]:
         return {**self.change.to_json(), "managers": list(self.managers)}
@@ -50,7 +61,54 @@ def edits(applied: Obj, live: Obj) -> list[Edit]:
         if entry.get("subresource") != "status":
             name = entry.get("manager", "unknown")
             owners[name] = merge(owners.get(name, {}), entry.get("fieldsV1", {}))
-    return list(_edits(_comparable(_sealed_by_leaf(applied)), _comparable(live), owners, ""))
+    wanted, injecting = _sealed_by_leaf(applied), injectors(owners_by_field(live))
+    for path in map(parse_path, json.loads(revealed(annotations_of(applied).get(IGNORED_FIELDS, "[]")))):
+        put(wanted, path, value_at(live, path))
+    found = _edits(_comparable(wanted), _comparable(live), owners, _Place())
+    return [edit for edit in found if not (edit.managers and injecting.issuperset(edit.managers))]
+
+
+def restorable_edits(applied: Obj, live: Obj) -> list[Edit]:
+    """Leave out additions that may be needed: those of an unknown program, and a Secret's, which may be the only copy."""
+
+    def is_removable(edit: Edit) -> bool:
+        is_secret = Kind.of(live) == kinds.SECRET and edit.keys[0] != "f:metadata"
+        return not is_secret and all(map(_TOOL.search, edit.managers))
+
+    return [edit for edit in edits(applied, live) if not edit.is_addition or is_removable(edit)]
+
+
+def others_paths(live: Obj, *, only_tools: bool = False) -> list[FieldPath]:
+    """List the fields that may be someone else's edits. It needs only the object's metadata."""
+
+    def counts(manager: str) -> bool:
+        return bool(_TOOL.search(manager)) if only_tools else not PLATFORM_MANAGERS.search(manager)
+
+    return [
+        path
+        for path, managers in owners_by_field(live).items()
+        if FIELD_MANAGER not in managers and any(map(counts, managers))
+        if path[-1] not in _NEVER and (path[0] != "metadata" or path[1] in _METADATA)
+    ]
+
+
+def may_have_drifted(applied: Obj, live: Obj) -> bool:
+    """Tell from the metadata alone whether the whole object is worth reading. A removed field loses its owner."""
+    entries = live["metadata"].get("managedFields") or []
+    own = merge(*(entry.get("fieldsV1", {}) for entry in entries if entry.get("manager") == FIELD_MANAGER))
+    return "stringData" in applied or bool(others_paths(live)) or not _owns_all(own, _body(applied))
+
+
+def _owns_all(fields: Obj, applied: Any) -> bool:
+    if isinstance(applied, dict):
+        below = ((fields.get(f"f:{key}"), child) for key, child in applied.items() if key not in _NEVER)
+        # A field with nothing listed below it is owned whole.
+        return all(_is_blank(child) if own is None else not own or _owns_all(own, child) for own, child in below)
+    if not isinstance(applied, list):
+        return True
+    items = {key: own for key, own in fields.items() if key != "."}
+    keyed = ((tuple(json.loads(key[2:]).items()), own) for key, own in items.items() if key.startswith("k:"))
+    return len(items) >= len(applied) and all(_owns_all(own, value_at(applied, (item,))) for item, own in keyed)
 
 
 def _sealed_by_leaf(value: Any, is_secret: bool = False) -> Any:
@@ -67,22 +125,26 @@ def _sealed_by_leaf(value: Any, is_secret: bool = False) -> Any:
 def _comparable(obj: Obj) -> Obj:
     if Kind.of(obj) == kinds.SECRET and "stringData" in obj:
         obj = {**obj, "data": stored_data(revealed(obj))}
-    body = {key: value for key, value in with_secrets_sealed(obj).items() if key not in ("status", "stringData")}
-    return {**body, "metadata": {key: body["metadata"].get(key) or {} for key in ("labels", "annotations")}}
+    return _body(with_secrets_sealed(obj))
+
+
+def _body(obj: Obj) -> Obj:
+    body = {key: value for key, value in obj.items() if key not in ("apiVersion", "kind", "status", "stringData")}
+    return {**body, "metadata": {key: obj["metadata"].get(key) or {} for key in _METADATA}}
 
 
 def _below(owners: Owners, key: str) -> Owners:
     return {name: fields[key] for name, fields in owners.items() if key in fields}
 
 
-def _edits(applied: Any, live: Any, owners: Owners, path: str) -> Iterator[Edit]:
+def _edits(applied: Any, live: Any, owners: Owners, path: _Place) -> Iterator[Edit]:
     keys = {key for fields in owners.values() for key in fields} - {"."}
     is_owned_whole = bool(owners) and not keys
     if isinstance(applied or {}, dict) and isinstance(live or {}, dict) and not is_owned_whole and (applied or live):
         if not (applied or _is_own_item(owners)) or (applied and (live or FIELD_MANAGER in owners)):
             for key in sorted({*(applied or {}), *(live or {})} - set(_NEVER)):
                 wanted, found = (applied or {}).get(key), (live or {}).get(key)
-                yield from _edits(wanted, found, _below(owners, f"f:{key}"), field_path(path, key))
+                yield from _edits(wanted, found, _below(owners, f"f:{key}"), path.of_field(key))
             return
     elif isinstance(applied, list) and isinstance(live, list) and any(key.startswith("k:") for key in keys):
         yield from _item_edits(applied, live, owners, sorted(key for key in keys if key.startswith("k:")), path)
@@ -95,13 +157,14 @@ def _is_own_item(owners: Owners) -> bool:
     return any("f:name" in fields and "." in fields for fields in owners.values())
 
 
-def _item_edits(applied: list[Any], live: list[Any], owners: Owners, keys: list[str], path: str) -> Iterator[Edit]:
+def _item_edits(applied: list[Any], live: list[Any], owners: Owners, keys: list[str], path: _Place) -> Iterator[Edit]:
     identities = {key: json.loads(key[2:]) for key in keys}
     names = list(identities[keys[0]])
     unmatched = list(applied)
 
-    def place(item: Obj) -> str:
-        return f"{path}[{','.join(str(masked(item[name])) for name in names if name in item)}]"
+    def place(item: Obj, key: str = "") -> _Place:
+        shown = ",".join(str(masked(item[name])) for name in names if name in item)
+        return _Place(f"{path.text}[{shown}]", (*path.keys, key))
 
     for item in live:
         # The server fills in parts of a key, such as a port's protocol.
@@ -110,7 +173,7 @@ def _item_edits(applied: list[Any], live: list[Any], owners: Owners, keys: list[
             unmatched.remove(twin)
         key = next((key for key, identity in identities.items() if identity.items() <= item.items()), "")
         compare = _edit_of if twin is None else _edits
-        yield from compare(twin, item, _below(owners, key), place(twin or item))
+        yield from compare(twin, item, _below(owners, key), place(twin or item, key))
     for item in unmatched:
         yield from _edit_of(item, None, {}, place(item))
 
@@ -121,7 +184,7 @@ def _is_blank(value: Any) -> bool:
     return all(map(_is_blank, value.values())) if isinstance(value, dict) else not value
 
 
-def _edit_of(applied: Any, live: Any, owners: Owners, path: str) -> Iterator[Edit]:
+def _edit_of(applied: Any, live: Any, owners: Owners, path: _Place) -> Iterator[Edit]:
     if FIELD_MANAGER in owners or revealed(applied) == revealed(live) or (live is None and _is_blank(applied)):
         return
     if not owners and holds_all_of(revealed(live), revealed(applied)):
@@ -131,7 +194,7 @@ def _edit_of(applied: Any, live: Any, owners: Owners, path: str) -> Iterator[Edi
     is_addition = applied is None or (isinstance(applied, SecretValue) and _is_blank(applied))
     if is_addition:
         # All manner of controllers label and annotate, under names that cannot be known.
-        only_tools = path.startswith("metadata.")
+        only_tools = path.text.startswith("metadata.")
         managers = [name for name in managers if _TOOL.search(name) or not (only_tools or _CONTROLLER.search(name))]
     if managers or not (owners or is_addition):
-        yield Edit(FieldChange.of(path, applied, live), tuple(managers))
+        yield Edit(FieldChange.of(path.text, applied, live), tuple(managers), path.keys, is_addition)

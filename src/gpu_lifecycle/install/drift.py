@@ -1,0 +1,148 @@
+"""Finding the objects that others have edited while the stack file stayed the same, and restoring them.
+
+Every run looks for drift, but restores it only if a refresh has seen it. The program cannot read Pulumi's state, so it
+prepares for both cases, and Preflight chooses.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from gpu_lifecycle.cluster.client import Cluster, concurrently
+from gpu_lifecycle.cluster.session import Session
+from gpu_lifecycle.install.adoption import rewrite_metadata
+from gpu_lifecycle.install.namespaces import bears_stamp
+from gpu_lifecycle.install.transitions import Pair, Transition, readable_metadata, whole_live
+from gpu_lifecycle.model import kinds, managed
+from gpu_lifecycle.model.findings import Finding, Severity
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, is_terminating, uid_of
+from gpu_lifecycle.model.ownership import CONTENT_DIGEST, FIELD_MANAGER, STACK_LABEL, marked, owned_by
+from gpu_lifecycle.model.packing import digest
+from gpu_lifecycle.model.progress import announce
+from gpu_lifecycle.model.secret_values import SecretValue
+from gpu_lifecycle.model.text import count, some
+from gpu_lifecycle.plan.installs import is_plain
+from gpu_lifecycle.plan.secrets import Secrets
+from gpu_lifecycle.review.drift import Edit, may_have_drifted, others_paths, restorable_edits
+
+_MOST_EDITS_SHOWN = 25
+_LONGEST_EDIT = 300
+
+
+@dataclass(frozen=True)
+class EditedObject:
+    """One of the stack's objects that has drifted."""
+
+    planned: Obj
+    live: Obj
+    install: str
+    edits: Sequence[Edit]
+
+    @property
+    def ref(self) -> Ref:
+        return Ref.of(self.planned)
+
+    @property
+    def as_change(self) -> Pair:
+        """The restoration as an ordinary update, which the gates can judge."""
+        fields = [edit.keys for edit in self.edits]
+        if is_plain(self.ref.kind):  # pulumi-kubernetes drops kubectl's annotation, and so restarts the pods.
+            fields.append(tuple(f"f:{step}" for step in managed.RESTARTED))
+        metadata = {**self.live["metadata"], "managedFields": managed.with_fields_taken(self.live, fields)}
+        return Pair(self.planned, {**self.live, "metadata": metadata}, changes=True)
+
+
+def edited_objects(
+    cluster: Cluster, stack: str, namespaces: Sequence[Obj], transitions: Sequence[Transition], secrets: Secrets
+) -> list[EditedObject]:
+    """An object that the stack file changes too is left out. Its edits are a `live-edits` finding."""
+    live = cluster.lookup(map(Ref.of, namespaces))
+    settled = [
+        *((obj, live[Ref.of(obj)], "") for obj in namespaces if bears_stamp(obj, live.get(Ref.of(obj)))),
+        *((p.planned, p.live, each.install.name) for each in transitions for p in each.pairs if not p.changes),
+    ]
+    suspects = [
+        (planned, install)
+        for planned, found, install in settled
+        if owned_by(found, stack) and may_have_drifted(marked(planned, stack, install), found)
+    ]
+
+    def examine(suspect: tuple[Obj, str]) -> EditedObject | None:
+        planned, install = suspect
+        whole = whole_live(cluster, planned)
+        edits = whole and restorable_edits(marked(secrets.seal(planned, SecretValue), stack, install), whole)
+        return EditedObject(planned, whole, install, edits) if whole and edits else None
+
+    return list(filter(None, concurrently(examine, suspects)))
+
+
+def with_restorations(transitions: Sequence[Transition], edited: Sequence[EditedObject]) -> list[Transition]:
+    changes = {each.ref: each.as_change for each in edited}
+    return [replace(each, pairs=[changes.get(Ref.of(p.planned), p) for p in each.pairs]) for each in transitions]
+
+
+def drift_findings(edited: Sequence[EditedObject], *, restoring: bool) -> Iterator[Finding]:
+    for install in dict.fromkeys(each.install for each in edited):
+        own = [each for each in edited if each.install == install]
+        lines = [f"{each.ref}, {' '.join(edit.lines())[:_LONGEST_EDIT]}" for each in own for edit in each.edits]
+        if len(lines) > _MOST_EDITS_SHOWN:
+            lines[_MOST_EDITS_SHOWN:] = [f"and {len(lines) - _MOST_EDITS_SHOWN} more, which `plan --drift` lists"]
+        objects = count(len(own), "object") + (f" of {install}" if install else "")
+        keep = "To keep an edit, put it into the stack file or list its field in `ignoreChanges`."
+        yield Finding(
+            "drift-restored" if restoring else "drift",
+            f"This run undoes the edits to {objects}" if restoring else f"Someone has edited {objects} on the cluster",
+            cause="\n    ".join(["These fields have changed since the stack applied them:", *lines]),
+            fix=keep if restoring else f"Undo the edits with `gpu-lifecycle up --refresh`. {keep}",
+            objects=tuple(each.ref for each in own),
+            addon=install,
+            severity=Severity.WARNING,
+        )
+
+
+def edit_marker(live: Obj) -> str:
+    """Fingerprint an object's drift from its metadata. A later run can then tell whether a refresh has seen it.
+
+    It changes with the first edit and with the stack's next write, but not when a tool edits the object once more.
+    """
+    own = [entry for entry in live["metadata"].get("managedFields") or [] if entry.get("manager") == FIELD_MANAGER]
+    fields = None if others_paths(live, only_tools=True) else [entry.get("fieldsV1") for entry in own]
+    return digest([uid_of(live), [entry.get("time") for entry in own], fields])[:12]
+
+
+def edit_markers(session: Session, keys: Iterable[str]) -> list[str]:
+    namespaces = session.cluster.each(kinds.NAMESPACE, labels=f"{STACK_LABEL}={session.stack}", metadata_only=True)
+    return sorted(map(edit_marker, [*namespaces, *readable_metadata(session.cluster, map(Ref.from_key, keys)).values()]))
+
+
+def drifted_fields(session: Session, applied: Obj) -> list[str]:
+    """Name the fields, and never their values, since a refresh stores the answer unencrypted."""
+    live = _own_live(session, applied)
+    return [edit.change.path for edit in restorable_edits(applied, live)] if live else []
+
+
+def take_back_fields(session: Session, applied: Obj) -> bool:
+    """Make the drifted fields the stack's own, so that its next apply restores them. Return whether there were any."""
+    live = _own_live(session, applied)
+    if not (edits := live and restorable_edits(applied, live)):
+        return False
+
+    def changes(current: Obj) -> Obj:
+        # Fields of our own do not count as drift. Should the run be killed now, the lost digest tells the next one.
+        fields = managed.with_fields_taken(current, (edit.keys for edit in edits))
+        return {"managedFields": fields, "annotations": {CONTENT_DIGEST: None}}
+
+    rewrite_metadata(session, Ref.of(applied), changes, FIELD_MANAGER)
+    announce("restore", applied, f"someone had changed {some(edit.change.path for edit in edits)}")
+    return True
+
+
+def restore(session: Session, objects: Iterable[Obj]) -> None:
+    """pulumi-kubernetes restores only the fields that the stack sets, and overlooks those that were added."""
+    for obj in objects:
+        if take_back_fields(session, obj):
+            session.cluster.apply(obj, force=True)
+
+
+def _own_live(session: Session, applied: Obj) -> Obj | None:
+    live = whole_live(session.cluster, applied) if session.cluster.served([Kind.of(applied)]) else None
+    return live if live and owned_by(live, session.stack) and not is_terminating(live) else None
