@@ -17,9 +17,9 @@ from gpu_lifecycle.install.registrations import await_answer, silence
 from gpu_lifecycle.model import kinds, ownership
 from gpu_lifecycle.model.errors import ConverterDown, DeadlineError, Refused
 from gpu_lifecycle.model.managed import path_text
-from gpu_lifecycle.review.drift import others_paths
 from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, is_terminating, name_of
 from gpu_lifecycle.model.packing import unpack
+from gpu_lifecycle.review.drift import others_paths
 from gpu_lifecycle.teardown.namespaces import remove_namespace
 from gpu_lifecycle.teardown.resources import remove_crd, remove_own, remove_resource
 

@@ -4,24 +4,25 @@ from pathlib import Path
 
 from gpu_lifecycle.automation.destroy_plan import clear_teardown
 from gpu_lifecycle.automation.engine import Engine, Request
-from gpu_lifecycle.automation.plans import fingerprint, read_fingerprint, require_fresh
+from gpu_lifecycle.automation.plans import REFRESHED, fingerprint, read_fingerprint, require_fresh
 from gpu_lifecycle.automation.report import Report
 from gpu_lifecycle.automation.steps import summary_lines
 from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.ordering.rules import ADVISORY
 
-_NOT_COMPARED = "`gpu-lifecycle plan --drift` looks for what others have changed."
-
 
 def up(request: Request, report: Report, *, refresh: bool = False, saved_plan: Path | None = None) -> None:
     saved = read_fingerprint(saved_plan) if saved_plan else None
+    refresh = refresh or REFRESHED in (saved or ())
     engine = Engine.for_update(request, report)
     preview = engine.preview(refresh=refresh)
     report.steps = preview.steps
     if saved:
         require_fresh(saved, fingerprint(request, preview, report))
     if not preview.pending:
-        say(f"Stack {request.stack} has no changes for cluster {report.cluster}. {_NOT_COMPARED}")
+        has_drift = any(finding.id == "drift" for finding in report.findings)
+        remark = " The edits above stay until you run `gpu-lifecycle up --refresh`." if has_drift else ""
+        say(f"Stack {request.stack} has no changes for cluster {report.cluster}.{remark}")
         return
     lines = summary_lines(report.steps) or ["  only Pulumi's state changes"]
     say("\n".join([f"Stack {request.stack} on cluster {report.cluster}:", *lines]))

@@ -27,6 +27,7 @@ from gpu_lifecycle.review.masking import masked
 from gpu_lifecycle.review.page import Section
 
 FORMAT = 1
+REFRESHED = "refreshed"  # In the fingerprint of a plan that was made with `--refresh`, and is applied with it.
 _AUTONAMED = "pulumi.com/autonamed"
 _STALE_CAUSES = {
     "stack": "it is for another stack",
@@ -89,16 +90,16 @@ def change_sections(changes: Sequence[Change]) -> list[Section]:
     return sections
 
 
-def make_plan(request: Request, plan: Plan) -> None:
+def make_plan(request: Request, plan: Plan, *, refresh: bool = False) -> None:
     engine = Engine.for_update(request, plan)
     say(f"previewing stack {request.stack} on cluster {plan.cluster}")
     try:
-        preview = engine.preview(echo_findings=False)
+        preview = engine.preview(refresh=refresh, echo_findings=False)
     except Refused as refusal:
-        _take(plan, _past_blockers(request, refusal.findings))
+        _take(plan, _past_blockers(request, refusal.findings, refresh=refresh))
         raise
     _take(plan, preview)
-    plan.fingerprint = fingerprint(request, preview, plan)
+    plan.fingerprint = fingerprint(request, preview, plan) | ({REFRESHED: "yes"} if refresh else {})
 
 
 def _take(plan: Plan, preview: Preview) -> None:
@@ -106,14 +107,14 @@ def _take(plan: Plan, preview: Preview) -> None:
     plan.changes = [change_of(step) for step in preview.steps if step.is_object]
 
 
-def _past_blockers(request: Request, blockers: Sequence[Finding]) -> Preview:
+def _past_blockers(request: Request, blockers: Sequence[Finding], *, refresh: bool) -> Preview:
     """Preview again with the blockers waived, so that a reviewer sees their cause. A preview writes nothing."""
     if any(finding.id not in WAIVABLE for finding in blockers):
         return Preview()
     say("previewing again, to list the changes that the blockers prevent")
     lenient = replace(request, waivers=[Waiver(finding_id) for finding_id in WAIVABLE])
     try:
-        return Engine(lenient, Report(request.stack)).preview(echo_findings=False)
+        return Engine(lenient, Report(request.stack)).preview(refresh=refresh, echo_findings=False)
     except Refused:
         return Preview()
 
@@ -133,6 +134,8 @@ def fingerprint(request: Request, preview: Preview, report: Report) -> dict[str,
         for step in preview.steps
         if step.is_object
     ]
+    # The edits that a run undoes are not among its steps' inputs.
+    steps += [[finding.addon, finding.cause] for finding in report.findings if finding.id == "drift-restored"]
     project, stack = request.project, request.stack
     file, settings = project.stack_file(stack), masked_settings(project, stack)
     written = read_mapping(file).get("config") if file else None

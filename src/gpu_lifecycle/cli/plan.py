@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,8 @@ def show(output: str, heading: str, sections: Sequence[Section]) -> None:
 @page_option
 @exitcode_option
 @click.option("--destroy", is_flag=True, help="Show what `destroy` would delete, in order, and what would block it.")
-@click.option("--drift", is_flag=True, help="Show what others have changed since the last `up`.")
+@click.option("--drift", is_flag=True, help="Show only what others have changed on the cluster since the last `up`.")
+@click.option("--refresh", is_flag=True, help="Show what `up --refresh` would do, which also undoes that drift.")
 @click.option(
     "--save",
     type=common.FILE,
@@ -52,6 +54,7 @@ def plan(
     detailed_exitcode: bool,
     destroy: bool,
     drift: bool,
+    refresh: bool,
     save: Path | None,
 ) -> None:
     """Show what `up` would change, and what would block it.
@@ -65,6 +68,8 @@ def plan(
 
     if destroy + drift + bool(save) > 1:
         raise click.UsageError("Choose one of --destroy, --drift and --save.")
+    if refresh and (destroy or drift):
+        raise click.UsageError("--refresh plans an update, so it cannot be combined with --destroy or --drift.")
     result: Any
     fill: Callable[..., None]
     if destroy:
@@ -72,7 +77,7 @@ def plan(
     elif drift:
         title, result, fill = "Drift of", Drift(stack), find_drift
     else:
-        title, result, fill = "Plan for", Plan(stack), make_plan
+        title, result, fill = "Plan for", Plan(stack), partial(make_plan, refresh=refresh)
 
     def tell(verdict: str, sections: Sequence[Section]) -> None:
         quoted = page.code if output == "markdown" else str

@@ -111,7 +111,9 @@ def edit_marker(live: Obj) -> str:
 
 def edit_markers(session: Session, keys: Iterable[str]) -> list[str]:
     namespaces = session.cluster.each(kinds.NAMESPACE, labels=f"{STACK_LABEL}={session.stack}", metadata_only=True)
-    return sorted(map(edit_marker, [*namespaces, *readable_metadata(session.cluster, map(Ref.from_key, keys)).values()]))
+    return sorted(
+        map(edit_marker, [*namespaces, *readable_metadata(session.cluster, map(Ref.from_key, keys)).values()])
+    )
 
 
 def drifted_fields(session: Session, applied: Obj) -> list[str]:

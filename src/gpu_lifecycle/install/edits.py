@@ -1,7 +1,7 @@
 """Finding the fields of the stack's objects that someone else has changed, to keep them or to warn of their loss."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from gpu_lifecycle.catalog import serving
 from gpu_lifecycle.cluster.client import Cluster

@@ -11,7 +11,16 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.managed import PLATFORM_MANAGERS, FieldPath, holds_all_of, injectors, owners_by_field, parse_path, put, value_at
+from gpu_lifecycle.model.managed import (
+    PLATFORM_MANAGERS,
+    FieldPath,
+    holds_all_of,
+    injectors,
+    owners_by_field,
+    parse_path,
+    put,
+    value_at,
+)
 from gpu_lifecycle.model.objects import Kind, Obj, annotations_of, stored_data
 from gpu_lifecycle.model.ownership import FIELD_MANAGER, IGNORED_FIELDS
 from gpu_lifecycle.model.secret_values import SecretValue, revealed
@@ -69,7 +78,7 @@ def edits(applied: Obj, live: Obj) -> list[Edit]:
 
 
 def restorable_edits(applied: Obj, live: Obj) -> list[Edit]:
-    """Leave out additions that may be needed: those of an unknown program, and a Secret's, which may be the only copy."""
+    """Leave out additions that may be needed: an unknown program's, and a Secret's, which may be the only copy."""
 
     def is_removable(edit: Edit) -> bool:
         is_secret = Kind.of(live) == kinds.SECRET and edit.keys[0] != "f:metadata"
