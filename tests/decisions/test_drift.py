@@ -4,8 +4,10 @@ import base64
 
 import pytest
 
+from gpu_lifecycle.install.drift import edit_marker
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Ref, dig
+from gpu_lifecycle.model.ownership import FIELD_MANAGER
 from tests.decisions.nvidia_scenes import POLICY
 from tests.decisions.scenes import KUEUE, gpu_pod, kueue_with, no_writes
 from tests.decisions.test_driver_gate import driver
@@ -129,7 +131,11 @@ def test_what_controllers_add_and_what_the_stack_ignores_is_not_drift(fake, fake
     fake.patch(QUEUE, {"spec": {"resourceGroups": [], "stopPolicy": "Hold"}}, EDIT)
     fake.patch(KUEUE, {"metadata": {"annotations": {"scanned": "yes"}}}, "scanner")
     fake.patch(KUEUE, {"spec": {"template": {"metadata": restarted}}}, "kubectl-rollout")
+    edited = [body(fake.get(ref)) for ref in (HOOKS, QUEUE, KUEUE)]
 
+    assert "[drift" not in refreshed_up(fake_stack).ok().text
+
+    assert [body(fake.get(ref)) for ref in (HOOKS, QUEUE, KUEUE)] == edited
     assert_no_drift(fake, fake_stack)
 
 
@@ -195,3 +201,13 @@ def test_an_object_that_has_lost_the_stacks_markers_is_not_touched_as_drift(fake
 
     with no_writes(fake):
         assert "[drift" not in refreshed_up(fake_stack).text
+
+
+def test_what_a_refresh_saw_does_not_stand_for_an_edit_after_the_restoration():
+    def marker(written, *others):
+        own = {"manager": FIELD_MANAGER, "time": written, "fieldsV1": {"f:spec": {"f:a": {}}}}
+        edits = ({"manager": EDIT, "time": time, "fieldsV1": {"f:spec": {"f:b": {}}}} for time in others)
+        return edit_marker({"metadata": {"uid": "u", "managedFields": [own, *edits]}})
+
+    assert marker("01:00", "02:00") == marker("01:00", "03:00")
+    assert len({marker("01:00"), marker("01:00", "02:00"), marker("04:00"), marker("04:00", "05:00")}) == 4
