@@ -91,7 +91,10 @@ def change_of(step: Step) -> Change:
         )
     secret = "a secret in it changes, " if has_secret(after) else ""
     return Change(
-        step, notes=[f"it is applied again because {secret}it is missing or has drifted, or a setting such as `timeout` changes"]
+        step,
+        notes=[
+            f"it is applied again because {secret}it is missing or has drifted, or a setting such as `timeout` changes"
+        ],
     )
 
 

@@ -76,7 +76,11 @@ def _run(
 @common.stack_options
 @common.allow_option
 @common.dialog_options
-@click.option("--refresh", is_flag=True, help="Also undo drift: restore the fields that others have edited on the cluster. The same safety checks apply.")
+@click.option(
+    "--refresh",
+    is_flag=True,
+    help="Also undo drift: restore the fields that others have edited on the cluster. The same safety checks apply.",
+)
 @click.option(
     "--plan",
     "saved_plan",
