@@ -10,7 +10,8 @@ import trustme
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from gpu_lifecycle.model.certificates import Fault, bundle_fault
+from gpu_lifecycle.model.certificate_faults import Fault
+from gpu_lifecycle.model.certificates import bundle_fault
 
 
 def encoded(text):

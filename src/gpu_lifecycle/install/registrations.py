@@ -8,7 +8,7 @@ from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.install.dry_runs import UNCALLED_WEBHOOK
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.certificates import Fault, fault_in
+from gpu_lifecycle.model.certificate_faults import Fault, fault_in
 from gpu_lifecycle.model.errors import Refused
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, condition, dig, holds

@@ -12,7 +12,6 @@ from functools import cache
 from typing import Any
 
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.certificates import belong_together
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.managed import Step, path_text, value_at
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, name_of, namespace_of
@@ -121,6 +120,8 @@ def _lasts(obj: Obj) -> bool:
 
 def _incomplete_sets(pems: Sequence[_Field], kept: Collection[str]) -> set[str]:
     """A certificate works only with its own key and CA. So where the cluster lacks one of them, all are made anew."""
+    from gpu_lifecycle.model.certificates import belong_together
+
     texts = {each.first for each in pems}
     found = texts.difference(kept)
     while found and (more := {text for text in texts - found if any(belong_together(text, one) for one in found)}):

@@ -19,7 +19,7 @@ from gpu_lifecycle.doctor.probes import probe_api, probe_converter, probe_webhoo
 from gpu_lifecycle.doctor.problems import Problem
 from gpu_lifecycle.install.registrations import INJECTION_SECONDS, bad_certificate
 from gpu_lifecycle.model import certificates, kinds
-from gpu_lifecycle.model.certificates import Fault
+from gpu_lifecycle.model.certificate_faults import Fault, fault_in
 from gpu_lifecycle.model.crds import may_hold_old_versions, served_versions
 from gpu_lifecycle.model.errors import Unreadable
 from gpu_lifecycle.model.findings import Finding, Severity
@@ -111,7 +111,7 @@ def _verdict(diagnosis: Diagnosis, cluster: Cluster, callers: Callers, error: st
     if error == "":
         return {}
     bundle, now = certificates.parse(callers.bundle), diagnosis.snapshot.taken_at
-    seen, in_bundle = certificates.fault_in(error or ""), certificates.bundle_fault(callers.bundle, now)
+    seen, in_bundle = fault_in(error or ""), certificates.bundle_fault(callers.bundle, now)
     if seen:
         return {"fault": (in_bundle or seen).name, "evidence": error, "isProven": True}
     if in_bundle and callers.kind != kinds.API_SERVICE:
