@@ -17,7 +17,7 @@ LARGE_TARGETS = {"seconds": 0.2, "peak MB": 200}  # The first is a ratio to kube
 RUNBOOK = "nodes,namespaces,crds,apiservices,validatingwebhookconfigurations,deployments,pods,workloads.kueue.x-k8s.io"
 
 
-def compare(name, admin, targets):
+def compare(name, admin, targets, expected):
     commands = {
         "doctor": [sys.executable, "-m", "gpu_lifecycle", "doctor"],
         "kubectl": [installed(KUBECTL), "get", RUNBOOK, "--all-namespaces", "--output=json"],
@@ -27,7 +27,7 @@ def compare(name, admin, targets):
         for _ in range(RUNS)
     ]
     with fronted(admin) as front:
-        assert front.admin.doctor().json["findings"] == []
+        assert [finding["id"] for finding in front.admin.doctor().json["findings"]] == expected
     rows = []
     for index, unit in enumerate(UNITS):
         ours, theirs = ([each[key][index] for each in rounds] for key in commands)
@@ -45,9 +45,10 @@ def main():
         admin.install("gpu-operator", SAMPLES["nvidia"], "gpu-operator").ok()
         admin.create(objects.crd(kueue.GROUP, "Workload", version=objects.WORKLOAD.version))
         admin.diagnosis()
-        compare("small", admin, {})
+        compare("small", admin, {}, [])
         grow(box)
-        compare("large", admin, LARGE_TARGETS)
+        # Kueue's finalizer is on every Workload, and Kueue does not run here.
+        compare("large", admin, LARGE_TARGETS, ["orphaned-finalizer"])
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from gpu_lifecycle.model.objects import Kind, Ref
 from tests.decisions.scenes import KUEUE, no_writes
 from tests.fake import addons
 from tests.support import objects
-from tests.support.admin import findings, steps
+from tests.support.admin import findings, our_command, steps
 
 
 def warnings(fake):
@@ -45,3 +45,16 @@ def test_a_controller_that_runs_or_can_come_back_gives_no_warning(fake):
     fake.delete(KUEUE, *map(Ref.of, fake.all(kinds.LEASE)))
 
     assert [each["name"] for each in warnings(fake)[0]["objects"]] == ["train", "plain"]
+
+
+def test_the_warning_lists_no_kind_a_second_time_and_is_in_a_bundle(fake, tmp_path):
+    kind = Kind(kueue.GROUP, "Workload", "v1beta2")
+    fake.create(addons.crd(kind, "Namespaced"), kind.new("held", "default", metadata={"finalizers": [kueue.IN_USE]}))
+    before = len(fake.api.requests)
+
+    (finding,) = warnings(fake)
+
+    paths = [request.path for request in fake.api.requests[before:]]
+    assert paths.count("/api/v1/pods") == paths.count(f"/apis/{kind.api_version}/workloads") == 1
+    fake.cli("bundle", "--to", tmp_path / "case.zip").ok()
+    assert findings(our_command(tmp_path, "doctor", "--bundle", "case.zip", "-o", "json")) == [finding]

@@ -12,11 +12,12 @@ from gpu_lifecycle.cluster.transport import ApiError
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.crds import stored_kind
 from gpu_lifecycle.model.errors import ConverterDown, Unreadable
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, labels_of, name_of, namespace_of, owners_of
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, dig, finalizers_of, labels_of, name_of, namespace_of, owners_of
 
 _Answer = TypeVar("_Answer")
 _CRD_PAGE = 20  # One can take a megabyte.
 _NODE_PAGE = 250
+_DELETION_FIELDS = ("name", "namespace", "finalizers", "deletionTimestamp")
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
@@ -38,6 +39,7 @@ class Snapshot:
         self._cluster, self._nodes, self._whole_pods = cluster, nodes, whole_pods
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._guard = threading.Lock()
+        self._finalized: dict[Kind, list[Obj]] = {}  # What `sift` saw in passing. A bundle has it only if asked for.
 
     def ask(self, question: str, answer: Callable[[Cluster], _Answer]) -> _Answer:
         """`question` is a path, and the answer plain data: a bundle stores the one under the other."""
@@ -81,9 +83,20 @@ class Snapshot:
         """The metadata of the wanted objects. The others are dropped page by page."""
 
         def sifted(cluster: Cluster) -> list[Obj]:
-            return [_trimmed(obj) for obj in cluster.each(kind, metadata_only=True) if wanted(obj)]
+            kept, finalized = [], []
+            for obj in cluster.each(kind, metadata_only=True):
+                if finalizers_of(obj):
+                    finalized.append({**obj, "metadata": _only(obj["metadata"], *_DELETION_FIELDS)})
+                if wanted(obj):
+                    kept.append(_trimmed(obj))
+            self._finalized[kind] = finalized
+            return kept
 
         return self.ask(f"metadata/{kind.key}", sifted)
+
+    def with_finalizers(self, kind: Kind) -> list[Obj]:
+        """The names and finalizers of the objects that have any. The kind must have been sifted, and is not reread."""
+        return self.ask(f"probes/finalizers/{kind.key}", lambda cluster: self._finalized.get(kind, []))
 
     def _list(self, kind: Kind, namespace: str, cluster: Cluster) -> list[Obj]:
         size = {kinds.CRD: _CRD_PAGE, kinds.NODE: _NODE_PAGE}.get(kind, 500)
@@ -103,17 +116,17 @@ def _has_label(obj: Obj, key: str, equals: str, value: str) -> bool:
     return labels_of(obj).get(key) == value if equals else key in labels_of(obj)
 
 
+def _only(obj: Obj, *keys: str) -> Obj:
+    return {key: obj[key] for key in keys if key in obj}
+
+
 def _lean_pod(pod: Obj) -> Obj:
     """An add-on has several pods on every node, so they are most of what a diagnosis holds."""
-
-    def only(obj: Obj, *keys: str) -> Obj:
-        return {key: obj[key] for key in keys if key in obj}
-
-    spec, status = only(pod["spec"], "nodeName", "serviceAccountName"), only(pod["status"], "phase", "conditions")
+    spec, status = _only(pod["spec"], "nodeName", "serviceAccountName"), _only(pod["status"], "phase", "conditions")
     for key in ("initContainers", "containers"):
-        spec[key] = [only(each, "name", "image", "command", "args") for each in pod["spec"].get(key, [])]
+        spec[key] = [_only(each, "name", "image", "command", "args") for each in pod["spec"].get(key, [])]
     for key in ("initContainerStatuses", "containerStatuses"):
-        status[key] = [only(each, "name", "ready", "state", "restartCount") for each in pod["status"].get(key, [])]
+        status[key] = [_only(each, "name", "ready", "state", "restartCount") for each in pod["status"].get(key, [])]
     return {**pod, "spec": spec, "status": status}
 
 

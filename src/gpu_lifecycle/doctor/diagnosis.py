@@ -1,9 +1,9 @@
 """What the checks of one `doctor` run share: the snapshot, the user's criteria, and common questions."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry
@@ -38,16 +38,27 @@ class Diagnosis(Liveness):
         super().__init__(snapshot, snapshot.taken_at, criteria.stuck_after, criteria.abandoned)
         self.snapshot, self.criteria = snapshot, criteria
         built_in = [Kind.parse(*pair) for pair in snapshot.ask("kinds", _stored_built_in_kinds)]
-        first = [*_READ_WHOLE, *(kind for kind in built_in if kind not in _READ_WHOLE)]
-        batches = concurrently(self._notable_if_readable, first)
-        custom: list[Kind] = []
-        with suppress(Unreadable):
-            custom = [stored_kind(crd) for crd in snapshot.each(kinds.CRD) if holds(crd, "Established")]
-        batches += concurrently(self._notable_if_readable, [kind for kind in custom if kind.version])
+        batches = concurrently(lambda read: read(), self._first_reads(built_in))
         # Of every kind that could be read: what is being deleted, and what Helm has marked.
         self.notable = [obj for batch in batches for obj in batch]
         self.terminating = list(filter(is_terminating, self.notable))
         self.dying_crds = {stored_kind(crd): crd for crd in kinds.CRD.among(self.terminating)}
+
+    def _first_reads(self, built_in: Iterable[Kind]) -> Iterator[Callable[[], list[Obj]]]:
+        """Each starts as it is yielded, so that the long lists of a large cluster are read side by side."""
+        for kind in dict.fromkeys((*_READ_WHOLE, *built_in)):
+            yield partial(self._notable_if_readable, kind)
+        yield self._load_addon_pods
+        with suppress(Unreadable):
+            custom = (stored_kind(crd) for crd in self.snapshot.each(kinds.CRD) if holds(crd, "Established"))
+            yield from (partial(self._notable_if_readable, kind) for kind in custom if kind.version)
+
+    def _load_addon_pods(self) -> list[Obj]:
+        """Read them ahead of the checks. The notable ones are found among all pods, so none is returned."""
+        with suppress(Unreadable):
+            for _, namespace in self.installs():
+                next(self.snapshot.each(kinds.POD, namespace), None)
+        return []
 
     def notable_of(self, kind: Kind) -> list[Obj]:
         if kind in _READ_WHOLE:

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry
-from gpu_lifecycle.cluster.client import Cluster
 from gpu_lifecycle.doctor.checks.hangs import companions_of, hangs
 from gpu_lifecycle.doctor.checks.nodes import clearing_steps
 from gpu_lifecycle.doctor.diagnosis import Diagnosis, stays_terminating, stops, way_back
@@ -98,23 +97,13 @@ def orphaned_finalizers(diagnosis: Diagnosis) -> Iterator[Problem]:
 
 def _holders(diagnosis: Diagnosis, entry: Entry, defined: Sequence[Kind]) -> list[Obj]:
     """The objects that bear one of the add-on's finalizers."""
-
-    def held_pods(cluster: Cluster) -> list[Obj]:
-        pods = cluster.each(kinds.POD, metadata_only=True)
-        return [pod for pod in pods if entry.teardown.pod_finalizers.intersection(finalizers_of(pod))]
-
+    places = {kind: entry.teardown.finalizers for kind in defined if entry.defines(kind)}
+    places[kinds.POD] = entry.teardown.pod_finalizers
     found: list[Obj] = []
-    for kind in (kind for kind in defined if entry.defines(kind) and kind not in diagnosis.dying_crds):
-        with suppress(Unreadable):
-            found += [
-                obj
-                for obj in diagnosis.snapshot.each(kind)
-                if entry.teardown.finalizers.intersection(finalizers_of(obj))
-            ]
-    with suppress(Unreadable):
-        found += (
-            diagnosis.snapshot.ask(f"probes/held-pods/{entry.name}", held_pods) if entry.teardown.pod_finalizers else []
-        )
+    for kind, names in places.items():
+        if names and kind not in diagnosis.dying_crds:
+            with suppress(Unreadable):
+                found += (obj for obj in diagnosis.snapshot.with_finalizers(kind) if names & set(finalizers_of(obj)))
     return found
 
 
