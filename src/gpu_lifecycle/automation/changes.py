@@ -90,12 +90,8 @@ def change_of(step: Step) -> Change:
             restarts=_restarts(step, after, []),
         )
     secret = "a secret in it changes, " if has_secret(after) else ""
-    return Change(
-        step,
-        notes=[
-            f"it is applied again because {secret}it is missing or has drifted, or a setting such as `timeout` changes"
-        ],
-    )
+    reasons = f"{secret}it is missing or has drifted, or a setting such as `timeout` changes"
+    return Change(step, notes=[f"it is applied again because {reasons}"])
 
 
 def _pinpointed(change: FieldChange, changed_paths: Sequence[str]) -> list[FieldChange]:

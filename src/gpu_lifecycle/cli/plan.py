@@ -66,10 +66,8 @@ def plan(
     from gpu_lifecycle.automation.engine import Request
     from gpu_lifecycle.automation.plans import Plan, make_plan, save_plan
 
-    if destroy + drift + bool(save) > 1:
-        raise click.UsageError("Choose one of --destroy, --drift and --save.")
-    if refresh and (destroy or drift):
-        raise click.UsageError("--refresh plans an update, so it cannot be combined with --destroy or --drift.")
+    if destroy + drift + bool(save or refresh) > 1:
+        raise click.UsageError("--destroy and --drift cannot be combined with each other, --save or --refresh.")
     result: Any
     fill: Callable[..., None]
     if destroy:
