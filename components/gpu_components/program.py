@@ -1,6 +1,5 @@
 """The whole Pulumi program for a project that keeps its settings in stack files."""
 
-import gc
 import sys
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import pulumi
 
 from gpu_components.platform import GpuPlatform
 from gpu_lifecycle.model.errors import LifecycleError
+from gpu_lifecycle.model.memory import collect_rarely
 from gpu_lifecycle.model.progress import record_error
 from gpu_lifecycle.model.text import printable
 from gpu_lifecycle.program.project import Project
@@ -16,8 +16,7 @@ from gpu_lifecycle.program.stackfile import engine_config, load_settings
 
 def run() -> GpuPlatform:
     """Build the platform from the stack's `gpu-lifecycle:` settings, and export its outputs."""
-    # The program lives for seconds, and most of what it allocates lives as long.
-    gc.set_threshold(200_000)
+    collect_rarely()
     _hide_interrupts()
     try:
         settings, secrets = load_settings(Project.around(Path.cwd()), pulumi.get_stack(), engine_config())

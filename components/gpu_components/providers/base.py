@@ -13,6 +13,7 @@ from gpu_lifecycle.cluster.binding import require_finished_move
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.install.lease import namesake_findings
 from gpu_lifecycle.model.errors import ClusterError, ConfigError, LifecycleError
+from gpu_lifecycle.model.memory import collect_rarely
 from gpu_lifecycle.model.objects import Kind
 from gpu_lifecycle.model.ownership import install_of
 from gpu_lifecycle.model.progress import configure_logging, record_error, say
@@ -91,6 +92,9 @@ class Provider(dynamic.ResourceProvider):
     recreates = False  # Whether a replacement that deletes first does delete the object, to make it anew.
     refuses = False  # Whether its deletion guards that of others. It then never trusts an earlier failure to connect.
     goes_by_markers = False  # Whether it deletes what bears the stack's markers, which a namesake's objects do too.
+
+    def configure(self, req: dynamic.ConfigureRequest) -> None:
+        collect_rarely()  # Pulumi calls this only in the process that it starts for the dynamic providers.
 
     def subject(self, props: Props) -> str:
         """What the resource stands for, whatever its name in Pulumi is."""

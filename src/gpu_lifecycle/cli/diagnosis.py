@@ -1,6 +1,5 @@
 """This module defines the `doctor`, `repair` and `reset` commands."""
 
-import gc
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -15,6 +14,7 @@ import click
 from gpu_lifecycle.cli import common
 from gpu_lifecycle.cli.target import Duration, Target, namespace_name, namespace_option, target_options
 from gpu_lifecycle.model.errors import ConfigError, LifecycleError, Refused
+from gpu_lifecycle.model.memory import collect_rarely
 from gpu_lifecycle.model.objects import refs
 from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.model.text import count, some, suggest
@@ -173,7 +173,7 @@ _source_options = common.option_group(
 def _diagnosed(snapshot: "Snapshot", criteria: "Criteria") -> list["Problem"]:
     from gpu_lifecycle.doctor.diagnose import diagnose
 
-    gc.set_threshold(200_000)  # Parsed lists hold no cycles, and searching them for some is slow.
+    collect_rarely()
     return diagnose(snapshot, criteria)
 
 

@@ -14,6 +14,7 @@ import time
 from gpu_lifecycle.cluster.binding import connect_bound
 from gpu_lifecycle.cluster.credentials import Credentials, Endpoint
 from gpu_lifecycle.model.errors import ConfigError, LifecycleError
+from gpu_lifecycle.model.memory import collect_rarely
 from gpu_lifecycle.model.objects import Obj
 from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.model.target import ClusterTarget, Connection
@@ -77,6 +78,7 @@ def _status(credentials: Credentials) -> Obj:
 
 
 def main() -> None:
+    collect_rarely()
     try:
         if len(sys.argv) != 4:
             raise ConfigError("usage: gpu-lifecycle-credentials CLUSTER_UID CONTEXT KUBECONFIG")
