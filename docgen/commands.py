@@ -24,7 +24,7 @@ _OVERVIEW = {
     **dict.fromkeys(("images", "charts pull"), ("stack file", "[Air-gapped sites](../how-to/air-gap.md)")),
     "render": ("stack file", "[Rendering](../how-to/render.md)"),
     "outdated": ("stack file, cluster", "[Versions](../how-to/versions.md)"),
-    "plan": ("stack", "[Plans](../how-to/plans.md)"),
+    "plan": ("stack", "[Plans](../how-to/plans.md), [drift](../how-to/drift.md)"),
     "up": ("stack", "[Upgrading](../how-to/upgrading.md), [policies](policies.md)"),
     "destroy": ("stack", "[Removing](../how-to/removing.md)"),
     **dict.fromkeys(("forget", "rebind"), ("stack", "[A lost cluster](../how-to/lost.md)")),
