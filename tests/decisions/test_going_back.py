@@ -12,10 +12,12 @@ from gpu_lifecycle.model.objects import Kind, Ref, annotations_of, dig, labels_o
 from gpu_lifecycle.model.ownership import HISTORY, STACK_LABEL, VERSION
 from gpu_lifecycle.plan.routes import route_findings
 from gpu_lifecycle.sandbox.programs.amd.operator import DEVICE_CONFIG
-from tests.decisions.nvidia_scenes import GPU_CLUSTER, HOME
+from tests.decisions.nvidia_scenes import GPU_CLUSTER, HOME, NODE
 from tests.decisions.scenes import KUEUE, gpu_pod, no_writes
+from tests.decisions.test_nvidia_upgrades import cordoned
 from tests.decisions.test_unrecorded_writes import installed, kill_after
 from tests.fake import addons
+from tests.fake.world import UNPULLABLE
 from tests.support import objects
 
 NEW_KIND = Kind("amd.com", "Partition", "v1alpha1")
@@ -56,15 +58,15 @@ def go_back(fake, stack, **options):
     return result
 
 
-def nvidia_at(version, *more, driver="1.0"):
+def nvidia_at(version, *more, driver="1.0", force=True, **options):
     spec = {
         "enabled": True,
         "repository": "r",
         "image": "driver",
         "version": driver,
-        "upgradePolicy": {"autoUpgrade": True, "podDeletion": {"force": True}},
+        "upgradePolicy": {"autoUpgrade": True, "podDeletion": {"force": force}},
     }
-    return {"nfd": addons.nfd(), "nvidia": [*more, *addons.nvidia(version, driver=spec)]}
+    return {"nfd": addons.nfd(), "nvidia": [*more, *addons.nvidia(version, driver=spec, **options)]}
 
 
 def test_nvidia_goes_back_through_the_driver_gate_and_keeps_the_newer_charts_crd(fake, fake_stack):
@@ -91,6 +93,45 @@ def test_nvidia_goes_back_through_the_driver_gate_and_keeps_the_newer_charts_crd
     go_back(fake, fake_stack.configure(old))
     fake_stack.destroy().ok()
     assert fake.inventory() == before
+
+
+def driver_tags(fake):
+    pods = (pod for pod in fake.all(kinds.POD, HOME) if name_of(pod).startswith("nvidia-driver"))
+    return sorted(pod["spec"]["containers"][0]["image"].rpartition(":")[2].partition("-")[0] for pod in pods)
+
+
+@pytest.mark.parametrize(
+    ("fault", "halfway"),
+    [({"image": UNPULLABLE}, ["1.0", "1.0"]), ({"driver": UNPULLABLE}, ["1.0", UNPULLABLE])],
+    ids=["operator", "driver"],
+)
+def test_nvidia_goes_back_from_an_image_that_cannot_be_pulled(fake, fake_stack, fault, halfway):
+    fake.add_node("gpu-1", "nvidia")
+    fake_stack.configure(old := nvidia_at("v26.3.3")).up().ok()
+    fake_stack.configure(nvidia_at("v26.7.0", addons.crd(GPU_CLUSTER), **{"driver": "2.0", **fault})).up().fails()
+    assert driver_tags(fake) == halfway and "nvidia v26.7.0" in stamps(fake)
+
+    assert "from v26.7.0 to v26.3.3" in go_back(fake, fake_stack.configure(old)).text
+
+    assert (driver_tags(fake), cordoned(fake), stamps(fake)) == (["1.0", "1.0"], [], {"nfd 0.19.0", "nvidia v26.3.3"})
+    fake.cli("doctor").ok()
+
+
+def test_nvidia_goes_back_from_a_node_in_upgrade_failed_and_its_pod_runs_on(fake, fake_stack):
+    fake.add_node("gpu-1", "nvidia")
+    fake_stack.configure(old := nvidia_at("v26.3.3", force=False)).up().ok()
+    trainer = fake.get(gpu_pod(fake))
+    new = nvidia_at("v26.7.0", driver="2.0", force=False)
+    fake_stack.configure({**new, "nvidia": {"manifests": new["nvidia"], "timeout": 30}})
+    fake_stack.up(allow="driver-rollout").fails("gpu-0 (upgrade-failed")
+    assert cordoned(fake) == [NODE.name]
+
+    with no_writes(fake):
+        fake_stack.configure(old).up().refused("driver-rollout")
+    go_back(fake, fake_stack, allow="driver-rollout")
+
+    assert (driver_tags(fake), stamps(fake)) == (["1.0", "1.0"], {"nfd 0.19.0", "nvidia v26.3.3"})
+    assert cordoned(fake) == [] and uid_of(fake.get(Ref.of(trainer))) == uid_of(trainer)
 
 
 def test_a_finalizer_that_only_the_newer_controller_releases_is_a_point_of_no_return(fake, fake_stack):
@@ -189,8 +230,8 @@ def test_a_way_back_that_would_delete_a_crd_is_refused(fake, fake_stack):
         up("v1.4.1", *without_kmm).refused("unsupported-upgrade", "scope is Namespaced", "would be deleted with kmm")
 
 
-def kueue_at(version):
-    manifests = addons.kueue(version)
+def kueue_at(version, **options):
+    manifests = addons.kueue(version, **options)
     for crd in kinds.CRD.among(manifests) if version.startswith("0.14") else ():
         crd["spec"]["versions"] = [each for each in crd["spec"]["versions"] if each["name"] == "v1beta1"]
     return {"kueue": {"manifests": manifests, "timeout": 60}}
@@ -236,17 +277,32 @@ def test_kueue_goes_back_to_one_api_version_until_objects_are_stored_in_the_next
         )
 
 
-def test_kueue_goes_back_from_a_controller_that_never_became_ready(fake, fake_stack):
-    fake_stack.configure(kueue_at("0.17.0")).up().ok()
-    queue = fake.create(objects.cluster_queue("tenant", "plain"))
-    fake.break_pods(KUEUE)
-    fake_stack.configure(kueue_at("0.19.2")).up().fails()
-    assert stamps(fake) == {"kueue 0.19.2"}
-    fake.mend_pods(KUEUE)
+@pytest.mark.parametrize(
+    ("old", "new", "kept"),
+    [("0.17.0", "0.19.2", "No CRD has to be kept"), ("0.15.3", "0.17.0", f"{QUEUES.name}: its objects cannot be read")],
+)
+def test_kueue_goes_back_from_a_controller_that_never_became_ready(fake, fake_stack, old, new, kept):
+    fake_stack.configure(kueue_at(old)).up().ok()
+    queue = tenants_queue(fake)
+    fake_stack.configure(kueue_at(new, image=f"{UNPULLABLE}/kueue/kueue")).up().fails()
+    assert stamps(fake) == {f"kueue {new}"}
 
-    go_back(fake, fake_stack.configure(kueue_at("0.17.0")))
+    assert kept in go_back(fake, fake_stack.configure(kueue_at(old))).text
 
-    assert stamps(fake) == {"kueue 0.17.0"} and uid_of(fake.get(Ref.of(queue))) == uid_of(queue)
+    assert stamps(fake) == {f"kueue {old}"} and uid_of(fake.get(Ref.of(queue))) == uid_of(queue)
+
+
+def test_a_way_back_that_must_rewrite_objects_is_refused_until_their_webhook_answers(fake, fake_stack):
+    fake_stack.configure(kueue_at("0.14.8")).up().ok()
+    queue, clean, working = tenants_queue(fake), installed(fake, fake_stack), fake.get(KUEUE)["spec"]["template"]
+    fake_stack.configure(kueue_at("0.17.0", image=f"{UNPULLABLE}/kueue/kueue")).up().fails()
+
+    with no_writes(fake):
+        fake_stack.configure(kueue_at("0.14.8")).up().refused("crd-incompatible", QUEUES.name, "kubectl rollout undo")
+    fake.patch(KUEUE, {"spec": {"template": working}}, "kubectl")
+    go_back(fake, fake_stack)
+
+    assert installed(fake, fake_stack) ^ clean == set() and uid_of(fake.get(Ref.of(queue))) == uid_of(queue)
 
 
 def test_helms_records_count_as_history_and_a_spoilt_record_as_none(fake, fake_stack):

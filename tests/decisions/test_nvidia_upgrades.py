@@ -1,7 +1,4 @@
-"""NVIDIA's driver upgrades end, or say why they do not.
-
-The fake has no ControllerRevisions, so only the real control plane can tell a manual or a failed upgrade.
-"""
+"""NVIDIA's driver upgrades end, or say why they do not."""
 
 import re
 

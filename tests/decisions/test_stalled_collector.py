@@ -32,7 +32,7 @@ def test_a_destroy_ends_and_leaves_others_orphans(fake, fake_stack):
     before = fake.inventory()
     fake_stack.configure({"csi-nfs": addons.csi_nfs()}).up().ok()
 
-    assert len(fake_stack.destroy().ok().logged("reap")) == 4
+    assert len(fake_stack.destroy().ok().logged("reap")) == 5
 
     assert fake.inventory() == before
 

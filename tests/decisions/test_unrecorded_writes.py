@@ -13,7 +13,7 @@ from tests.fake.faults import Fault
 from tests.support import objects
 from tests.support.installed import ASSIGNED
 from tests.sweep.cases import UNRECORDED
-from tests.sweep.trial import NEW_SELECTOR, WAIVERS, nfd_extras
+from tests.sweep.trial import NEW_SELECTOR, nfd_extras
 
 
 def old(folder):
@@ -72,7 +72,7 @@ def test_going_back_undoes_a_write_of_an_upgrade(fake, fake_stack, tmp_path, wri
     lasting = [*theirs, *fake.all(kinds.CRD), *fake.all(kinds.NAMESPACE)]
     kill_after(fake, write, fake_stack.configure(new(tmp_path)).up)
 
-    fake_stack.configure(first).up(allow=WAIVERS).ok()
+    fake_stack.configure(first).up().ok()
 
     assert installed(fake, fake_stack) ^ clean == set()
     live = [fake.get(Ref.of(obj)) for obj in lasting]

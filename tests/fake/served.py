@@ -35,7 +35,7 @@ def _plain(kind, namespaced):
 _NAMESPACED = (
     *(*kinds.WORKLOADS, kinds.REPLICA_SET, kinds.SERVICE, kinds.ENDPOINTS, kinds.ENDPOINT_SLICE, kinds.LEASE),
     *(kinds.SERVICE_ACCOUNT, kinds.ROLE, kinds.ROLE_BINDING, kinds.SECRET, kinds.CONFIG_MAP, kinds.EVENT, kinds.CLAIM),
-    *(kinds.RESOURCE_QUOTA, kinds.LIMIT_RANGE, Kind("policy", "PodDisruptionBudget")),
+    *(kinds.RESOURCE_QUOTA, kinds.LIMIT_RANGE, kinds.CONTROLLER_REVISION, Kind("policy", "PodDisruptionBudget")),
     Kind("autoscaling", "HorizontalPodAutoscaler", "v2"),
     *(Kind("networking.k8s.io", name) for name in ("Ingress", "NetworkPolicy")),
     *(Kind("resource.k8s.io", name) for name in ("ResourceClaim", "ResourceClaimTemplate")),

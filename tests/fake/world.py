@@ -193,6 +193,7 @@ def _make_daemons(store):
         wanted = {name_of(node) for node in selected if _tolerates(pod_spec(daemons), node)}
         pods = {pod["spec"].get("nodeName"): pod for pod in _owned(store, kinds.POD, daemons)}
         updated = {node for node, pod in pods.items() if labels_of(pod).get(_REVISION) == revision}
+        _record_revision(store, daemons, revision)
         rolls = dig(daemons, "spec", "updateStrategy", "type") != "OnDelete"
         for node, pod in pods.items():
             if node not in map(name_of, selected) or (rolls and node not in updated):
@@ -209,6 +210,13 @@ def _make_daemons(store):
             "numberUnavailable": len(wanted) - ready or None,
         }
         report(store, daemons, observedGeneration=daemons["metadata"]["generation"], **counts)
+
+
+def _record_revision(store, daemons, revision):
+    """Only the newest is kept."""
+    metadata = {"labels": {**labels_of(daemons["spec"]["template"]), _REVISION: revision}}
+    newest = kinds.CONTROLLER_REVISION.new(name_of(daemons), namespace_of(daemons), metadata=metadata, revision=1)
+    ensure(store, newest, daemons)
 
 
 def _run_jobs(store):

@@ -16,7 +16,6 @@ from tests.support.sources import sample, variant
 from tests.support.stacks import RUN_SECONDS, Result, Stack
 from tests.sweep.cases import OPERATIONS
 
-WAIVERS = "unsupported-upgrade"  # The way back from an upgrade is a downgrade.
 HANG_SECONDS = 300
 NEW_SELECTOR = {"role: {{ $role }}": 'role: {{ eq $role "worker" | ternary "agent" $role }}'}
 
@@ -113,7 +112,6 @@ class Trial:
         self.stack.configure(self.versions[state or "old"])
         pulumi = self.stack.command("up" if state else "destroy", "--yes", "--skip-preview")
         supervisor = [sys.executable, "-m", "gpu_lifecycle.automation.supervisor", *pulumi]
-        variables = {**self.stack.variables, "GPU_LIFECYCLE_ALLOW": WAIVERS}
         options = {"stdin": subprocess.PIPE, "stderr": subprocess.STDOUT, "start_new_session": True, "bufsize": 0}
 
         def kill():
@@ -123,7 +121,7 @@ class Trial:
         self.proxy.arm(fault, write, kill)
         with (
             self.log.open("wb") as log,
-            subprocess.Popen(supervisor, cwd=self.stack.root, env=variables, stdout=log, **options) as run,
+            subprocess.Popen(supervisor, cwd=self.stack.root, env=self.stack.variables, stdout=log, **options) as run,
         ):
             try:
                 run.wait(HANG_SECONDS)

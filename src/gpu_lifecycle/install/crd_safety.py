@@ -1,8 +1,12 @@
 """Would a changed CRD break an object that is stored now?"""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
 
 from gpu_lifecycle.cluster.client import Cluster
+from gpu_lifecycle.cluster.transport import ApiError
+from gpu_lifecycle.install.dry_runs import UNCALLED_WEBHOOK
 from gpu_lifecycle.install.edits import others_fields
 from gpu_lifecycle.install.transitions import Transition
 from gpu_lifecycle.model import kinds
@@ -20,6 +24,31 @@ def crd_findings(cluster: Cluster, stack: str, transition: Transition, planned: 
     for pair in transition.changing:
         if Kind.of(pair.planned) == kinds.CRD and not accepts_all_of(pair.planned, pair.live):
             yield from judge_crd(cluster, stack, pair.live, pair.planned, planned, transition.install.name)
+            yield from _unmovable(cluster, pair.live, pair.planned, transition.install.name)
+
+
+def _unmovable(cluster: Cluster, old: Obj, new: Obj, install: str) -> Iterator[Finding]:
+    """Dropping a stored version rewrites every object, before the run reaches the controller that admits them."""
+    if not (lost := crd_changes.lost_versions(old, new)) or crd_changes.needs_recreating(old, new):
+        return
+    kind = replace(stored_kind(old), version=crd_changes.common_version(old, new))
+    try:
+        for obj in islice(cluster.each(kind, metadata_only=True), 1):
+            cluster.touch(Ref.of(obj))
+    except ConverterDown:
+        return  # `judge_crd` reports that.
+    except ApiError as error:
+        if webhook := UNCALLED_WEBHOOK.search(str(error)):
+            yield Finding(
+                "crd-incompatible",
+                f"The CRD {name_of(old)} cannot be updated while its objects cannot be written",
+                cause=f"The update drops {some(lost)}, so they must first be rewritten as {kind.version}. "
+                f"The webhook {webhook[1]} must admit that, and does not answer.",
+                fix="Get its controller running, and run again. "
+                "After an upgrade whose pods never started, `kubectl rollout undo` on its Deployment does that.",
+                objects=(Ref.of(old),),
+                addon=install,
+            )
 
 
 def judge_crd(

@@ -25,6 +25,8 @@ from gpu_lifecycle.plan.schema import accepts_all_of, misfits
 from gpu_lifecycle.plan.traits import note_traits
 from gpu_lifecycle.teardown.order import Stage
 
+_UNREADABLE = "its objects cannot be read while its conversion webhook is down"
+
 
 @dataclass
 class _Outcome:
@@ -92,8 +94,10 @@ def _need_for(cluster: Cluster, stack: str, live: Obj, older: Obj, planned: Mapp
         if converter_of(live) and (written := _written_in_newer(cluster, stack, live, older)):
             return f"{some(written, 3)} was written in an API version that the older CRD lacks"
     except ConverterDown:
-        return "its objects cannot be read while its conversion webhook is down"
+        return _UNREADABLE
     harm = next((each for each in judge_crd(cluster, stack, live, older, planned, "") if each.blocks), None)
+    if harm and harm.objects == (Ref.of(live),):
+        return _UNREADABLE
     return f"the older CRD would break {some(harm.objects, 3)} ({harm.cause.rstrip('.')})" if harm else ""
 
 
