@@ -49,7 +49,7 @@ def test_another_products_crd_in_the_same_api_group_stays_and_is_listed(fake):
     result = reset(fake, "gpu-operator").ok()
 
     assert [Ref.of(crd) for crd in fake.all(kinds.CRD) if "nvidia" in Ref.of(crd).name] == [theirs]
-    assert f"but for {theirs}" in result.stdout
+    assert f"except for {theirs}" in result.stdout
 
 
 def test_a_release_with_a_crd_in_nvidias_group_is_not_nvidia(fake):

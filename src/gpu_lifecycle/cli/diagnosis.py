@@ -405,4 +405,6 @@ def reset(
         reset_install(session, unmanaged, timeout)
         result.update(done=True)
         kept = [ref for finding in unmanaged.findings if finding.id == KEPT for ref in finding.objects]
-        dialog.show(f"The install in {namespace or lost_stack} is gone" + (f", but for {some(kept)}." if kept else "."))
+        dialog.show(
+            f"The install in {namespace or lost_stack} is gone" + (f", except for {some(kept)}." if kept else ".")
+        )

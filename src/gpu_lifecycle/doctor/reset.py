@@ -33,7 +33,7 @@ from gpu_lifecycle.teardown.sweep import sweep
 _WHY = "its install is being removed"
 # What a destroy advises needs a stack.
 _FIXES = {
-    "user-objects-at-risk": "Have their owners delete them; or, for `reset`, pass --keep-crds.",
+    "user-objects-at-risk": "Ask their owners to delete them or, for `reset`, pass --keep-crds.",
     "no-backup": "Pass --backup-dir with a directory that will be kept.",
 }
 

@@ -307,7 +307,7 @@ def _unread(diagnosis: Diagnosis) -> Iterator[Finding]:
     failures = {q: why for q, why in diagnosis.snapshot.failures.items() if q not in diagnosis.snapshot.unconverted}
     if unread := sorted(question for question in failures if question.startswith(("objects/", "metadata/"))):
         summary = f"Could not check what belongs to the install: {some(q.rpartition('/')[2] for q in unread)}"
-        yield Finding(UNCHECKED, summary, failures[unread[0]], "Run again, as a user who may list everything.")
+        yield Finding(UNCHECKED, summary, failures[unread[0]], "Run again as a user who may list everything.")
 
 
 def _managed(objects: Sequence[Obj], *, is_helms: bool = True) -> Iterator[Finding]:

@@ -60,7 +60,9 @@ def verify(diagnosis: Diagnosis) -> list[Result]:
         try:
             facts += [row for row in rows if name == "gpus" or named.isdisjoint(row.objects)]
         except Unreadable as error:
-            facts.append(Result(name, "the cluster", Status.FAILED, str(error), "Run as a user who may read that."))
+            facts.append(
+                Result(name, "the cluster", Status.FAILED, str(error), "Run as a user with permission to read it.")
+            )
     return [*facts, *judged]
 
 

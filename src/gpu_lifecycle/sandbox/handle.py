@@ -39,7 +39,7 @@ class Sandbox:
     @classmethod
     def named(cls, name: str) -> "Sandbox":
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", name):
-            raise ConfigError(f"'{name}' is no sandbox name. Use letters, digits, '-' and '_'.")
+            raise ConfigError(f"'{name}' is not a valid sandbox name. Use letters, digits, '-' and '_'.")
         return cls(cache_root() / "sandboxes" / name)
 
     @cached_property

@@ -13,19 +13,21 @@ from gpu_lifecycle.model.objects import Kind, Obj
 class Stage(Enum):
     """The stages of a teardown from first to last, each with what goes wrong if it moves. An install runs upwards."""
 
-    GATE = "A destroy that the gate refuses would already have deleted objects."
-    DRAIN = "The drain needs the whole install standing, or finalizers are left to hang."
-    RESOURCES = "Once its controller is gone, nothing releases its finalizers, and it stays in Terminating."
+    GATE = "Objects would already have been deleted by the time the removal checks refuse the destroy."
+    DRAIN = "Custom resources must be deleted while the whole add-on is still running, or their finalizers hang."
+    RESOURCES = "Once its controller is gone, nothing removes its finalizers, and it stays in Terminating."
     REGISTRATIONS = (
         "Without its backend, a webhook fails the requests that it matches, and an APIService breaks discovery."
     )
-    WORKLOADS = "Its pods would run on without permissions, unable to release finalizers or a Lease."
-    REAPER = "Running pods would register again what the reaper removes, and what it left would block a CRD's deletion."
+    WORKLOADS = "Its pods would keep running without the permissions to remove finalizers or release a Lease."
+    REAPER = (
+        "Running pods would recreate the webhooks that the cleanup removes, and leftovers would block a CRD's deletion."
+    )
     CONFIGURATION = "A pod that restarts during the teardown could not start again."
-    CRDS = "A CRD takes all of its objects along, and waits for their finalizers."
-    RESIDUE_CHECK = "The residue check would run too early to see what comes back."
-    NAMESPACES = "The namespace would delete all in it at once, controllers included, and could stay in Terminating."
-    PREFLIGHT = "The last sweep would run while an install is still being removed."
+    CRDS = "Deleting a CRD deletes all of its objects, and waits for their finalizers."
+    RESIDUE_CHECK = "The check for leftovers would run too early to see objects that are recreated."
+    NAMESPACES = "Deleting the namespace would delete everything in it at once, including controllers, and could hang."
+    PREFLIGHT = "The final cleanup would run while an install is still being removed."
 
     @property
     def rank(self) -> int:

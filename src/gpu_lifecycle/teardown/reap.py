@@ -63,9 +63,7 @@ def reap_install(
             session, footprint.model_copy(update={"namespace": namespace}), CleanupPolicy.LOCAL, timeout
         )
     if heirs or others.state:
-        cause = (
-            f"Something outside this stack relies on them: {others.reason if others.state else 'its operands stay'}."
-        )
+        cause = f"Something outside this stack relies on them: {others.reason if others.state else 'its operands are not being removed'}."
         _warn(
             session,
             entry,

@@ -90,7 +90,7 @@ def _why_stuck(diagnosis: Diagnosis, job: Obj) -> str:
 
 
 def _job_removal(job: Obj, why: str) -> Remedy:
-    return Remedy(Action.DELETE, job, f"a hook that will not finish, as {why}", frozenset({namespace_of(job)}))
+    return Remedy(Action.DELETE, job, f"a hook that will not finish, because {why}", frozenset({namespace_of(job)}))
 
 
 def _lone_hook(job: Obj, why: str) -> Problem:
