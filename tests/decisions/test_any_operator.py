@@ -265,7 +265,7 @@ def test_kuberay_is_told_from_kueue_by_their_published_roles(fake):
     job = resource(fake, kind, "ray.io/rayjob-finalizer")
     wedge(fake, job)
     with no_writes(fake):
-        repair(fake).fails(f"Deployment {home}/{home} runs", code=3)
+        repair(fake).fails(f"Deployment {home}/{home} is running", code=3)
 
     fake.delete(kinds.DEPLOYMENT.named(home, home))
 

@@ -203,4 +203,4 @@ def test_verify_fails_where_it_cannot_read_the_nodes(fake, installed):
     fake.fail("403", when=lists("nodes"), for_good=True)
 
     assert not fake.cli("doctor", "-o", "json").json["complete"]
-    fake.cli("verify").fails("[unchecked]", "Run as a user who may read that", code=3)
+    fake.cli("verify").fails("[unchecked]", "Run as a user with permission to read it", code=3)

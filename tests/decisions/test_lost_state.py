@@ -129,7 +129,7 @@ def test_reset_leaves_another_stack_alone(fake, fake_stack):
     ("arguments", "message"),
     [
         ((), "--namespace"),
-        (("--lost-stack", MARKER, "--namespace", "kueue-system"), "alone"),
+        (("--lost-stack", MARKER, "--namespace", "kueue-system"), "--lost-stack without --namespace"),
         (("--lost-stack", "a,b=c"), "is not a valid value for the label"),
         (("--lost-stack", "gpu-lifecycle.tset"), MARKER),
     ],

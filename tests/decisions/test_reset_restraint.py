@@ -39,7 +39,7 @@ def test_a_csi_driver_from_kubectl_is_refused_under_a_volume_and_then_goes_whole
 
     assert not any(map(fake.all, (kinds.DEPLOYMENT, kinds.DAEMON_SET, kinds.CSI_DRIVER, kinds.CLUSTER_ROLE_BINDING)))
     assert fake.get(data)
-    assert "is gone, but for ClusterRole csi-nfs." in result.stdout
+    assert "is gone, except for ClusterRole csi-nfs." in result.stdout
 
 
 def test_another_products_crd_in_the_same_api_group_stays_and_is_listed(fake):
@@ -103,7 +103,7 @@ def test_crds_stay_while_a_renamed_controller_elsewhere_serves_them(fake):
     fake.kubectl_apply(kinds.DEPLOYMENT.among(addons.kueue(namespace="batch", image="mirror.example/renamed")))
 
     with no_writes(fake):
-        reset(fake, "kueue-system").refused("foreign-owner", "Deployment batch/kueue-controller-manager runs")
+        reset(fake, "kueue-system").refused("foreign-owner", "Deployment batch/kueue-controller-manager is running")
 
 
 def test_a_daemon_set_of_another_product_in_the_same_api_group_is_no_operand(fake):
@@ -155,4 +155,4 @@ def test_nfd_stays_under_an_operator_that_is_scaled_to_zero(fake):
     fake.patch(kinds.DEPLOYMENT.named("gpu-operator", "gpu-operator"), {"spec": {"replicas": 0}})
 
     with no_writes(fake):
-        reset(fake, "node-feature-discovery").refused("workloads-running", "nvidia would stay")
+        reset(fake, "node-feature-discovery").refused("workloads-running", "nvidia needs nfd")

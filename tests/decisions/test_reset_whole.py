@@ -52,7 +52,7 @@ def test_reset_spares_anothers_crd_and_the_node_labels_that_others_rely_on(fake)
     result = reset(fake, HOME, "--allow", "workloads-running:nvidia").ok()
     reset(fake, "node-feature-discovery").ok()
 
-    assert "but for CustomResourceDefinition dynamographs.nvidia.com" in result.stdout
+    assert "except for CustomResourceDefinition dynamographs.nvidia.com" in result.stdout
     assert nvidia.PRESENT in labels_of(fake.get(NODE))
     assert fake.all(kinds.POD, "default") == exporters
     assert fake.inventory() == before

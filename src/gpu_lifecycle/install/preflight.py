@@ -74,7 +74,7 @@ def foreign_owner(objects: Sequence[Obj], owner: str, install: str) -> Finding:
         fix = (
             f"{CRD_WARNING} Uninstalling their owner can delete them too. If a Helm release owns them, take it over "
             f"with `gpu-lifecycle adopt`. Otherwise {use_theirs}; or leave the CRDs out in the chart's values; or "
-            "have their owner stop managing them, and remove its labels and annotations. The stack uses a CRD that "
+            "have their owner stop managing them, and clear its labels and annotations. The stack uses a CRD that "
             "has no owner as it is."
         )
     else:

@@ -63,7 +63,9 @@ def reap_install(
             session, footprint.model_copy(update={"namespace": namespace}), CleanupPolicy.LOCAL, timeout
         )
     if heirs or others.state:
-        cause = f"Something outside this stack relies on them: {others.reason if others.state else 'its operands are not being removed'}."
+        cause = (
+            f"Something outside this stack relies on them: {others.reason if others.state else 'its operands remain'}."
+        )
         _warn(
             session,
             entry,
