@@ -39,12 +39,12 @@ config:
 
 @pytest.fixture
 def adopt(fake, fake_stack):
-    def run(values):
+    def run(values, stack_file=STACK_FILE):
         fake.helm_install(plain("shop"), "shop", "shop")
         record = fake.get(kinds.SECRET.named("sh.helm.release.v1.shop.v1", "shop"))
         content = releases.decode(record) | {"config": values}
         fake.patch(Ref.of(record), {"data": {"release": releases.encode(record, content)}})
-        (fake_stack.root / "Pulumi.test.yaml").write_text(STACK_FILE)
+        (fake_stack.root / "Pulumi.test.yaml").write_bytes(stack_file.encode())
         arguments = ["shop", "-n", "shop", "--chart", "shop", "-s", "test", "-C", str(fake_stack.root), "--yes"]
         done = CliRunner().invoke(main, ["adopt", *arguments], catch_exceptions=False)
         assert done.exit_code == 0, done.output
@@ -60,6 +60,18 @@ def test_every_value_reads_back_and_the_stack_files_own_lines_stay(adopt, fake_s
 
     assert user_values(adopt(values), fake_stack.root) == values
     assert (fake_stack.root / "Pulumi.test.yaml").read_text().startswith(STACK_FILE)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_a_stack_file_keeps_its_line_endings_and_comments(adopt, fake_stack, ending):
+    before = f'{STACK_FILE}        odd: "a\x85b"  # Stays.\n'.replace("\n", ending)
+    after = "  # The end.\n  gpu-lifecycle:backupDir: saved\n".replace("\n", ending)
+
+    adopt({"text": "a\r\nb\x85c"}, before + after)
+
+    written = (fake_stack.root / "Pulumi.test.yaml").read_bytes().decode()
+    assert written.startswith(f"{before}    shop:{ending}") and written.endswith(ending + after)
+    assert written.count("\n") == written.count(ending)
 
 
 def test_helm_reads_the_values_file_alike(adopt, fake_stack, tmp_path):

@@ -44,7 +44,10 @@ def test_it_is_adopted_upgraded_and_handed_back_with_its_first_password(box, sta
     assert box.cluster.get(job("migrate"))
     assert not any(secret in stack.state() for secret in (password, "hunter2-marker"))
 
+    notes = b"gpu-notes: >\r\n  one\r\n\r\n    two\r\n"  # `pulumi config set` would change these lines.
+    stack.file.write_bytes(stack.file.read_bytes().replace(b"\n", b"\r\n") + notes)
     stack.cli("handback", "widgets", *own).ok()
+    assert stack.file.read_bytes().endswith(notes)
     assert yaml.safe_load(stack.file.read_text())["config"]["gpu-lifecycle:addons"] == {"widgets": {"external": True}}
     stack.destroy().ok()
     assert "gpu-lifecycle/stack" not in labels_of(box.cluster.get(Ref.of(config)))

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.yamlfile import parse_mapping, refuse_numeric_versions
-from gpu_lifecycle.model.yamltext import to_yaml, with_value
+from gpu_lifecycle.model.yamltext import ABSENT, to_yaml, with_value
 from tests.support.texts import AWKWARD, CONFIG_FILE, PIECES
 
 TEXTS = st.sampled_from(AWKWARD) | st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
@@ -53,6 +53,19 @@ def test_a_value_is_set_in_a_file_of_any_shape(before):
         addons = {**config.get("addons", {}), "new": {"k": text}}
         assert parse_mapping(after, "file")["config"] == {**config, "addons": addons}
         assert all(line in after for line in before.splitlines() if line.lstrip().startswith("#"))
+
+
+@pytest.mark.parametrize("before", FILES)
+def test_a_key_is_removed_from_a_file_of_any_shape(before):
+    path = ["config", "addons", "new"]
+    listing = with_value(before, path, {"k": CONFIG_FILE}, "file")
+
+    after = with_value(listing, path, ABSENT, "file")
+
+    expected = parse_mapping(listing, "file")
+    del expected["config"]["addons"]["new"]
+    assert parse_mapping(after, "file") == expected
+    assert all(line in after for line in before.splitlines() if line.lstrip().startswith("#"))
 
 
 def test_an_edit_that_would_reach_other_values_is_refused():

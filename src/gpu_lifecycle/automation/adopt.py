@@ -1,9 +1,7 @@
 """`adopt` writes the stack entry for a live Helm release. It only reads the cluster; `up` then takes it over."""
 
-import pathlib
 import re
-import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import chdir
 from dataclasses import dataclass, field
 
@@ -11,7 +9,7 @@ from packaging.version import Version
 
 from gpu_lifecycle.automation.likely_secrets import likely_secrets
 from gpu_lifecycle.automation.pulumi_cli import masked_settings
-from gpu_lifecycle.automation.stack_edits import with_entry
+from gpu_lifecycle.automation.stack_edits import with_entry, write_files
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.catalog.entry import Entry
 from gpu_lifecycle.charts.manifests import parse_objects
@@ -72,27 +70,12 @@ def write_entry(
     entry |= {"external": False} if name in settings.addons else {}  # A profile may say that it is.
     texts = {project.root / values_file: to_yaml(public)} if public else {}
     texts[stack_file] = with_entry(project, stack, name, entry, [("values", *path) for path in secret_paths])
-    _write(texts)
+    write_files(texts)
     result.applied = True
     say(
         f"{len(secrets)} values looked like secrets and were encrypted. Check the other values before you commit, "
         "then run `plan`."
     )
-
-
-def _write(texts: Mapping[pathlib.Path, str]) -> None:
-    """Replace each file in one step, so that an interruption leaves none cut off."""
-    for path, text in texts.items():
-        file = path.resolve()
-        draft = file.with_name(f".{file.name}.new")
-        try:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_text(text, encoding="utf-8")
-            if file.exists():
-                shutil.copymode(file, draft)
-            draft.replace(file)
-        except OSError as error:
-            raise ConfigError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def _no_such_release(cluster: Cluster, release: Release) -> Obj:

@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from contextlib import chdir
 from dataclasses import dataclass, field
 
-import yaml
-
-from gpu_lifecycle.automation.pulumi_cli import decrypted_settings, pulumi
+from gpu_lifecycle.automation.pulumi_cli import decrypted_settings
+from gpu_lifecycle.automation.stack_edits import with_entry, without_entry, write_files
 from gpu_lifecycle.automation.state_edits import EditedState
 from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.cluster.binding import connect_bound
@@ -22,12 +21,13 @@ from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.model.releases import Release, hook_events
 from gpu_lifecycle.model.rendered import Rendered
 from gpu_lifecycle.model.text import count, some, suggest
+from gpu_lifecycle.model.yamltext import to_yaml
 from gpu_lifecycle.ordering.graph import install_in
 from gpu_lifecycle.plan.installs import Install, inventory
 from gpu_lifecycle.plan.secrets import Secrets
 from gpu_lifecycle.program.prepare import connection_of, prepare
 from gpu_lifecycle.program.project import Project
-from gpu_lifecycle.program.stackfile import PREFIX, inherited_addons, looks_built_in
+from gpu_lifecycle.program.stackfile import inherited_addons, looks_built_in
 from gpu_lifecycle.teardown.namespaces import set_borrowed_labels
 from gpu_lifecycle.teardown.products import forget_product, noted_products
 
@@ -53,6 +53,7 @@ def hand_back(project: Project, stack: str, addon: str, confirm: Callable[[str],
             f"{addon} is listed in a profile, and handback edits only the stack file. Move its entry into the stack "
             "file first."
         )
+    edited, listing = _edited_stack_file(project, stack, addon)  # It can be refused, so it comes before any write.
     state = EditedState(project, stack)
     # The platform that the stack file describes is the one with plain names.
     platform = next((each for each in state.stored.platforms if not any(node.scope for node in each.nodes)), None)
@@ -91,19 +92,16 @@ def hand_back(project: Project, stack: str, addon: str, confirm: Callable[[str],
             if isinstance(values.get("inventory"), list):
                 values["inventory"] = [key for key in values["inventory"] if key not in keys]
     state.save()
-    listing = _make_external(project, stack, addon)
+    write_files({project.require_stack_file(stack): edited})
     result.applied = True
     say(f"{release} is managed by Helm again. Commit the stack file, which {listing}.")
 
 
-def _make_external(project: Project, stack: str, addon: str) -> str:
-    """Change the stack file, and say how."""
-    pulumi(project, stack, "config", "rm", "--path", f'{PREFIX}addons["{addon}"]')
+def _edited_stack_file(project: Project, stack: str, addon: str) -> tuple[str, str]:
+    """Return the stack file's new text, and words for how it differs."""
     if addon not in CATALOG and looks_built_in(addon):  # With no source, it would read as a misspelt name.
-        return f"no longer lists {addon}"
-    key = f'{PREFIX}addons["{addon}"]["external"]'
-    pulumi(project, stack, "config", "set", "--path", "--type=bool", "--", key, stdin="true\n")
-    return f"now lists {addon} as external"
+        return without_entry(project, stack, addon), f"no longer lists {addon}"
+    return with_entry(project, stack, addon, {"external": True}), f"now lists {addon} as external"
 
 
 def _let_go_of_leftovers(session: Session, installs: Sequence[Install]) -> None:
@@ -141,5 +139,5 @@ def _record(rendered: Rendered, templated: dict[Ref, Obj], installs: Sequence[In
         "config": rendered.given,
         # By these, a later adoption knows what the hooks have left. With no event, Helm runs none of them.
         "hooks": [{"kind": ref.kind.name, "name": ref.name} for ref in hooks],
-        "manifest": yaml.safe_dump_all(objects, explicit_start=True),
+        "manifest": "".join(f"---\n{to_yaml(obj)}" for obj in objects),
     }

@@ -11,9 +11,11 @@ import yaml
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.yamlfile import is_numeric_version, parse_mapping
 
+ABSENT = object()  # As a value to set, it removes the key.
 _TAG = "tag:yaml.org,2002:"
 # Go's readers take these for booleans, numbers or dates, whereas PyYAML would leave them bare.
 _TYPED_IN_GO = re.compile(r"(?i)[yn]|[-+]?(0[xob][-+]?[0-9a-f]+|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)|\d{4}-\d\d?-\d\d?.*")
+_COMMA = re.compile(r"\A\s*, *")
 _REST_OF_LINE = re.compile(r"((?<!\n).*\n)?( *\n)*")
 
 
@@ -77,6 +79,10 @@ def with_value(text: str, path: Sequence[str], value: Any, origin: str) -> str:
     for key in path[:-1]:
         if not isinstance(parent := parent.get(key) or {}, dict):
             raise ConfigError(f"{origin}: `{key}` is not a mapping, so nothing can be added to it. Write it as one.")
+    if value is ABSENT and path[-1] not in parent:
+        return text
+    if value is ABSENT and len(parent) == 1:
+        path, value = path[:-1], {}
     expected = _with(document, path, value)
     edited = _edited(text.removesuffix("\n") + "\n", path, value)
     try:
@@ -92,7 +98,10 @@ def with_value(text: str, path: Sequence[str], value: Any, origin: str) -> str:
 
 def _with(mapping: Any, path: Sequence[str], value: Any) -> Any:
     below = mapping if isinstance(mapping, dict) else {}
-    return {**below, path[0]: _with(below.get(path[0]), path[1:], value)} if path else value
+    if not path:
+        return value
+    changed = {**below, path[0]: _with(below.get(path[0]), path[1:], value)}
+    return {key: child for key, child in changed.items() if child is not ABSENT}
 
 
 def _edited(text: str, path: Sequence[str], value: Any) -> str:
@@ -108,12 +117,13 @@ def _edited(text: str, path: Sequence[str], value: Any) -> str:
 
 
 def _with_pair(text: str, node: Any, index: int | None, pair: dict[str, Any]) -> str:
-    """Put a pair in place of the mapping's pair of that index, or add it."""
+    """Put a pair in place of the mapping's pair of that index, or add it. An empty one removes that pair."""
     starts = [key.start_mark for key, _ in node.value]
     if node.flow_style:
         written = to_yaml(pair, flow=True).strip()[1:-1]
         if index is not None:
-            return text[: starts[index].index] + written + text[node.value[index][1].end_mark.index :]
+            rest_of_file = text[node.value[index][1].end_mark.index :]
+            return text[: starts[index].index] + (written + rest_of_file if pair else _COMMA.sub("", rest_of_file))
         start = starts[0].index if starts else node.end_mark.index - 1
         return f"{text[:start]}{written}, {text[start:]}"
     limit = node.end_mark.index if index in (None, len(starts) - 1) else starts[(index or 0) + 1].index
@@ -122,4 +132,5 @@ def _with_pair(text: str, node: Any, index: int | None, pair: dict[str, Any]) ->
     rest = _REST_OF_LINE.match(text, max(end for start, end in spans if start < end <= limit))
     end = rest.end() if rest else len(text)
     start = end if index is None else starts[index].index - starts[index].column
-    return text[:start] + indent(to_yaml(pair), " " * starts[0].column, lambda line: line != "\n") + text[end:]
+    written = indent(to_yaml(pair), " " * starts[0].column, lambda line: line != "\n") if pair else ""
+    return text[:start] + written + text[end:]
