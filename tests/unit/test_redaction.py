@@ -32,6 +32,7 @@ def test_what_looks_like_a_credential_is_removed(text):
     "text",
     [
         'secret "kueue-webhook-server-cert" not found',
+        "cert-manager.io/inject-ca-from-secret: cert-manager/webhook-ca",
         "secretName: kueue-webhook-server-cert",
         'Post "https://kueue-webhook-service.ns.svc:443/mutate?timeout=10s": no token found',
         "registry.example:5000/kueue@sha256:abcd",

@@ -63,6 +63,13 @@ def test_a_secret_is_told_to_change_and_never_shown(holding):
         assert "hunter" not in told
 
 
+@pytest.mark.parametrize("key", ["cert-manager.io/inject-ca-from-secret", "existingSecret", "EXISTING_SECRET"])
+def test_the_name_of_a_secret_is_shown(key):
+    old, new = (with_secrets_sealed(kinds.CONFIG_MAP.new("c", data={key: name})) for name in ("ns/old", "ns/new"))
+    (line,) = lines(old, new)
+    assert "ns/old" in line and "ns/new" in line
+
+
 def schema(**properties):
     return {"type": "object", "description": "prose", "properties": properties}
 

@@ -5,7 +5,10 @@ from collections.abc import Collection
 from typing import Any
 
 REMOVED = "[removed]"
-_WORD = r"(?:pass(?:wd|word|phrase)|secret|token|credentials?|(?:api|access|private|license)[_.-]?key|authorization)"
+# `inject-ca-from-secret` and `existingSecret` name a Secret, and hold none.
+SECRET_WORD = r"(?<!from)(?<!from[_-])(?<!existing)(?<!existing[_-])secret"
+_KEY_WORD = r"(?:api|access|private|license)[_.-]?key"
+_WORD = rf"(?:pass(?:wd|word|phrase)|{SECRET_WORD}|token|credentials?|{_KEY_WORD}|authorization)"
 _SECRET_NAME = re.compile(rf"(?i){_WORD}(?:[_.-]?(?:id|key|data|value))?$")
 _SHAPES = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)"

@@ -5,12 +5,13 @@ from typing import Any
 
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj
-from gpu_lifecycle.model.redaction import without_credentials
+from gpu_lifecycle.model.redaction import SECRET_WORD, without_credentials
 from gpu_lifecycle.model.secret_values import SecretValue, revealed
 from gpu_lifecycle.model.values import leaves
 
 MASK = "[secret]"
-_TELLING = r"(?:password|passwd|passphrase|token|secret|credentials?|(?:api|access|secret|private|license)[-_]?key)"
+_KEY_WORD = r"(?:api|access|secret|private|license)[-_]?key"
+_TELLING = rf"(?:password|passwd|passphrase|token|{SECRET_WORD}|credentials?|{_KEY_WORD})"
 _TELLING_NAME = re.compile(_TELLING + "$", re.IGNORECASE)
 _ASSIGNED = re.compile(rf"""({_TELLING}["']?[ \t]*[=:][ \t]*)\S.*""", re.IGNORECASE)
 _LOGIN = re.compile(r"(://[^\s/:@]*:)[^\s/@]+(?=@)|([?&]password=)[^\s&]+")
