@@ -5,15 +5,18 @@ import re
 import pytest
 import yaml
 
+from gpu_lifecycle.catalog import nfd
 from gpu_lifecycle.install.field_changes import described
 from gpu_lifecycle.install.transitions import Pair
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import ConfigError
 from gpu_lifecycle.model.findings import Finding, Waiver
+from gpu_lifecycle.model.objects import Ref
 from gpu_lifecycle.model.settings import Allowance
 from gpu_lifecycle.model.waivers import parse_waivers
 from gpu_lifecycle.plan.secrets import Secrets
 from tests.decisions.nvidia_scenes import POLICY
+from tests.decisions.playable import rendered
 from tests.decisions.scenes import gpu_pod, no_writes
 from tests.decisions.test_driver_gate import driver
 
@@ -92,6 +95,22 @@ def test_a_bound_waiver_of_an_edit_does_not_cover_a_later_edit(fake, fake_stack,
     run("2.0", entry_in(run("2.0", first).refused("live-edits"))).ok()
 
     assert fake.get(POLICY)["spec"]["driver"].items() >= holding("ours.example").items()
+
+
+def test_a_bundled_add_on_is_waived_under_its_own_name(fake, fake_stack):
+    def run(version, *allow):
+        nvidia = rendered("nvidia", f"nvidia-gpu-operator/{version}")
+        return fake_stack.configure({"nvidia": nvidia}, allow=list(allow)).up()
+
+    run("v25.10.1").ok()
+    (master,) = filter(nfd.ENTRY.is_controller, fake.all(kinds.DEPLOYMENT))
+    fake.patch(Ref.of(master), {"spec": {"replicas": 2}}, "kubectl-edit")
+    entry = entry_in(run("v26.3.3").refused("live-edits"))
+
+    waived = run("v26.3.3", entry).ok()
+
+    assert entry["addon"] == "nfd" and "waived [live-edits]" in waived.text and "-waiver]" not in waived.text
+    assert "info [spent-waiver] The waiver of live-edits for nfd" in fake_stack.up().ok().text
 
 
 def test_a_bound_waiver_covers_no_finding_that_names_no_change():

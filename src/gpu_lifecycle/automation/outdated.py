@@ -123,19 +123,18 @@ def _selecting(versions: Mapping[str, AddonSettings], wanted: str) -> AddonSetti
 def _note_drivers(
     found: Comparison, entry: Entry, charts: Mapping[str, AddonSettings | None], settings: StackSettings, root: Path
 ) -> None:
-    # The resources that deploy a driver all have it in `spec.driver.version`.
-    for prefix in list(entry.upgrades.spec_values.values())[:1] if entry.upgrades.rollout else ():
-        key = f"{prefix}.driver.version".strip(".").split(".")
-        found.pinned_driver = str(dig(user_values(settings.addons[found.addon], root), *key) or "") or None
-        for version, chart in charts.items():
-            found.drivers[version] = None
-            try:
-                if chart is None:
-                    raise ConfigError(f"{found.source} does not have that version.")
-                defaults = _defaults(locate_chart(entry, chart, root, settings.repositories))
-                found.drivers[version] = str(dig(defaults, *key) or "")
-            except LifecycleError as error:
-                found.problems.append(f"The default driver of {version} is unknown. {error}")
+    if not (key := entry.upgrades.driver_version_value):
+        return
+    found.pinned_driver = str(dig(user_values(settings.addons[found.addon], root), *key) or "") or None
+    for version, chart in charts.items():
+        found.drivers[version] = None
+        try:
+            if chart is None:
+                raise ConfigError(f"{found.source} does not have that version.")
+            defaults = _defaults(locate_chart(entry, chart, root, settings.repositories))
+            found.drivers[version] = str(dig(defaults, *key) or "")
+        except LifecycleError as error:
+            found.problems.append(f"The default driver of {version} is unknown. {error}")
 
 
 def _defaults(chart: Path) -> Obj:

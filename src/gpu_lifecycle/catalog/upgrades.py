@@ -93,3 +93,11 @@ class Upgrades:
     confirmations: Callable[[Reader], Iterable[Result]] = lambda reader: ()
     oldest_adoptable: str = ""
     moved_values: Mapping[str, str] = field(default_factory=dict)  # Charts ignore the old key silently.
+
+    @property
+    def driver_version_value(self) -> list[str]:
+        """Return the path of the chart value that sets the driver's version, which is empty if there is none."""
+        for kind, prefix in self.spec_values.items():
+            if self.rollout and (path := self.rollout.version_fields.get(kind.name)):
+                return [*filter(None, prefix.split(".")), *path.split(".")[1:]]
+        return []

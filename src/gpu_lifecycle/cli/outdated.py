@@ -31,6 +31,8 @@ def outdated(stack: str, folder: Path, mirror: str, output: str) -> None:
     the default driver of each step. It needs the stack file and the cluster. It exits with 1 if it cannot tell for
     some add-on, for example because the chart repository or the cluster cannot be read.
     """
+    from pydantic.alias_generators import to_camel
+
     from gpu_lifecycle.automation.outdated import Status, compare_versions
     from gpu_lifecycle.automation.pulumi_cli import settings_with_logins
     from gpu_lifecycle.model.ownership import stack_id
@@ -40,9 +42,7 @@ def outdated(stack: str, folder: Path, mirror: str, output: str) -> None:
         project = common.project_around(folder)
         marker = stack_id(project.name, short_name(stack))
         compared = compare_versions(settings_with_logins(project, stack), project.root, marker, mirror)
-        result["addons"] = [
-            {key.replace("_driver", "Driver"): value for key, value in asdict(each).items()} for each in compared
-        ]
+        result["addons"] = [{to_camel(key): value for key, value in asdict(each).items()} for each in compared]
         if output == "text":
             common.tell("\n".join(_page(compared)) if compared else "The stack manages no add-on.")
         if unknown := [each.addon for each in compared if each.status is Status.UNKNOWN]:

@@ -1,7 +1,8 @@
 """May the stack take these Helm releases over, and what of them would it leave behind?"""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import product
 
 from gpu_lifecycle.charts.manifests import parse_objects
@@ -46,10 +47,15 @@ def running_content(reader: Reader, release: Release, owner: str = "helm") -> Ob
         raise ClusterError(f"Cannot read the record of {release}: {error}. Check it with `helm history`.") from error
 
 
-def running_objects(reader: Reader, release: Release) -> list[Obj]:
-    """Return the objects of the revision that runs, as Helm rendered them."""
-    manifest = (running_content(reader, release) or {}).get("manifest", "")
-    return [item.obj for item in parse_objects(manifest, str(release), rendered=True)]
+def running_objects(reader: Reader, release: Release) -> Sequence[Obj]:
+    """Return the objects of the revision that runs, as Helm rendered them. They are shared, so change none."""
+    return _parsed((running_content(reader, release) or {}).get("manifest", ""), release)
+
+
+@lru_cache(maxsize=16)
+def _parsed(manifest: str, release: Release) -> Sequence[Obj]:
+    """A manifest with CRDs runs to megabytes, and a takeover asks for it once for each of the release's installs."""
+    return tuple(item.obj for item in parse_objects(manifest, str(release), rendered=True))
 
 
 def is_left_by(reader: Reader, obj: Obj, wanted: Collection[Release]) -> bool:
