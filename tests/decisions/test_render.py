@@ -5,7 +5,9 @@ import json
 
 import pytest
 import yaml
+from click.testing import CliRunner
 
+from gpu_lifecycle.cli.main import main
 from gpu_lifecycle.model.objects import Ref
 from gpu_lifecycle.model.ownership import IDENTITY
 from gpu_lifecycle.model.values import has_merged
@@ -104,3 +106,11 @@ def test_an_addon_that_has_nothing_to_print_is_refused(fake_stack):
     stack_command(fake_stack, "render", "widget").fails("Did you mean 'widgets'?", code=2)
     stack_command(fake_stack, "render", "kueue").fails("It is marked `external: true`", code=2)
     stack_command(fake_stack, "render", "widgets", "--values").fails("has no values", code=2)
+
+
+def test_an_empty_stack_file_is_refused(fake_stack):
+    (fake_stack.root / "Pulumi.empty.yaml").write_text("")
+
+    done = CliRunner().invoke(main, ["render", "--stack", "empty", "-C", str(fake_stack.root)])
+
+    assert done.exit_code == 2 and "nothing to render" in done.stderr

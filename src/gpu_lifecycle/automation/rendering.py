@@ -34,6 +34,8 @@ class Rendering:
     """A rendering is the plan of a stack for a bare cluster, of which one add-on or all are shown."""
 
     def __init__(self, settings: StackSettings, root: Path, kube_version: str, addon: str | None) -> None:
+        if settings.cluster is None:  # As for an empty file, which must not pass for a stack with no add-ons.
+            raise ConfigError("The stack file has no `gpu-lifecycle:` settings, so there is nothing to render.")
         managed = [name for name, each in settings.addons.items() if not each.external]
         if addon is not None and addon not in managed:
             hint = (
