@@ -14,6 +14,8 @@ from gpu_lifecycle.plan.routes import route_findings
 from gpu_lifecycle.sandbox.programs.amd.operator import DEVICE_CONFIG
 from tests.decisions.nvidia_scenes import GPU_CLUSTER, HOME, NODE
 from tests.decisions.scenes import KUEUE, gpu_pod, no_writes
+from tests.decisions.test_bound_waivers import variable_in
+from tests.decisions.test_driver_gate import NO_KMM
 from tests.decisions.test_nvidia_upgrades import cordoned
 from tests.decisions.test_unrecorded_writes import installed, kill_after
 from tests.fake import addons
@@ -192,6 +194,26 @@ def test_amd_goes_back_and_a_crd_stays_newer_for_the_object_that_needs_it(fake, 
         assert fields_of(fake.get(PROFILES)) == ["size"]
     fake_stack.destroy().ok()
     assert fake.inventory() == before
+
+
+def test_amd_goes_back_through_the_driver_gate(fake, fake_stack):
+    def at(version, driver):
+        spec = {"enable": True, "version": driver, "image": "r/x", "upgradePolicy": {"enable": True}}
+        amd = {"manifests": addons.amd(version, driver=spec), "version": version, "timeout": 60}
+        return fake_stack.configure({"nfd": addons.nfd(), "amd": amd})
+
+    node = fake.add_node("amd-0", "amd")
+    at("v1.4.1", "6.3").up(allow=NO_KMM).ok()
+    at("v1.5.1", "6.4").up(allow=NO_KMM).ok()
+    trainer = fake.create(objects.pod("trainer", nodeName=node.name, resources={"limits": {"amd.com/gpu": "1"}}))
+
+    with no_writes(fake):
+        refusal = at("v1.4.1", "6.3").up(allow=NO_KMM).refused("driver-rollout", str(Ref.of(trainer)), '"6.4" -> "6.3"')
+    fake_stack.up(allow=f"{NO_KMM},{variable_in(refusal)}").ok()
+
+    assert stamps(fake) == {"nfd 0.19.0", "amd v1.4.1"} and not fake.get(node)["spec"].get("taints")
+    (config,) = fake.all(DEVICE_CONFIG)
+    assert "6.3" in config["status"]["nodeModuleStatus"][node.name]["containerImage"]
 
 
 def test_a_killed_way_back_goes_on_and_an_upgrade_below_the_newer_version_keeps_its_crds(fake, fake_stack):
