@@ -171,6 +171,15 @@ def test_an_operator_whose_cluster_policy_was_deleted(fake, installed):
     assert "Create a ClusterPolicy" in diagnosed(fake)["no-usable-gpu"]["fix"]
 
 
+def test_an_operator_with_no_gpu_node_is_a_warning_that_verify_shows_too(fake, installed):
+    fake.delete(NODE)
+
+    (finding,) = findings(fake.cli("doctor", "-o", "json").ok())
+
+    assert (finding["id"], finding["severity"], named(finding)) == ("no-usable-gpu", "warning", [POLICY.name])
+    fake.cli("verify").fails(finding["summary"], code=3)
+
+
 def test_an_operator_that_is_scaled_to_zero(fake, installed):
     fake.patch(OPERATOR, {"spec": {"replicas": 0}})
 

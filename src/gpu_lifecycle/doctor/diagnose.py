@@ -55,6 +55,7 @@ _OUTAGES = (
     controllers.scaled_down,
     gpus.incidents,
     gpus.nothing_usable,
+    gpus.no_gpu_node,
     answers.silent_backends,
     queues.inactive_queues,
     legacy.unfinished_migrations,

@@ -13,7 +13,7 @@ from gpu_lifecycle.doctor.diagnosis import Diagnosis
 from gpu_lifecycle.doctor.problems import Problem, is_blocked
 from gpu_lifecycle.install.troubles import live_resources, node_upgrades
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.findings import Finding
+from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Obj, Ref, holds, is_terminating, name_of, refs
 from gpu_lifecycle.model.scheduling import is_cordoned, is_up
 from gpu_lifecycle.model.text import count, some
@@ -140,6 +140,26 @@ def nothing_usable(diagnosis: Diagnosis, known: Sequence[Problem]) -> Iterator[P
             addon=entry.name,
         )
         yield from (Problem(each, namespaces=homes) for each in finding.if_any_objects())
+
+
+def no_gpu_node(diagnosis: Diagnosis, known: Sequence[Problem]) -> Iterator[Problem]:
+    """Only a warning, since an autoscaler may have emptied the GPU pools."""
+    if any(nodes for *_, nodes in gpu_nodes(diagnosis.snapshot)):
+        return
+    for entry, gpus, resources, _ in _vendors(diagnosis):
+        homes = diagnosis.homes(entry)
+        if resources and not any(problem.concerns(home) for problem in known for home in homes):
+            finding = Finding(
+                "no-usable-gpu",
+                f"{entry.name} is installed, but no node has a GPU",
+                cause=f"No node offers {gpus.resource}, and NFD has labelled none as having such a device.",
+                fix="Nothing, if the GPU pools are scaled to zero. Otherwise bring the GPU nodes back, and check that "
+                "NFD's worker runs on them.",
+                objects=refs(resources),
+                addon=entry.name,
+                severity=Severity.WARNING,
+            )
+            yield Problem(finding, namespaces=homes)
 
 
 def hindrance(node: Obj) -> str:
