@@ -13,7 +13,7 @@ setup: .venv/installed
 	$(BIN)/gpu-lifecycle tools install --all
 
 demo: .venv/installed
-	$(BIN)/gpu-lifecycle demo $(ARGS)
+	@$(BIN)/gpu-lifecycle demo $(ARGS)
 
 renders: .venv/installed
 	$(BIN)/gpu-lifecycle tools install helm

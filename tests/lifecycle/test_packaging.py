@@ -1,6 +1,7 @@
 """An installed package works from an empty folder, with no checkout in reach."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -53,11 +54,10 @@ def test_an_installed_package_runs_demo_init_and_pulumi(package, new_box, tmp_pa
     outside = [folder for folder in os.environ["PATH"].split(os.pathsep) if not folder.startswith(sys.prefix)]
     variables["PATH"] = os.pathsep.join(outside)
 
-    demo = run([programs / "gpu-lifecycle", "demo"], empty, variables).ok().stdout
-    assert "blocker [user-objects-at-risk]" in demo
-    assert "Objects deleted: 0." in demo
-    assert "Stripped 2 finalizers" in demo
-    assert "Differences: 0." in demo
+    demo = run([programs / "gpu-lifecycle", "demo"], empty, variables).ok()
+    (shown,) = re.findall(r"(?s)```text\n(1\. Start a sandbox.*?)```", (CHECKOUT / "README.md").read_text())
+    assert (demo.stdout, demo.stderr) == (shown, ""), "The README must show all that the demo prints."
+    assert "blocker [user-objects-at-risk]" in shown and "Objects deleted: 0." in shown and "Differences: 0." in shown
     assert list(empty.iterdir()) == []
 
     box = new_box()

@@ -1,10 +1,13 @@
 """`demo` runs the whole lifecycle on a throwaway sandbox, with the real Pulumi engine and the sample charts."""
 
+import io
+import logging
 import os
 import secrets
+import sys
 import tempfile
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 
 from gpu_lifecycle.automation import lifecycle
@@ -32,17 +35,31 @@ Tell = Callable[[str], None]
 
 
 def run_demo(tell: Tell) -> None:
-    started = time.monotonic()
     os.environ.pop(KUBECONFIG_VARIABLE, None)  # It would lead the demo to a real cluster.
     tell("1. Start a sandbox: a real Kubernetes control plane with simulated GPU nodes.")
-    with tempfile.TemporaryDirectory(prefix="gpu-lifecycle-demo-") as scratch:
+    with _details_held_back(), tempfile.TemporaryDirectory(prefix="gpu-lifecycle-demo-") as scratch:
         folder = Path(scratch)
         with running_sandbox(folder / "sandbox", Options()) as sandbox:
             init_project(folder / "project", "gpu-lifecycle", sandbox)
             project, variables = Project.around(folder / "project"), _private_backend(folder)
             request = Request(project, _STACK, lambda question: True, variables=variables)
             _show_lifecycle(sandbox.cluster, request, tell)
-    tell(f"Done in {time.monotonic() - started:.0f} s. The controllers were stand-ins, and no GPU was involved.")
+    tell("Done. The controllers were simulated, and no GPU was involved. The option -v shows every step.")
+
+
+@contextmanager
+def _details_held_back() -> Iterator[None]:
+    """Show what `up` and `destroy` print only with -v, or if the demo fails."""
+    if logging.getLogger(__name__).isEnabledFor(logging.INFO):
+        yield
+        return
+    details = io.StringIO()
+    try:
+        with redirect_stderr(details):
+            yield
+    except Exception:
+        sys.stderr.write(details.getvalue())
+        raise
 
 
 def _private_backend(folder: Path) -> dict[str, str]:
@@ -56,24 +73,24 @@ def _private_backend(folder: Path) -> dict[str, str]:
 
 def _show_lifecycle(cluster: Cluster, request: Request, tell: Tell) -> None:
     before = take_inventory(cluster)
-    tell("2. Up: install Kueue, NFD, a CSI driver and a GPU operator.")
-    lifecycle.up(request, Report(_STACK))
-    installed = take_inventory(cluster)
+    tell("2. Run `up` to install Kueue, NFD, a CSI driver and a GPU operator.")
+    report = Report(_STACK)
+    lifecycle.up(request, report)
     nodes = [node for node in cluster.each(kinds.NODE) if nvidia.has_gpu(node)]
     gpus = sum(int(dig(node, "status", "allocatable", "nvidia.com/gpu", default=0)) for node in nodes)
-    tell(f"   {len(installed.facts) - len(before.facts)} new objects; {gpus} GPUs on {count(len(nodes), 'node')}.")
+    tell(f"   It created {report.object_count} objects. The cluster has {gpus} GPUs on {count(len(nodes), 'node')}.")
 
-    tell("3. A tenant creates a ClusterQueue. Destroy.")
+    tell("3. A tenant creates a ClusterQueue. Run `destroy`.")
     _show_refusal(cluster, request, tell)
 
-    tell("4. The tenant's queue is gone, and Kueue crashes with its webhooks registered. Destroy.")
+    tell("4. The tenant deletes the queue. Kueue crashes with its webhooks still registered. Run `destroy` again.")
     _crash_kueue(cluster, tell)
     report = Report(_STACK)
     lifecycle.destroy(request, report)
-    done = [action["action"] for action in report.actions]
-    tell(f"   Stripped {count(done.count('strip'), 'finalizer')} and reaped {count(done.count('reap'), 'leftover')}.")
+    finalizers = count(sum(action["action"] == "strip" for action in report.actions), "stuck finalizer")
+    tell(f"   The destroy succeeded. It deleted {report.object_count} objects, and removed {finalizers}.")
 
-    tell("5. Compare every object, and every node's labels, annotations and taints.")
+    tell("5. Compare every object, and every node's labels, annotations and taints, with step 1.")
     # Kubernetes itself needs a moment to collect what had owners.
     wait_until("the cluster to be as before", lambda: "; ".join(before.differences(take_inventory(cluster))), _SECONDS)
     after = take_inventory(cluster)
@@ -90,7 +107,8 @@ def _show_refusal(cluster: Cluster, request: Request, tell: Tell) -> None:
         tell("\n".join(f"   {line}" for line in str(refusal).splitlines()))
     else:
         raise LifecycleError("The destroy should have been refused.")
-    tell(f"   Refused. Objects deleted: {len(standing.facts.keys() - take_inventory(cluster).facts.keys())}.")
+    deleted = standing.facts.keys() - take_inventory(cluster).facts.keys()
+    tell(f"   The destroy was refused. Objects deleted: {len(deleted)}.")
     cluster.delete(queue)
     gone = kueue.CLUSTER_QUEUE.named(name_of(queue))
     wait_until("the tenant's queue to go", lambda: "it is still there" if cluster.get(gone) else None, _SECONDS)
@@ -100,12 +118,13 @@ def _crash_kueue(cluster: Cluster, tell: Tell) -> None:
     for pod in cluster.each(kinds.POD, kueue.ENTRY.chart.namespace):
         cluster.patch(pod, {"metadata": {"annotations": {FAULT_ANNOTATION: "CrashLoopBackOff"}}})
 
-    def still_answering() -> str | None:
+    def rejection() -> str:
         try:
             cluster.create(kueue.FLAVOR.new("probe"), dry_run=True)
         except ApiError as error:
-            tell(f"   The API server now says: {str(error).partition(': failed to call')[0]}")
-            return None
-        return "its webhooks still answer"
+            return str(error).partition(": failed to call")[0]
+        return ""
 
-    wait_until("Kueue to crash", still_answering, _SECONDS)
+    wait_until("Kueue to crash", lambda: None if rejection() else "its webhooks still answer", _SECONDS)
+    # Ask again: a request that is under way during the crash can fail at either of its two webhooks.
+    tell(f"   The API server now says: {rejection()}")
