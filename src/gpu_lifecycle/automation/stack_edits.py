@@ -45,8 +45,15 @@ def without_entry(project: Project, stack: str, addon: str) -> str:
 
 
 def _entry_path(project: Project, document: Obj, addon: str) -> list[str]:
-    is_bare = f"{project.name}:" == PREFIX and "addons" in (document.get("config") or {})
-    return ["config", "addons" if is_bare else f"{PREFIX}addons", addon]
+    config, key = document.get("config") or {}, f"{PREFIX}addons"
+    if f"{project.name}:" == PREFIX and "addons" in config:
+        return ["config", "addons", addon]
+    if key in project.config_keys and key not in config:
+        raise ConfigError(
+            f"This stack takes `{key}` from Pulumi.yaml. An entry in the stack file would replace that whole list, "
+            "and the next `up` would remove the other add-ons. Copy the list into the stack file first."
+        )
+    return ["config", key, addon]
 
 
 def write_files(texts: Mapping[Path, str]) -> None:
