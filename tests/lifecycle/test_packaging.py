@@ -8,8 +8,10 @@ import sys
 
 import pytest
 
-from gpu_lifecycle.model import kinds
-from tests.support.sources import CHECKOUT, samples
+from gpu_lifecycle.toolchain.locate import CACHE_VARIABLE, cache_root
+from tests.support import manual
+from tests.support.admin import KUBECTL, installed
+from tests.support.sources import CHECKOUT
 from tests.support.stacks import isolated_variables, run
 
 
@@ -42,7 +44,7 @@ def git_url(source):
 
 @pytest.mark.parametrize("package", [wheel, pytest.param(git_url, marks=pytest.mark.exhaustive)])
 @pytest.mark.long
-def test_an_installed_package_runs_demo_init_and_pulumi(package, new_box, tmp_path):
+def test_an_installed_package_runs_the_demo_and_the_tutorial(package, tmp_path):
     source, programs, empty = repository(tmp_path / "source"), tmp_path / "venv/bin", tmp_path / "empty folder"
     must([sys.executable, "-m", "venv", programs.parent], tmp_path)
     must([programs / "pip", "install", "--no-compile", "-c", source / "requirements.txt", package(source)], tmp_path)
@@ -60,17 +62,25 @@ def test_an_installed_package_runs_demo_init_and_pulumi(package, new_box, tmp_pa
     assert "blocker [user-objects-at-risk]" in shown and "Objects deleted: 0." in shown and "Differences: 0." in shown
     assert list(empty.iterdir()) == []
 
-    box = new_box()
-    before = box.inventory()
-    run([programs / "gpu-lifecycle", "init", "."], empty, variables).ok()
-    config = {"gpu-lifecycle:cluster": {"context": "sandbox", "kubeconfig": str(box.kubeconfig)}}
-    config["gpu-lifecycle:addons"] = samples("csi-nfs")
-    (empty / "stacks/Pulumi.first.yaml").write_text(repr({"config": config}))
+    follow_the_tutorial(programs, empty, variables)
 
-    def shell(commands):
-        return run(["sh", "-ec", f'eval "$("$0" tools env)"; {commands}', programs / "gpu-lifecycle"], empty, variables)
 
-    shell("pulumi stack init first; pulumi up --yes").ok()
-    assert box.cluster.get(kinds.CSI_DRIVER.named("nfs.csi.k8s.io"))
-    shell("pulumi destroy --yes").ok()
-    box.assert_as_before(before)
+def follow_the_tutorial(programs, home, variables):
+    """From the point at which the package is installed, to the one at which a real cluster is needed."""
+    tutorial = manual.page("tutorial").partition("## 2.")[2].partition("## Go on to a real cluster")[0]
+    (home / ".cache/gpu-lifecycle").mkdir(parents=True)
+    (home / ".cache/gpu-lifecycle/tools").symlink_to(cache_root() / "tools")
+    own = {name: value for name, value in variables.items() if name not in (CACHE_VARIABLE, "XDG_CACHE_HOME")}
+    path = os.pathsep.join([str(programs), str(installed(KUBECTL).parent), variables["PATH"]])
+    own |= {"HOME": str(home), "PATH": path}
+
+    try:
+        result = manual.shell("".join(manual.blocks(tutorial, "sh")), home, own)
+    finally:
+        run([programs / "gpu-lifecycle", "sandbox", "down"], home, own)
+
+    assert manual.failed_commands(result) == ["pulumi destroy --stack sandbox"], result.text
+    for line in "".join(manual.blocks(tutorial, "text")).splitlines():
+        assert line.strip() in result.text
+    assert "No resources found" in result.stderr
+    assert any("tenant-a" in file.read_text() for file in home.glob("my-clusters/backups/*/*.json"))

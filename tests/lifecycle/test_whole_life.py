@@ -24,6 +24,7 @@ from tests.support.stacks import Stack
 
 ADOPTED, CURRENT, BROKEN = "v25.10.1", "v26.3.3", "v26.7.0"
 OLD_DRIVER, DRIVER = "580.105.08", "580.126.20"
+DRIVER_LABEL = "nvidia.com/cuda.driver-version.full"
 HOME, POLICY, NODE = "gpu-operator", CLUSTER_POLICY.named("cluster-policy"), kinds.NODE.named("nvidia-0")
 PLAN, UP, DESTROY = (f"gpu-lifecycle {command} --stack prod" for command in ("plan", "up", "destroy"))
 DOCTOR, VERIFY = "gpu-lifecycle doctor --context prod", "gpu-lifecycle verify --context prod"
@@ -107,7 +108,7 @@ def restore_drift(life):
     patch = json.dumps({"spec": {"driver": {"version": "570.86.15"}}})
     life.admin.kubectl("patch", "clusterpolicy", POLICY.name, "--type=merge", "-p", patch).ok()
     life.admin.kubectl("-n", HOME, "set", "env", "deployment/gpu-operator", "DEBUG=true").ok()
-    labelled = {"nvidia.com/cuda.driver-version.full": "570.86.15", "nvidia.com/gpu-driver-upgrade-state": "upgrade-done"}
+    labelled = {DRIVER_LABEL: "570.86.15", "nvidia.com/gpu-driver-upgrade-state": "upgrade-done"}
     nodes = [NODE, kinds.NODE.named("nvidia-1")]
     eventually(
         "the edited driver",
@@ -182,4 +183,4 @@ def test_a_cluster_is_adopted_upgraded_restored_rolled_back_repaired_and_emptied
         repair_an_incident(life)
         remove(life, Ref.of(trainer))
 
-    box.assert_as_before(before, ["new Secret gpu-operator/sh.helm.release.v1.gpu-operator.v1"])
+    box.assert_as_before(before, ["+ Secret gpu-operator/sh.helm.release.v1.gpu-operator.v1"])
