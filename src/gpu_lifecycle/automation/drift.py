@@ -66,7 +66,7 @@ class Drift(Report):
         if self.blockers:
             return "not checked"
         if not self.checked:
-            return "it holds nothing"
+            return "the stack has no resources"
         among = count(self.checked, "object")
         return f"drift in {len(self.drifted)} of {among}" if self.drifted else f"no drift in {among}"
 

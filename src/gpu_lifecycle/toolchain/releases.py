@@ -146,7 +146,7 @@ def unpack(path: Path, filename: str, tool: Tool, folder: Path) -> None:
                     shutil.copyfileobj(content, file)
                 (folder / name).chmod(0o755)
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise ToolError(f"{filename} is no readable archive ({error})") from error
+        raise ToolError(f"{filename} is not a readable archive ({error})") from error
 
 
 def _tarred_files(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
