@@ -152,7 +152,7 @@ def repair_an_incident(life):
     life.admin.diagnosis("dead-apiservice")
     life.admin.delete(team)
     life.admin.await_complaint(team, "metrics.example.com")
-    life.type_in("repair", "gpu-lifecycle repair --context prod").ok()
+    life.type_in("repair", "gpu-lifecycle repair --context prod", "--stuck-after", "0").ok()
 
     life.admin.await_gone(team)
     life.type_in("repair", DOCTOR).ok()
