@@ -32,7 +32,7 @@ from gpu_lifecycle.toolchain.locate import link_plugin, pulumi_environment
 
 _PROGRESS_SECONDS = 5
 _MARKUP = re.compile(r"<\{%.*?%\}>")
-_FINDING_LINE = re.compile(r"^((warning|waived|info) \[|  (- |Cause: |Fix: )).*\n?", re.MULTILINE)
+_FINDING_LINE = re.compile(r"^((warning|waived|info) \[|  (- |Cause: |Fix: |  )).*\n?", re.MULTILINE)
 _POLICY_PACK = "gpu-lifecycle-policies"
 
 
