@@ -105,6 +105,7 @@ def _drift(prepared: Prepared, marker: str) -> dict[str, Any]:
     plain = [e for e in prepared.edited if e.install and is_plain(e.ref.kind) and not e.as_change.is_outgrown]
     return {
         "markers": [edit_marker(each.live) for each in prepared.edited],
+        "fieldMarkers": [marker for each in prepared.edited for marker in each.field_markers],
         "keys": [each.ref.key for each in prepared.edited],
         "plain": _sealed([_as_applied(each.planned, marker, each.install) for each in plain]),
         "findings": [finding.to_json() for finding in prepared.restoration_findings],

@@ -55,7 +55,9 @@ def test_a_round_trip_leaves_nothing_whether_the_controllers_live_or_not(fake, f
     assert [ref for ref in STACKS[names] if not fake.get(ref)] == []
 
     installed, writes = fake.inventory(), len(fake.writes())
-    assert fake_stack.up().ok().stdout == ""
+    assert fake_stack.refresh().ok().stdout == ""
+    again = fake_stack.up().ok()
+    assert again.stdout == "" and "[drift" not in again.text
     assert (fake.inventory(), fake.writes()[writes:]) == (installed, [])
 
     saved = fake.snapshot(), fake_stack.snapshot()

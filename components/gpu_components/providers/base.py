@@ -109,6 +109,10 @@ class Provider(dynamic.ResourceProvider):
     def has_drifted(self, session: Session, props: Props, olds: Props) -> bool:
         return False
 
+    def is_left_alone(self, olds: Props, news: Props) -> bool:
+        """Whether an update only stores the new inputs, and writes nothing to the cluster."""
+        return False
+
     def observe(self, session: Session, props: Props) -> Props | None:
         """Return the outputs that a refresh sets, of which an empty one is dropped. None means it looks at nothing."""
 
@@ -135,7 +139,7 @@ class Provider(dynamic.ResourceProvider):
         return dynamic.ReadResult(id_, {key: value for key, value in (props | seen).items() if seen.get(key, True)})
 
     def update(self, _id: str, olds: Props, news: Props) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(self._outputs(news, olds))
+        return dynamic.UpdateResult(self._outputs(news, olds, writes=not self.is_left_alone(olds, news)))
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
         if "traits" in olds and not self.goes_by_markers and "traits" not in news:
@@ -187,12 +191,12 @@ class Provider(dynamic.ResourceProvider):
     def _key(self, props: Props) -> tuple[str, str]:
         return type(self).__name__, self.subject(props)
 
-    def _outputs(self, props: Props, olds: Props) -> Props:
+    def _outputs(self, props: Props, olds: Props, *, writes: bool = True) -> Props:
         with reporting():
             session = session_of(props)
             if olds and not is_same_cluster(olds, props) and not self.holds_on_new_cluster(session, props):
                 olds = {}
-            extra = self.apply(session, whole_numbers(props), olds) or {}
+            extra = (self.apply(session, whole_numbers(props), olds) if writes else None) or {}
         if self.goes_by_markers:
             # Stored, but not compared: a destroy can begin here, and a change of traits must not touch the object.
             if "traits" not in props and (traits := _traits_for(session, props)):

@@ -4,7 +4,7 @@ import time
 
 from pulumi import dynamic
 
-from gpu_components.providers.base import Props, Provider, run_of
+from gpu_components.providers.base import Props, Provider, reporting, run_of, session_of
 from gpu_components.providers.guards import drain_once
 from gpu_components.providers.run import RUN
 from gpu_lifecycle.catalog import CATALOG
@@ -28,15 +28,29 @@ class ObjectProvider(Provider):
     """Holds one object. A refresh lists its drifted fields in the output `drift`."""
 
     goes_by_markers = True
+    content: tuple[str, ...] = ("manifest",)  # The inputs that end up in the object.
 
     def key(self, props: Props) -> str:
         return self.subject(props)
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
         run = run_of(news)
-        # In an update, Preflight has decided what is restored. Otherwise the refresh asks, to show what it has found.
-        has_edits = self.key(olds) in run.restoring.keys if run.update else "drift" in olds
-        return dynamic.DiffResult(changes=True) if has_edits else super().diff(_id, olds, news)
+        # Only Preflight decides what is restored. A refresh, which has no `check`, asks to show what it has found.
+        if self.key(olds) in run.restoring.keys or ("drift" in olds and self._key(news) not in run.declared):
+            return dynamic.DiffResult(changes=True)
+        result = super().diff(_id, olds, news)
+        if result.changes and run.update and self._keeps_edits(news) and not self.is_left_alone(olds, news):
+            with reporting():  # This update will undo them all the same.
+                session_of(news).judge(run.update.drift.blockers)
+        return result
+
+    def is_left_alone(self, olds: Props, news: Props) -> bool:
+        """A new timeout or kubeconfig is no reason to undo someone's edits."""
+        return self._keeps_edits(news) and all(olds.get(key) == news[key] for key in self.content)
+
+    def _keeps_edits(self, props: Props) -> bool:
+        run, key = run_of(props), self.key(props)
+        return bool(run.update and key in run.update.drift.keys and key not in run.restoring.keys)
 
     def take_back(self, session: Session, obj: Obj) -> None:
         if Ref.of(obj).key in RUN.of(session).restoring.keys:
@@ -129,6 +143,7 @@ class CrdProvider(ObjectProvider):
     """A CRD. Its body is compressed and stays out of the outputs, so diffs and policies read its `summary`."""
 
     input_only = ("body",)
+    content = ("digest", "install", "keep")
 
     def subject(self, props: Props) -> str:
         return str(props["name"])

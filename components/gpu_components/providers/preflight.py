@@ -83,9 +83,12 @@ class PreflightProvider(Provider):
         """Judge the drift here, as Pulumi shows the outputs of a refresh to `diff` and not to `check`."""
         run = run_of(news)
         if run.update and (drift := run.update.drift).keys:
-            is_refreshed = not set(drift.markers).isdisjoint(unpack(olds.get(_REFRESHED, pack([]))))
+            seen = set(unpack(olds.get(_REFRESHED, pack([]))))
+            is_refreshed = not seen.isdisjoint(drift.markers)
+            # An object that was edited again after the refresh is still restored, if it belongs to pulumi-kubernetes.
+            blockers = [] if seen.isdisjoint(drift.field_markers) else drift.blockers
             with reporting():
-                session_of(news).judge(drift.findings if is_refreshed else drift.warnings)
+                session_of(news).judge(drift.findings if is_refreshed else [*drift.warnings, *blockers])
             run.restoring = drift if is_refreshed else Drift()
         return super().diff(_id, olds, news)
 
@@ -149,7 +152,7 @@ def _check(olds: Props, news: Props, plan: Props, intent: Intent, *, has_moved: 
 
 def _drift(found: Props) -> Drift:
     findings, warnings = (list(map(Finding.from_json, found[key])) for key in ("findings", "warnings"))
-    return Drift(found["markers"], found["keys"], unpack(found["plain"]), findings, warnings)
+    return Drift(found["markers"], found["fieldMarkers"], found["keys"], unpack(found["plain"]), findings, warnings)
 
 
 def _revivals(session: Session, counts: Props, keys: list[str], removal: Assessment) -> Props:

@@ -37,10 +37,15 @@ class Drift:
     """The objects that others have edited on the cluster."""
 
     markers: Sequence[str] = ()  # See `edit_marker`.
+    field_markers: Sequence[str] = ()  # See `EditedObject.field_markers`.
     keys: Sequence[str] = ()
     plain: Sequence[Obj] = ()  # As planned: those that belong to pulumi-kubernetes.
     findings: Sequence[Finding] = ()  # Of a run that restores them.
     warnings: Sequence[Finding] = ()  # Of a run that leaves them.
+
+    @property
+    def blockers(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.blocks]
 
 
 @dataclass(frozen=True)

@@ -13,16 +13,13 @@ from gpu_lifecycle.automation.stored import StoredPlatform
 from gpu_lifecycle.cluster.client import Cluster, concurrently
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Obj, Ref, is_terminating
-from gpu_lifecycle.model.ownership import FIELD_MANAGER, owned_by
+from gpu_lifecycle.model.ownership import owned_by
 from gpu_lifecycle.model.secret_values import with_secret_values
 from gpu_lifecycle.model.text import count
 from gpu_lifecycle.ordering.graph import Node
-from gpu_lifecycle.review import crds
 from gpu_lifecycle.review.drift import Edit, edits
 from gpu_lifecycle.review.fields import FieldChange
 from gpu_lifecycle.review.page import Section
-
-_SCHEMA = "spec.versions"
 
 
 @dataclass(frozen=True)
@@ -99,13 +96,5 @@ def _drifted(cluster: Cluster, stack: str, node: Node, inputs: Obj) -> Drifted |
         return Drifted(node.ref, node.install, "terminating" if live else "missing")
     if node.kind in (kinds.CRD, kinds.NAMESPACE) and not owned_by(live, stack):
         return None  # Borrowed, and so its owner's to change.
-    applied = whole_manifest(node.type, inputs)
-    found = [_summarised(edit, applied, live) if node.kind == kinds.CRD else edit for edit in edits(applied, live)]
+    found = edits(whole_manifest(node.type, inputs), live)
     return Drifted(node.ref, node.install, "edited", found) if found else None
-
-
-def _summarised(edit: Edit, applied: Obj, live: Obj) -> Edit:
-    if not edit.change.path.startswith(_SCHEMA):
-        return edit
-    summary = "; ".join(crds.compare(applied, live)) or "the same versions and fields, described differently"
-    return Edit(FieldChange(_SCHEMA, f"as {FIELD_MANAGER} applied them", summary), edit.managers)

@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 from gpu_lifecycle.cluster.client import Cluster, concurrently
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.install.adoption import rewrite_metadata
-from gpu_lifecycle.install.namespaces import bears_stamp
+from gpu_lifecycle.install.namespaces import is_current
 from gpu_lifecycle.install.transitions import Pair, Transition, readable_metadata, whole_live
 from gpu_lifecycle.model import kinds, managed
 from gpu_lifecycle.model.findings import Finding, Severity
+from gpu_lifecycle.model.managed import FieldPath
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, is_terminating, uid_of
 from gpu_lifecycle.model.ownership import CONTENT_DIGEST, FIELD_MANAGER, STACK_LABEL, marked, owned_by
 from gpu_lifecycle.model.packing import digest
@@ -22,7 +23,7 @@ from gpu_lifecycle.model.secret_values import SecretValue
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.plan.installs import is_plain
 from gpu_lifecycle.plan.secrets import Secrets
-from gpu_lifecycle.review.drift import Edit, may_have_drifted, others_paths, restorable_edits
+from gpu_lifecycle.review.drift import Edit, is_tool, may_have_drifted, others_paths, restorable_edits
 
 _MOST_EDITS_SHOWN = 25
 _LONGEST_EDIT = 300
@@ -50,6 +51,13 @@ class EditedObject:
         metadata = {**self.live["metadata"], "managedFields": managed.with_fields_taken(self.live, fields)}
         return Pair(self.planned, {**self.live, "metadata": metadata}, changes=True)
 
+    @property
+    def field_markers(self) -> list[str]:
+        """Mark the changed fields that pulumi-kubernetes restores on its own, once a refresh has seen them."""
+        changed = [managed.path_of(edit.keys) for edit in self.edits if edit.managers and not edit.is_addition]
+        paths = (path for path in others_paths(self.live) if any(path[: len(each)] == each for each in changed))
+        return _field_markers(self.live, paths) if is_plain(self.ref.kind) else []
+
 
 def edited_objects(
     cluster: Cluster, stack: str, namespaces: Sequence[Obj], transitions: Sequence[Transition], secrets: Secrets
@@ -57,7 +65,7 @@ def edited_objects(
     """An object that the stack file changes too is left out. Its edits are a `live-edits` finding."""
     live = cluster.lookup(map(Ref.of, namespaces))
     settled = [
-        *((obj, live[Ref.of(obj)], "") for obj in namespaces if bears_stamp(obj, live.get(Ref.of(obj)))),
+        *((obj, found, "") for obj in namespaces if (found := live.get(Ref.of(obj))) and is_current(obj, found)),
         *((p.planned, p.live, each.install.name) for each in transitions for p in each.pairs if not p.changes),
     ]
     suspects = [
@@ -80,10 +88,11 @@ def with_restorations(transitions: Sequence[Transition], edited: Sequence[Edited
     return [replace(each, pairs=[changes.get(Ref.of(p.planned), p) for p in each.pairs]) for each in transitions]
 
 
-def drift_findings(edited: Sequence[EditedObject], *, restoring: bool) -> Iterator[Finding]:
+def drift_findings(edited: Sequence[EditedObject], secrets: Secrets, *, restoring: bool) -> Iterator[Finding]:
     for install in dict.fromkeys(each.install for each in edited):
         own = [each for each in edited if each.install == install]
-        lines = [f"{each.ref}, {' '.join(edit.lines())[:_LONGEST_EDIT]}" for each in own for edit in each.edits]
+        texts = ((each.ref, secrets.redact(" ".join(edit.lines()))) for each in own for edit in each.edits)
+        lines = [f"{ref}, {text[:_LONGEST_EDIT]}" for ref, text in texts]
         if len(lines) > _MOST_EDITS_SHOWN:
             lines[_MOST_EDITS_SHOWN:] = [f"and {len(lines) - _MOST_EDITS_SHOWN} more, which `plan --drift` lists"]
         objects = count(len(own), "object") + (f" of {install}" if install else "")
@@ -100,20 +109,25 @@ def drift_findings(edited: Sequence[EditedObject], *, restoring: bool) -> Iterat
 
 
 def edit_marker(live: Obj) -> str:
-    """Fingerprint an object's drift from its metadata. A later run can then tell whether a refresh has seen it.
+    """Fingerprint an object's edits from its metadata. A later run can then tell whether a refresh has seen them."""
+    entries = live["metadata"].get("managedFields") or []
+    writes = [entry for entry in entries if entry.get("manager") == FIELD_MANAGER or is_tool(entry.get("manager", ""))]
+    return digest([uid_of(live), live["metadata"].get("generation"), writes])[:12]
 
-    It changes with the first edit and with the stack's next write, but not when a tool edits the object once more.
-    """
-    own = [entry for entry in live["metadata"].get("managedFields") or [] if entry.get("manager") == FIELD_MANAGER]
-    fields = None if others_paths(live, only_tools=True) else [entry.get("fieldsV1") for entry in own]
-    return digest([uid_of(live), [entry.get("time") for entry in own], fields])[:12]
+
+def _field_markers(live: Obj, paths: Iterable[FieldPath]) -> list[str]:
+    """Unlike `edit_marker`, these stay the same through further edits. pulumi-kubernetes restores those too."""
+    entries = live["metadata"].get("managedFields") or []
+    applied = [entry.get("time") for entry in entries if entry.get("manager") == FIELD_MANAGER]
+    return [digest([uid_of(live), applied, managed.path_text(path)])[:12] for path in paths]
 
 
 def edit_markers(session: Session, keys: Iterable[str]) -> list[str]:
     namespaces = session.cluster.each(kinds.NAMESPACE, labels=f"{STACK_LABEL}={session.stack}", metadata_only=True)
-    return sorted(
-        map(edit_marker, [*namespaces, *readable_metadata(session.cluster, map(Ref.from_key, keys)).values()])
-    )
+    live = readable_metadata(session.cluster, map(Ref.from_key, keys))
+    plain = (obj for ref, obj in live.items() if is_plain(ref.kind))
+    fields = (marker for obj in plain for marker in _field_markers(obj, others_paths(obj)))
+    return sorted([*map(edit_marker, [*namespaces, *live.values()]), *fields])
 
 
 def drifted_fields(session: Session, applied: Obj) -> list[str]:
@@ -131,7 +145,9 @@ def take_back_fields(session: Session, applied: Obj) -> bool:
     def changes(current: Obj) -> Obj:
         # Fields of our own do not count as drift. Should the run be killed now, the lost digest tells the next one.
         fields = managed.with_fields_taken(current, (edit.keys for edit in edits))
-        return {"managedFields": fields, "annotations": {CONTENT_DIGEST: None}}
+        # A namespace with no digest is one that an earlier release made.
+        lost = "restoring" if Ref.of(applied).kind == kinds.NAMESPACE else None
+        return {"managedFields": fields, "annotations": {CONTENT_DIGEST: lost}}
 
     rewrite_metadata(session, Ref.of(applied), changes, FIELD_MANAGER)
     announce("restore", applied, f"someone had changed {some(edit.change.path for edit in edits)}")

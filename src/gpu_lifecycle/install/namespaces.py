@@ -28,7 +28,7 @@ def ensure_namespace(session: Session, namespace: Obj) -> list[str]:
 def is_as_planned(session: Session, namespace: Obj, live: Obj, borrowed: Collection[str]) -> bool:
     """A killed run can have changed its labels without that being recorded in Pulumi's state."""
     if owned_by(live, session.stack):
-        return CONTENT_DIGEST not in annotations_of(live) or bears_stamp(namespace, live)
+        return is_current(namespace, live)
     wanted = labels_of(namespace)
     ours = {key: value for key, (_, value) in borrowed_labels(live).get(session.stack, {}).items()}
     if not ours.keys() >= set(borrowed):
@@ -37,9 +37,9 @@ def is_as_planned(session: Session, namespace: Obj, live: Obj, borrowed: Collect
     return ours.items() <= wanted.items() and wanted.keys() <= {*labels_of(live), *ours}
 
 
-def bears_stamp(namespace: Obj, live: Obj | None) -> bool:
-    """Tell whether the stack last applied the namespace as it is planned now."""
-    return live is not None and _stamp(namespace).items() <= annotations_of(live).items()
+def is_current(namespace: Obj, live: Obj) -> bool:
+    """Tell whether the stack last applied the namespace as it is planned now. Earlier releases left no digest."""
+    return CONTENT_DIGEST not in annotations_of(live) or _stamp(namespace).items() <= annotations_of(live).items()
 
 
 def _stamp(namespace: Obj) -> dict[str, str]:

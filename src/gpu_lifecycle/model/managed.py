@@ -70,7 +70,12 @@ def _leaves(fields: Obj, path: FieldPath) -> Iterator[FieldPath]:
     if not children and fields.keys() != {"."}:
         yield path
     for key, below in children.items():
-        yield from _leaves(below, (*path, key[2:] if key[0] == "f" else tuple(sorted(json.loads(key[2:]).items()))))
+        yield from _leaves(below, (*path, *path_of([key])))
+
+
+def path_of(keys: Iterable[str]) -> FieldPath:
+    """Turn keys of `fieldsV1` into a path."""
+    return tuple(key[2:] if key[0] == "f" else tuple(sorted(json.loads(key[2:]).items())) for key in keys)
 
 
 def unowned_fields(live: Obj, section: str) -> list[tuple[str, ...]]:
@@ -139,7 +144,9 @@ def holds_all_of(live: Any, wanted: Any, *, are_quantities: bool = False) -> boo
     if are_quantities and amount(wanted) is not None and amount(wanted) == amount(live):
         return True
     if isinstance(wanted, list) and isinstance(live, list):
-        return len(live) == len(wanted) and all(map(holds_all_of, live, wanted))
+        return len(live) == len(wanted) and all(
+            holds_all_of(*pair, are_quantities=are_quantities) for pair in zip(live, wanted, strict=True)
+        )
     return bool(live == wanted or (live is None and not wanted))
 
 

@@ -127,7 +127,7 @@ def prepare(
                 restored = with_restorations(steps, edited)
                 moving = [move.with_transitions(restored) for move in moving]
                 gated = upgrade_findings(cluster, stack, plan, moving, secrets, capabilities.kube_version)
-                restoring = _without_secrets([*drift_findings(edited, restoring=True), *gated], secrets)
+                restoring = _without_secrets([*drift_findings(edited, secrets, restoring=True), *gated], secrets)
             plan.findings.extend(list(allowance_findings(settings.allow, plan.versions, [*plan.findings, *restoring])))
     target = ClusterTarget(stack=stack, connection=connection, cluster_uid=uid, backup_dir=settings.backup_dir or "")
     versions = {kind: [each.kind.version for each in all_] for kind, all_ in served.items() if kinds.is_built_in(kind)}
@@ -146,7 +146,7 @@ def prepare(
         history=to_annotation(histories),
         edited=edited,
         restoration_findings=[finding for finding in restoring if finding not in plan.findings],
-        drift_warnings=_without_secrets(list(drift_findings(edited, restoring=False)), secrets),
+        drift_warnings=_without_secrets(list(drift_findings(edited, secrets, restoring=False)), secrets),
     )
 
 

@@ -6,8 +6,8 @@ server or a mutating webhook rewrote it, and a field that nobody owns is a defau
 
 import json
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from gpu_lifecycle.model import kinds
@@ -22,19 +22,31 @@ from gpu_lifecycle.model.managed import (
     value_at,
 )
 from gpu_lifecycle.model.objects import Kind, Obj, annotations_of, stored_data
-from gpu_lifecycle.model.ownership import FIELD_MANAGER, IGNORED_FIELDS
+from gpu_lifecycle.model.ownership import FIELD_MANAGER, IGNORED_FIELDS, KEEP
+from gpu_lifecycle.model.redaction import REMOVED, redact
 from gpu_lifecycle.model.secret_values import SecretValue, revealed
-from gpu_lifecycle.model.values import merge
+from gpu_lifecycle.model.values import leaves, merge
+from gpu_lifecycle.review import crds
 from gpu_lifecycle.review.fields import FieldChange, field_path
 from gpu_lifecycle.review.masking import LAST_APPLIED, masked, with_secrets_sealed
 
 # These may add fields of their own.
-_CONTROLLER = re.compile(r"controller|operator|manager|injector|webhook|kueue|kyverno|rancher|^k3s|^main$")
+_CONTROLLER = re.compile(r"controller|operator|manager|injector|rotator|webhook|kueue|kyverno|rancher|^k3s|^main$")
 _TOOL = re.compile(
     r"^(kubectl|oc$|helm|k9s|argocd|kustomize-controller|terraform|headlamp|lens|mozilla)", re.IGNORECASE
 )
+_SCHEMA = "spec.versions"
 _METADATA = ("labels", "annotations")
 _NEVER = ("caBundle", "kubectl.kubernetes.io/restartedAt", LAST_APPLIED)
+# Removing one of these could let an object be deleted, or change which pods a namespace admits.
+_PROTECTIONS = ("pod-security.kubernetes.io/", "helm.sh/resource-policy", KEEP)
+# The API server fills these into a CRD, and lists them as the fields of whoever created it without an apply.
+_CRD_DEFAULTS: dict[FieldPath, Callable[[str], Any]] = {
+    ("spec", "names", "listKind"): lambda kind: f"{kind}List",
+    ("spec", "names", "singular"): str.lower,
+    ("spec", "conversion", "strategy"): lambda _: "None",
+    ("spec", "conversion", "webhook", "clientConfig", "service", "port"): lambda _: 443,
+}
 
 Owners = Mapping[str, Obj]  # Each manager's part of `managedFields`, from the current field down.
 
@@ -73,31 +85,79 @@ def edits(applied: Obj, live: Obj) -> list[Edit]:
     wanted, injecting = _sealed_by_leaf(applied), injectors(owners_by_field(live))
     for path in map(parse_path, json.loads(revealed(annotations_of(applied).get(IGNORED_FIELDS, "[]")))):
         put(wanted, path, value_at(live, path))
-    found = _edits(_comparable(wanted), _comparable(live), owners, _Place())
+    for path, default in _CRD_DEFAULTS.items() if Kind.of(live) == kinds.CRD else ():
+        if value_at(wanted, path) is None and value_at(live, path) == default(live["spec"]["names"]["kind"]):
+            put(wanted, path, value_at(live, path))
+    if Kind.of(live) == kinds.SECRET:
+        owners = _with_string_data(owners, live)
+    before, after = _comparable(wanted), _comparable(live)
+    if Kind.of(live) == kinds.CRD:
+        found = [_summarised(edit, applied, live) for edit in _edits(before, after, owners, _Place())]
+    else:
+        found = list(_edits(before, _guarded(after, wanted), owners, _Place()))
     return [edit for edit in found if not (edit.managers and injecting.issuperset(edit.managers))]
 
 
+def _with_string_data(owners: dict[str, Obj], secret: Obj) -> dict[str, Obj]:
+    """What the stack wrote as `stringData` is stored as `data`, where it has no owner until someone changes it."""
+    own, data = owners.get(FIELD_MANAGER, {}), _below(owners, "f:data")
+    intact = (f"f:{key}" for key in secret.get("data") or {} if not _below(data, f"f:{key}"))
+    written: Obj = {key: {} for key in intact if key in own.get("f:stringData", {})}
+    return {**owners, FIELD_MANAGER: merge(own, {"f:data": written})} if written else owners
+
+
+def _summarised(edit: Edit, applied: Obj, live: Obj) -> Edit:
+    if not edit.change.path.startswith(_SCHEMA):
+        return edit
+    summary = "; ".join(crds.compare(revealed(applied), live)) or "the same versions and fields, described differently"
+    return replace(edit, change=FieldChange(_SCHEMA, f"as {FIELD_MANAGER} applied them", summary))
+
+
+def _guarded(live: Obj, applied: Obj) -> Obj:
+    """An edit can copy one of the object's secrets, or add a credential that the stack has never seen."""
+
+    def seal(value: Any, public: Any) -> Any:
+        if isinstance(value, dict) and isinstance(public, dict):
+            return {key: seal(child, public[key]) for key, child in value.items()}
+        if isinstance(value, list):
+            return list(map(seal, value, public))
+        # Within a text, `masked` hides only the credential, so that its other lines can be compared.
+        is_hidden = isinstance(value, str) and (value != public == REMOVED or any(each in value for each in known))
+        return SecretValue(value) if is_hidden else value
+
+    secrets = (leaf.value for _, leaf in leaves(applied) if isinstance(leaf, SecretValue))
+    known = [each for each in secrets if each and isinstance(each, str)]
+    guarded: Obj = seal(live, redact(live))
+    return guarded
+
+
 def restorable_edits(applied: Obj, live: Obj) -> list[Edit]:
-    """Leave out additions that may be needed: an unknown program's, and a Secret's, which may be the only copy."""
+    """Leave out additions that may be needed: an unknown program's, a protection, and a Secret's only copy."""
 
     def is_removable(edit: Edit) -> bool:
         is_secret = Kind.of(live) == kinds.SECRET and edit.keys[0] != "f:metadata"
-        return not is_secret and all(map(_TOOL.search, edit.managers))
+        is_protection = edit.keys[-1].removeprefix("f:").startswith(_PROTECTIONS)
+        return not (is_secret or is_protection) and all(map(is_tool, edit.managers))
 
     return [edit for edit in edits(applied, live) if not edit.is_addition or is_removable(edit)]
+
+
+def is_tool(manager: str) -> bool:
+    return bool(_TOOL.search(manager))
 
 
 def others_paths(live: Obj, *, only_tools: bool = False) -> list[FieldPath]:
     """List the fields that may be someone else's edits. It needs only the object's metadata."""
 
     def counts(manager: str) -> bool:
-        return bool(_TOOL.search(manager)) if only_tools else not PLATFORM_MANAGERS.search(manager)
+        return is_tool(manager) if only_tools else not PLATFORM_MANAGERS.search(manager)
 
     return [
         path
         for path, managers in owners_by_field(live).items()
         if FIELD_MANAGER not in managers and any(map(counts, managers))
         if path[-1] not in _NEVER and (path[0] != "metadata" or path[1] in _METADATA)
+        if path not in _CRD_DEFAULTS and not str(path[-1]).startswith(_PROTECTIONS)
     ]
 
 
@@ -176,11 +236,12 @@ def _item_edits(applied: list[Any], live: list[Any], owners: Owners, keys: list[
         return _Place(f"{path.text}[{shown}]", (*path.keys, key))
 
     for item in live:
+        clear = revealed(item)
         # The server fills in parts of a key, such as a port's protocol.
-        twin = next((a for a in unmatched if all(revealed(a[n]) == item.get(n) for n in names if n in a)), None)
+        twin = next((a for a in unmatched if all(revealed(a[n]) == clear.get(n) for n in names if n in a)), None)
         if twin is not None:
             unmatched.remove(twin)
-        key = next((key for key, identity in identities.items() if identity.items() <= item.items()), "")
+        key = next((key for key, identity in identities.items() if identity.items() <= clear.items()), "")
         compare = _edit_of if twin is None else _edits
         yield from compare(twin, item, _below(owners, key), place(twin or item, key))
     for item in unmatched:
@@ -196,7 +257,9 @@ def _is_blank(value: Any) -> bool:
 def _edit_of(applied: Any, live: Any, owners: Owners, path: _Place) -> Iterator[Edit]:
     if FIELD_MANAGER in owners or revealed(applied) == revealed(live) or (live is None and _is_blank(applied)):
         return
-    if not owners and holds_all_of(revealed(live), revealed(applied)):
+    # A controller that writes an object back adds defaults, drops zero values and respells quantities.
+    is_rewritten = all(_CONTROLLER.search(name) and not is_tool(name) for name in owners)
+    if is_rewritten and holds_all_of(revealed(live), revealed(applied), are_quantities=bool(owners)):
         return
     managers = [name for name in sorted(owners) if not PLATFORM_MANAGERS.search(name)]
     # An empty Secret value is a place that the chart leaves for its controller to fill.
@@ -204,6 +267,6 @@ def _edit_of(applied: Any, live: Any, owners: Owners, path: _Place) -> Iterator[
     if is_addition:
         # All manner of controllers label and annotate, under names that cannot be known.
         only_tools = path.text.startswith("metadata.")
-        managers = [name for name in managers if _TOOL.search(name) or not (only_tools or _CONTROLLER.search(name))]
+        managers = [name for name in managers if is_tool(name) or not (only_tools or _CONTROLLER.search(name))]
     if managers or not (owners or is_addition):
         yield Edit(FieldChange.of(path.text, applied, live), tuple(managers), path.keys, is_addition)
