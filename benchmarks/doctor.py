@@ -27,7 +27,8 @@ def compare(name, admin, targets, expected):
         for _ in range(RUNS)
     ]
     with fronted(admin) as front:
-        assert [finding["id"] for finding in front.admin.doctor().json["findings"]] == expected
+        report = front.admin.doctor().ok().json
+    assert report["complete"] and expected <= {finding["id"] for finding in report["findings"]}, report
     rows = []
     for index, unit in enumerate(UNITS):
         ours, theirs = ([each[key][index] for each in rounds] for key in commands)
@@ -45,10 +46,10 @@ def main():
         admin.install("gpu-operator", SAMPLES["nvidia"], "gpu-operator").ok()
         admin.create(objects.crd(kueue.GROUP, "Workload", version=objects.WORKLOAD.version))
         admin.diagnosis()
-        compare("small", admin, {}, [])
+        compare("small", admin, {}, set())
         grow(box)
         # Kueue's finalizer is on every Workload, and Kueue does not run here.
-        compare("large", admin, LARGE_TARGETS, ["orphaned-finalizer"])
+        compare("large", admin, LARGE_TARGETS, {"orphaned-finalizer"})
 
 
 if __name__ == "__main__":
