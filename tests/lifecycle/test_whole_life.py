@@ -108,6 +108,7 @@ def restore_drift(life):
     patch = json.dumps({"spec": {"driver": {"version": "570.86.15"}}})
     life.admin.kubectl("patch", "clusterpolicy", POLICY.name, "--type=merge", "-p", patch).ok()
     life.admin.kubectl("-n", HOME, "set", "env", "deployment/gpu-operator", "DEBUG=true").ok()
+    life.admin.kubectl("label", "clusterrole", HOME, "--overwrite", "app.kubernetes.io/component=other").ok()
     labelled = {DRIVER_LABEL: "570.86.15", "nvidia.com/gpu-driver-upgrade-state": "upgrade-done"}
     nodes = [NODE, kinds.NODE.named("nvidia-1")]
     eventually(
@@ -116,10 +117,14 @@ def restore_drift(life):
     )
     eventually("a GPU pod", lambda: life.pods("default"))
 
-    assert "drift in 2 of" in life.type_in("drift", f"{PLAN} --drift").ok().stdout
-    # The upgrade's waiver is still in the stack file, and does not cover this change.
     with life.admin.no_writes():
-        life.copy_waiver(life.type_in("drift", f"{UP} --refresh"))
+        plan = life.type_in("drift", f"{PLAN} --refresh")
+        assert "~ 2 updated" in life.stack.pulumi("refresh", "--yes", "--skip-preview").ok().stdout
+        assert "drift in 3 of" in life.type_in("drift", f"{PLAN} --drift").ok().stdout
+    assert f"nvidia: 3 to update; driver 570.86.15 -> {DRIVER} on 2 nodes, under 1 GPU pod" in plan.stdout
+    assert "Deployment gpu-operator/gpu-operator: its pods restart" in plan.stdout
+    # The upgrade's waiver is still in the stack file, and does not cover this change.
+    life.copy_waiver(plan)
     life.type_in("drift", "pulumi up --stack prod --refresh", "--skip-preview").ok()
 
     assert life.driver() == DRIVER
@@ -170,7 +175,7 @@ def test_a_cluster_is_adopted_upgraded_restored_rolled_back_repaired_and_emptied
     with serving() as mirror:
         life = Life(box, tmp_path, mirror)
         life.admin.install("nfd", SAMPLES["nfd"], "nfd").ok()
-        life.admin.namespace(HOME)
+        life.admin.namespace(HOME, labels={"name": HOME})
         eventually("NFD's labels", lambda: "feature.node.kubernetes.io" in str(box.cluster.get(NODE)["metadata"]))
         before = box.inventory()
 
@@ -183,4 +188,6 @@ def test_a_cluster_is_adopted_upgraded_restored_rolled_back_repaired_and_emptied
         repair_an_incident(life)
         remove(life, Ref.of(trainer))
 
-    box.assert_as_before(before, ["+ Secret gpu-operator/sh.helm.release.v1.gpu-operator.v1"])
+    helms_record = "+ Secret gpu-operator/sh.helm.release.v1.gpu-operator.v1"
+    set_by_hand = f"+ {NODE}: label nvidia.com/mig.config=all-disabled"
+    box.assert_as_before(before, [helms_record, set_by_hand])

@@ -15,7 +15,7 @@ from gpu_lifecycle.catalog import BUILT_IN
 from gpu_lifecycle.cluster.session import Session, report
 from gpu_lifecycle.install import lease
 from gpu_lifecycle.install.apply import waivers_of_conflicts
-from gpu_lifecycle.install.drift import edit_markers
+from gpu_lifecycle.install.drift import REFRESHED, edit_markers, refreshed_markers
 from gpu_lifecycle.install.preflight import Intent, install_findings, namesake_objects, takeover_findings
 from gpu_lifecycle.install.unfinished import count_rotations
 from gpu_lifecycle.model import kinds
@@ -35,8 +35,6 @@ from gpu_lifecycle.plan.installs import is_deleted_by_name, is_plain
 from gpu_lifecycle.plan.stamps import changed_defaults
 from gpu_lifecycle.teardown.assessment import Assessment, Scope, assess
 from gpu_lifecycle.teardown.gate import gate_findings
-
-_REFRESHED = "refreshed"
 
 
 class PreflightProvider(Provider):
@@ -77,13 +75,13 @@ class PreflightProvider(Provider):
         return dynamic.CheckResult(news, [])
 
     def observe(self, session: Session, props: Props) -> Props:
-        return {_REFRESHED: pack(edit_markers(session, props["inventory"]))}
+        return {REFRESHED: pack(edit_markers(session, props["inventory"]))}
 
     def diff(self, _id: str, olds: Props, news: Props) -> dynamic.DiffResult:
         """Judge the drift here, as Pulumi shows the outputs of a refresh to `diff` and not to `check`."""
         run = run_of(news)
         if run.update and (drift := run.update.drift).keys:
-            seen = set(unpack(olds.get(_REFRESHED, pack([]))))
+            seen = set(refreshed_markers(olds))
             is_refreshed = not seen.isdisjoint(drift.markers)
             # An object that was edited again after the refresh is still restored, if it belongs to pulumi-kubernetes.
             blockers = [] if seen.isdisjoint(drift.field_markers) else drift.blockers
@@ -94,7 +92,7 @@ class PreflightProvider(Provider):
 
     def apply(self, session: Session, props: Props, olds: Props) -> Props:
         """Keep what the refresh saw, for the next run should this one fail."""
-        return {_REFRESHED: olds[_REFRESHED]} if RUN.of(session).restoring.keys and _REFRESHED in olds else {}
+        return {REFRESHED: olds[REFRESHED]} if RUN.of(session).restoring.keys and REFRESHED in olds else {}
 
     def remove(self, session: Session, props: Props) -> None:
         close_stack(session, props, has_objects=bool(props["inventory"]))

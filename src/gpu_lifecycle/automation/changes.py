@@ -82,12 +82,12 @@ def change_of(step: Step) -> Change:
         for finer in _pinpointed(change, step.changed_paths)
     ]
     if fields:
-        return Change(step, fields, restarts=_restarts(step, after, fields))
+        return Change(step, fields, restarts=restarts_of(step, after, fields))
     if step.operation == "replace":
         return Change(
             step,
             notes=["it is recreated because an object that it refers to is replaced"],
-            restarts=_restarts(step, after, []),
+            restarts=restarts_of(step, after, []),
         )
     secret = "a secret in it changes, " if has_secret(after) else ""
     reasons = f"{secret}it is missing or has drifted, or a setting such as `timeout` changes"
@@ -127,7 +127,7 @@ def _crd_notes(step: Step, before: Obj, after: Obj) -> list[str]:
     return notes or ["its versions and fields stay the same"]
 
 
-def _restarts(step: Step, obj: Obj, fields: Sequence[FieldChange]) -> str:
+def restarts_of(step: Step, obj: Obj, fields: Sequence[FieldChange]) -> str:
     kind = Kind.of(obj)
     if kind in kinds.WORKLOADS and step.operation == "replace":
         return "all its pods are deleted before new ones start"

@@ -11,15 +11,20 @@ from gpu_lifecycle.automation.report import Report
 from gpu_lifecycle.automation.steps import start_order
 from gpu_lifecycle.automation.stored import StoredPlatform
 from gpu_lifecycle.cluster.client import Cluster, concurrently
+from gpu_lifecycle.install.drift import edit_marker, refreshed_markers
 from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.managed import put, value_at
 from gpu_lifecycle.model.objects import Obj, Ref, is_terminating
 from gpu_lifecycle.model.ownership import owned_by
 from gpu_lifecycle.model.secret_values import with_secret_values
 from gpu_lifecycle.model.text import count
-from gpu_lifecycle.ordering.graph import Node
-from gpu_lifecycle.review.drift import Edit, edits
+from gpu_lifecycle.ordering.graph import DYNAMIC, Node
+from gpu_lifecycle.plan.installs import is_plain
+from gpu_lifecycle.review.drift import Edit, edits, others_paths
 from gpu_lifecycle.review.fields import FieldChange
 from gpu_lifecycle.review.page import Section
+
+_PREFLIGHT = DYNAMIC + "Preflight"
 
 
 @dataclass(frozen=True)
@@ -78,23 +83,31 @@ def find_drift(request: Request, drift: Drift) -> None:
     stored = Engine(request, drift).stored()
     drift.cluster = stored.cluster_names
     inputs = {resource["urn"]: with_secret_values(resource.get("inputs") or {}) for resource in stored.resources}
+    outputs = (resource.get("outputs") or {} for resource in stored.resources if resource["type"] == _PREFLIGHT)
+    refreshed = {marker for each in outputs for marker in refreshed_markers(each)}
     with chdir(request.project.root):
-        found = [each for platform in stored.platforms for each in _examined(platform, inputs)]
+        found = [each for platform in stored.platforms for each in _examined(platform, inputs, refreshed)]
     drift.checked = len(found)
     drift.drifted = sorted(filter(None, found), key=lambda each: (start_order(each.install), each.ref))
 
 
-def _examined(platform: StoredPlatform, inputs: Obj) -> list[Drifted | None]:
+def _examined(platform: StoredPlatform, inputs: Obj, refreshed: set[str]) -> list[Drifted | None]:
     cluster, nodes = platform.connect(), [node for node in platform.nodes if node.obj]
     cluster.rediscover()
-    return concurrently(lambda node: _drifted(cluster, platform.target.stack, node, inputs[node.urn]), nodes)
+    return concurrently(lambda node: _drifted(cluster, platform.target.stack, node, inputs[node.urn], refreshed), nodes)
 
 
-def _drifted(cluster: Cluster, stack: str, node: Node, inputs: Obj) -> Drifted | None:
+def _drifted(cluster: Cluster, stack: str, node: Node, inputs: Obj, refreshed: set[str]) -> Drifted | None:
     live = cluster.get(node.ref)
     if live is None or is_terminating(live):
         return Drifted(node.ref, node.install, "terminating" if live else "missing")
     if node.kind in (kinds.CRD, kinds.NAMESPACE) and not owned_by(live, stack):
         return None  # Borrowed, and so its owner's to change.
-    found = edits(whole_manifest(node.type, inputs), live)
+    applied = whole_manifest(node.type, inputs)
+    if is_plain(node.ref.kind) and edit_marker(live) in refreshed:
+        # pulumi-kubernetes has copied the edited values into the state. Their managers still give them away.
+        for path in others_paths(live, only_tools=True):
+            if value_at(applied, path) is not None:
+                put(applied, path, "(the value before `pulumi refresh`)")
+    found = edits(applied, live)
     return Drifted(node.ref, node.install, "edited", found) if found else None

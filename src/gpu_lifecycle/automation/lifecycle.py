@@ -6,6 +6,7 @@ from gpu_lifecycle.automation.destroy_plan import clear_teardown
 from gpu_lifecycle.automation.engine import Engine, Request
 from gpu_lifecycle.automation.plans import REFRESHED, fingerprint, read_fingerprint, require_fresh
 from gpu_lifecycle.automation.report import Report
+from gpu_lifecycle.automation.restorations import with_restoring_steps
 from gpu_lifecycle.automation.steps import summary_lines
 from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.ordering.rules import ADVISORY
@@ -24,7 +25,7 @@ def up(request: Request, report: Report, *, refresh: bool = False, saved_plan: P
         remark = " The edits above stay until you run `gpu-lifecycle up --refresh`." if has_drift else ""
         say(f"Stack {request.stack} has no changes for cluster {report.cluster}.{remark}")
         return
-    lines = summary_lines(report.steps) or ["  only Pulumi's state changes"]
+    lines = summary_lines(with_restoring_steps(report.steps, report.findings)) or ["  only Pulumi's state changes"]
     say("\n".join([f"Stack {request.stack} on cluster {report.cluster}:", *lines]))
     for finding in (finding for finding in report.findings if finding.id == ADVISORY):
         say(finding.text())

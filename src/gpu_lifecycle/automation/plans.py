@@ -11,6 +11,7 @@ from gpu_lifecycle.automation.engine import Engine, Preview, Request
 from gpu_lifecycle.automation.headlines import headlines
 from gpu_lifecycle.automation.pulumi_cli import masked_settings
 from gpu_lifecycle.automation.report import Report
+from gpu_lifecycle.automation.restorations import restoring, with_restored_fields, with_restoring_steps
 from gpu_lifecycle.automation.steps import start_order, tally
 from gpu_lifecycle.charts.fetch import file_digest
 from gpu_lifecycle.model.errors import ConfigError, Refused
@@ -96,15 +97,16 @@ def make_plan(request: Request, plan: Plan, *, refresh: bool = False) -> None:
     try:
         preview = engine.preview(refresh=refresh, echo_findings=False)
     except Refused as refusal:
-        _take(plan, _past_blockers(request, refusal.findings, refresh=refresh))
+        _take(request, plan, _past_blockers(request, refusal.findings, refresh=refresh))
         raise
-    _take(plan, preview)
+    _take(request, plan, preview)
     plan.fingerprint = fingerprint(request, preview, plan) | ({REFRESHED: "yes"} if refresh else {})
 
 
-def _take(plan: Plan, preview: Preview) -> None:
-    plan.steps, plan.pending = preview.steps, preview.pending
-    plan.changes = [change_of(step) for step in preview.steps if step.is_object]
+def _take(request: Request, plan: Plan, preview: Preview) -> None:
+    plan.steps, plan.pending = with_restoring_steps(preview.steps, plan.findings), preview.pending
+    changes = [change_of(step) if step.urn else Change(step) for step in plan.steps if step.is_object]
+    plan.changes = with_restored_fields(request, changes, plan.findings)
 
 
 def _past_blockers(request: Request, blockers: Sequence[Finding], *, refresh: bool) -> Preview:
@@ -135,7 +137,7 @@ def fingerprint(request: Request, preview: Preview, report: Report) -> dict[str,
         if step.is_object
     ]
     # The edits that a run undoes are not among its steps' inputs.
-    steps += [[finding.addon, finding.cause] for finding in report.findings if finding.id == "drift-restored"]
+    steps += [[finding.addon, finding.cause] for finding in restoring(report.findings)]
     project, stack = request.project, request.stack
     file, settings = project.stack_file(stack), masked_settings(project, stack)
     written = read_mapping(file).get("config") if file else None

@@ -17,7 +17,7 @@ from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.managed import FieldPath
 from gpu_lifecycle.model.objects import Kind, Obj, Ref, is_terminating, uid_of
 from gpu_lifecycle.model.ownership import CONTENT_DIGEST, FIELD_MANAGER, STACK_LABEL, marked, owned_by
-from gpu_lifecycle.model.packing import digest
+from gpu_lifecycle.model.packing import digest, unpack
 from gpu_lifecycle.model.progress import announce
 from gpu_lifecycle.model.secret_values import SecretValue
 from gpu_lifecycle.model.text import count, some
@@ -25,6 +25,7 @@ from gpu_lifecycle.plan.installs import is_plain
 from gpu_lifecycle.plan.secrets import Secrets
 from gpu_lifecycle.review.drift import Edit, is_tool, may_have_drifted, others_paths, restorable_edits
 
+REFRESHED = "refreshed"
 _MOST_EDITS_SHOWN = 25
 _LONGEST_EDIT = 300
 
@@ -128,6 +129,11 @@ def edit_markers(session: Session, keys: Iterable[str]) -> list[str]:
     plain = (obj for ref, obj in live.items() if is_plain(ref.kind))
     fields = (marker for obj in plain for marker in _field_markers(obj, others_paths(obj)))
     return sorted([*map(edit_marker, [*namespaces, *live.values()]), *fields])
+
+
+def refreshed_markers(outputs: Obj) -> list[str]:
+    """Read the `edit_markers` that a refresh stored in Preflight's outputs."""
+    return list(unpack(outputs[REFRESHED])) if REFRESHED in outputs else []
 
 
 def drifted_fields(session: Session, applied: Obj) -> list[str]:

@@ -132,14 +132,16 @@ def _guarded(live: Obj, applied: Obj) -> Obj:
 
 
 def restorable_edits(applied: Obj, live: Obj) -> list[Edit]:
-    """Leave out additions that may be needed: an unknown program's, a protection, and a Secret's only copy."""
+    return [edit for edit in edits(applied, live) if is_restorable(Kind.of(live), edit)]
 
-    def is_removable(edit: Edit) -> bool:
-        is_secret = Kind.of(live) == kinds.SECRET and edit.keys[0] != "f:metadata"
-        is_protection = edit.keys[-1].removeprefix("f:").startswith(_PROTECTIONS)
-        return not (is_secret or is_protection) and all(map(is_tool, edit.managers))
 
-    return [edit for edit in edits(applied, live) if not edit.is_addition or is_removable(edit)]
+def is_restorable(kind: Kind, edit: Edit) -> bool:
+    """Some additions may be needed: an unknown program's, a protection, and a Secret's, which may be the only copy."""
+    if not edit.is_addition:
+        return True
+    is_secret = kind == kinds.SECRET and edit.keys[0] != "f:metadata"
+    is_protection = edit.keys[-1].removeprefix("f:").startswith(_PROTECTIONS)
+    return not (is_secret or is_protection) and all(map(is_tool, edit.managers))
 
 
 def is_tool(manager: str) -> bool:
