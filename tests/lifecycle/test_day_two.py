@@ -43,7 +43,7 @@ def test_an_upgrade_under_load_is_reviewed_waived_and_undone(box, stack):
     plan = stack.configure(new).cli(*PLAN).fails(code=3).json
     (headline,) = (line for line in plan["headlines"] if line.startswith("nvidia "))
     assert headline.startswith("nvidia v26.3.3 -> v26.7.0; driver 580.126.20 -> ")
-    assert "on 2 nodes, under 1 GPU pod" in headline
+    assert "on 2 nodes, interrupting 1 GPU pod" in headline
     allow = [waiver_in(plan)]
     stack.configure(new, allow=allow).cli(*UP).ok()
     await_training(box)

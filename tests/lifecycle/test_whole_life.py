@@ -97,7 +97,10 @@ def upgrade_under_load(life):
 
     with life.admin.no_writes():
         plan = life.type_in("upgrading", PLAN)
-    assert f"nvidia {ADOPTED} -> {CURRENT}; driver {OLD_DRIVER} -> {DRIVER} on 2 nodes, under 1 GPU pod" in plan.stdout
+    assert (
+        f"nvidia {ADOPTED} -> {CURRENT}; driver {OLD_DRIVER} -> {DRIVER} on 2 nodes, interrupting 1 GPU pod"
+        in plan.stdout
+    )
     life.copy_waiver(plan)
     life.type_in("drivers", UP).ok()
 
@@ -121,7 +124,7 @@ def restore_drift(life):
         plan = life.type_in("drift", f"{PLAN} --refresh")
         assert "~ 2 updated" in life.stack.pulumi("refresh", "--yes", "--skip-preview").ok().stdout
         assert "drift in 3 of" in life.type_in("drift", f"{PLAN} --drift").ok().stdout
-    assert f"nvidia: 3 to update; driver 570.86.15 -> {DRIVER} on 2 nodes, under 1 GPU pod" in plan.stdout
+    assert f"nvidia: 3 to update; driver 570.86.15 -> {DRIVER} on 2 nodes, interrupting 1 GPU pod" in plan.stdout
     assert "Deployment gpu-operator/gpu-operator: its pods restart" in plan.stdout
     # The upgrade's waiver is still in the stack file, and does not cover this change.
     life.copy_waiver(plan)

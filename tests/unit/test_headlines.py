@@ -37,7 +37,7 @@ def test_an_upgrade_reads_from_its_meaning_down_to_its_details():
     assert plan.to_json()["headlines"] == [
         "kueue: 1 to update",
         "nfd (of nvidia v25.10.1 -> nvidia v26.3.3)",
-        "nvidia v25.10.1 -> v26.3.3; driver 580.1 -> 580.2 on 2 nodes, under 3 GPU pods; "
+        "nvidia v25.10.1 -> v26.3.3; driver 580.1 -> 580.2 on 2 nodes, interrupting 3 GPU pods; "
         "the pods of 1 workload restart",
     ]
     assert [block.splitlines()[0] for block in text.split("\n\n")][1:4] == ["Summary", "Changed defaults", "Findings"]

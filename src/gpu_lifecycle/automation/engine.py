@@ -32,7 +32,7 @@ from gpu_lifecycle.toolchain.locate import link_plugin, pulumi_environment
 
 _PROGRESS_SECONDS = 5
 _MARKUP = re.compile(r"<\{%.*?%\}>")
-_FINDING_LINE = re.compile(r"^((warning|waived|info) \[|  (- |Cause: |Fix: |  )).*\n?", re.MULTILINE)
+_FINDING = re.compile(r"(warning|waived|info) \[")
 _POLICY_PACK = "gpu-lifecycle-policies"
 
 
@@ -93,15 +93,15 @@ class Engine:
 
     def preview(self, *, refresh: bool = False, echo_findings: bool = True) -> Preview:
         """Preview with the policy pack. An update would run its stack policies only after the last write."""
-        listener = _Listener(0, echo_findings=echo_findings)
+        listener = _Listener(0, lambda _: not echo_findings)
         self._run(self._stack.preview, listener, refresh=refresh or None, policy_packs=[_policy_pack()])
         return replace(listener.preview, steps=in_order(listener.preview.steps))
 
     def up(self, expected_steps: int, *, refresh: bool = False) -> None:
-        self._run(self._stack.up, _Listener(expected_steps), refresh=refresh or None, show_secrets=False)
+        self._run(self._stack.up, self._listener(expected_steps), refresh=refresh or None, show_secrets=False)
 
     def destroy(self, expected_steps: int) -> None:
-        self._run(self._stack.destroy, _Listener(expected_steps), show_secrets=False)
+        self._run(self._stack.destroy, self._listener(expected_steps), show_secrets=False)
 
     def stored(self) -> StoredStack:
         with self._failures():
@@ -110,6 +110,11 @@ class Engine:
     def last_run(self) -> automation.UpdateSummary | None:
         with self._failures():
             return self._stack.info(show_secrets=False)
+
+    def _listener(self, expected_steps: int) -> "_Listener":
+        """The findings so far were shown before the user confirmed."""
+        shown = {finding.text().partition("\n")[0] for finding in self._report.findings}
+        return _Listener(expected_steps, shown.__contains__)
 
     def _run(self, command: Callable[..., Any], listener: "_Listener", **options: Any) -> None:
         with self._failures(listener.errors):
@@ -151,11 +156,12 @@ def _policy_pack() -> str:
 
 
 class _Listener:
-    def __init__(self, expected_steps: int, *, echo_findings: bool = True) -> None:
+    def __init__(self, expected_steps: int, hides: Callable[[str], bool]) -> None:
+        """`hides` is given the first line of each finding."""
         self.preview = Preview()
         self.errors: list[str] = []
         self._expected, self._done = expected_steps, 0
-        self._echo_findings = echo_findings
+        self._hides, self._is_hiding = hides, False
         self._reported = time.monotonic()
 
     def hear(self, event: automation.EngineEvent) -> None:
@@ -171,9 +177,15 @@ class _Listener:
             if diagnostic.severity == "error":
                 self.errors.append(message)
             elif diagnostic.severity != "debug" and not diagnostic.ephemeral:
-                shown = message if self._echo_findings else _FINDING_LINE.sub("", message)
+                shown = "\n".join(filter(self._shows, message.split("\n")))
                 if shown.strip():
                     say(shown)
+
+    def _shows(self, line: str) -> bool:
+        """A finding's further lines are indented, and may come in events of their own."""
+        if line and not line.startswith("  "):
+            self._is_hiding = bool(_FINDING.match(line)) and self._hides(line)
+        return not (self._is_hiding and line)
 
     def _plan(self, metadata: automation.StepEventMetadata) -> None:
         old, new = metadata.old, metadata.new

@@ -53,6 +53,6 @@ def _rollout(install: str, changes: Sequence[Change], findings: Sequence[Finding
     if reached := {ref for finding in findings if finding.id == "driver-rollout" for ref in finding.objects}:
         nodes, pods = (sum(ref.kind == kind for ref in reached) for kind in (kinds.NODE, kinds.POD))
         users = count(pods, "GPU pod" if CATALOG[install].checks.gpus else "pod")
-        yield f"{what} on {count(nodes, 'node')}, under {users}"
+        yield f"{what} on {count(nodes, 'node')}, interrupting {users}"
     elif drivers:
         yield what

@@ -20,9 +20,9 @@ def up(request: Request, report: Report, *, refresh: bool = False, saved_plan: P
     report.steps = preview.steps
     if saved:
         require_fresh(saved, fingerprint(request, preview, report))
+    has_drift = any(finding.id == "drift" for finding in report.findings)
+    remark = " The edits above stay until you run `gpu-lifecycle up --refresh`." if has_drift else ""
     if not preview.pending:
-        has_drift = any(finding.id == "drift" for finding in report.findings)
-        remark = " The edits above stay until you run `gpu-lifecycle up --refresh`." if has_drift else ""
         say(f"Stack {request.stack} has no changes for cluster {report.cluster}.{remark}")
         return
     lines = summary_lines(with_restoring_steps(report.steps, report.findings)) or ["  only Pulumi's state changes"]
@@ -32,7 +32,7 @@ def up(request: Request, report: Report, *, refresh: bool = False, saved_plan: P
     if request.confirm(f"Change cluster {report.cluster}?"):
         engine.up(report.object_count, refresh=refresh)
         report.applied = True
-        say(f"Stack {request.stack} is applied to cluster {report.cluster}.")
+        say(f"Stack {request.stack} is applied to cluster {report.cluster}.{remark}")
 
 
 def destroy(request: Request, report: Report) -> None:

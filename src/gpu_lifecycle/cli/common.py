@@ -69,6 +69,7 @@ class Dialog:
             if click.confirm(printable(question), err=True):
                 return True
         except click.Abort:
+            click.echo(err=True)
             raise ConfigError(
                 "The question was not answered, so nothing was changed. In a non-interactive run, pass --yes."
             ) from None

@@ -148,9 +148,9 @@ def _rollout(
             f"The change restarts {rollout.subject} on {count(len(nodes), 'node')}, "
             + (f"where it is used by {count(len(pods), 'running pod')}" if pods else "and no pod uses it"),
             cause=f"It changes {some((f'{field} in {field.ref}' for field in fields), 10)}."
-            + (" Those pods would be evicted or lose access to it." if pods else "")
+            + (" Those pods would be evicted, or lose their GPUs or volumes." if pods else "")
             + (f" The operator skips {some(sorted(skipped))}." if skipped else ""),
-            fix="Pin those fields to their current values, or wait for a maintenance window." if pods else "Nothing.",
+            fix="Pin those fields to their current values, or wait until the pods have ended." if pods else "Nothing.",
             objects=(*refs(nodes), *refs(pods)),
             addon=install.name,
             severity=Severity.BLOCKER if pods else Severity.INFO,

@@ -30,7 +30,7 @@ WAIVABLE = {
     "duplicate-device-plugin": "run both",
     "two-step-change": "do both in one run",
     "driver-upgrade-active": "go on regardless",
-    "driver-rollout": "go on, at the pace of the vendor's controller",
+    "driver-rollout": "approve the restart",
     "conflicting-resources": "go on regardless",
     "runtime-class-conflict": "go on regardless",
     "toolkit-misconfigured": "go on at that risk",
@@ -108,7 +108,8 @@ class Finding:
             lines += [f"  Cause: {self.cause}", f"  Fix: {self.fix}"]
         if offer_waiver and self.blocks and self.id in WAIVABLE:
             lines.append(f"  Or, to {WAIVABLE[self.id]}: {ALLOW_VARIABLE}={Waiver(self.id, self.addon, self.change)}")
-            lines += [f"  Or, under `allow` in the stack file: {self.bound_entry()}"] if self.change else []
+            if self.change:
+                lines.append(f"  Or, under `gpu-lifecycle:allow` in the stack file: {self.bound_entry()}")
         return printable("\n".join(lines))
 
     def bound_entry(self) -> str:

@@ -1,6 +1,7 @@
 """This module finds a program that is already installed. Nothing here downloads or builds."""
 
 import os
+import pwd
 import re
 import shutil
 import subprocess
@@ -30,8 +31,16 @@ def completion_mark(tool: Tool) -> Path:
 
 
 def plugin_folder(pulumi_home: Path | None = None) -> Path:
-    home = pulumi_home or Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
+    home = pulumi_home or Path(os.environ.get("PULUMI_HOME") or _accounts_home() / ".pulumi")
     return home / "plugins" / f"resource-kubernetes-v{PROVIDER.version}"
+
+
+def _accounts_home() -> Path:
+    """Pulumi asks the user database before it reads HOME, and CI containers often set that to another folder."""
+    try:
+        return Path(pwd.getpwuid(os.getuid()).pw_dir)
+    except KeyError:
+        return Path.home()
 
 
 def find(tool: Tool) -> Path | None:
