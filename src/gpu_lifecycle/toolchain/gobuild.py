@@ -16,7 +16,10 @@ from gpu_lifecycle.toolchain.tools import GoProgram, Tool
 _MODULES = Path(__file__).parent / "gomodules"
 _DEADLINE_SECONDS = 3600
 _PROGRESS_SECONDS = 20.0
-_FLAGS = ("-mod=readonly", "-buildvcs=false", "-trimpath")
+# The linker drops debug information, so the compiler need not write it. Inlining stays on, to keep the programs fast.
+_FLAGS = ("-mod=readonly", "-buildvcs=false", "-trimpath", "-gcflags=all=-dwarf=false")
+# The compiler collects its garbage less often, until it nears the limit.
+_MEMORY = {"GOGC": "400", "GOMEMLIMIT": "2GiB"}
 
 
 def estimate(tools: Sequence[Tool]) -> str:
@@ -42,7 +45,7 @@ def build(tool: Tool, home: Path, go: Path) -> None:
 
 def _environment() -> dict[str, str]:
     inherited = {key: value for key, value in os.environ.items() if key not in ("GOROOT", "GOOS", "GOARCH")}
-    return {**inherited, "CGO_ENABLED": "0", "GOTOOLCHAIN": "auto", "GOWORK": "off"}
+    return {**_MEMORY, **inherited, "CGO_ENABLED": "0", "GOTOOLCHAIN": "auto", "GOWORK": "off"}
 
 
 def _compile(program: GoProgram, folder: Path, go: Path) -> None:
