@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import pwd
 import random
 import re
 import subprocess
@@ -10,13 +11,14 @@ import tarfile
 import uuid
 import zipfile
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from gpu_lifecycle.model.errors import ToolError
 from gpu_lifecycle.toolchain import gobuild, releases
 from gpu_lifecycle.toolchain.install import install_missing
-from gpu_lifecycle.toolchain.locate import find, is_suitable, program
+from gpu_lifecycle.toolchain.locate import find, is_suitable, plugin_folder, program
 from gpu_lifecycle.toolchain.tools import ETCD, PULUMI, Download, GoProgram, Tool
 
 URL = "https://releases.invalid/widget-{version}.tar.gz"
@@ -178,3 +180,11 @@ def test_a_folder_is_the_only_source_of_an_offline_install(server, tmp_path, for
 
     assert printed_by(WIDGET) == "widget v1.2.3"
     assert server.requests == []
+
+
+def test_the_provider_is_linked_where_pulumi_looks_even_if_home_is_another_folder(monkeypatch, tmp_path):
+    monkeypatch.delenv("PULUMI_HOME", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path / "job"))
+    monkeypatch.setattr(pwd, "getpwuid", lambda _: SimpleNamespace(pw_dir=str(tmp_path / "account")))
+
+    assert plugin_folder().parent == tmp_path / "account/.pulumi/plugins"

@@ -97,12 +97,10 @@ def upgrade_under_load(life):
 
     with life.admin.no_writes():
         plan = life.type_in("upgrading", PLAN)
-    assert (
-        f"nvidia {ADOPTED} -> {CURRENT}; driver {OLD_DRIVER} -> {DRIVER} on 2 nodes, interrupting 1 GPU pod"
-        in plan.stdout
-    )
+    headline = f"nvidia {ADOPTED} -> {CURRENT}; driver {OLD_DRIVER} -> {DRIVER} on 2 nodes, interrupting 1 GPU pod"
+    assert headline in plan.stdout
     life.copy_waiver(plan)
-    life.type_in("drivers", UP).ok()
+    assert life.type_in("drivers", UP).ok().text.count("waived [driver-rollout]") == 1
 
     assert life.driver() == DRIVER
 
@@ -126,6 +124,7 @@ def restore_drift(life):
         assert "drift in 3 of" in life.type_in("drift", f"{PLAN} --drift").ok().stdout
     assert f"nvidia: 3 to update; driver 570.86.15 -> {DRIVER} on 2 nodes, interrupting 1 GPU pod" in plan.stdout
     assert "Deployment gpu-operator/gpu-operator: its pods restart" in plan.stdout
+    assert "kubectl-patch" in plan.stdout and "kubectl-patch" not in plan.stderr
     # The upgrade's waiver is still in the stack file, and does not cover this change.
     life.copy_waiver(plan)
     life.type_in("drift", "pulumi up --stack prod --refresh", "--skip-preview").ok()
