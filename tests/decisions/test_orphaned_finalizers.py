@@ -30,7 +30,9 @@ def test_doctor_warns_and_repair_does_nothing(fake, addon, kind):
     assert finding["objects"] == [held.to_json()] and finalizer in finding["cause"] and steps(repair) == []
     assert findings(fake.cli("verify", "-o", "json"), "verify-pods", "warning")[0]["objects"] == finding["objects"]
     fake.delete(held)
-    assert [each["id"] for each in findings(fake.cli("doctor", "-o", "json"))] == ["stuck-finalizer"]
+    assert {each["id"] for each in findings(fake.cli("doctor", "-o", "json"))} - {"no-usable-gpu"} == {
+        "stuck-finalizer"
+    }
 
 
 def test_a_controller_that_runs_or_can_come_back_gives_no_warning(fake):

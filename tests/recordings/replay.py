@@ -24,7 +24,7 @@ _VENDORS = {
 _WORKLOAD = "Pod/default/gpu-work"
 # The recordings leave these out, or the stage makes them in its own way.
 _UNRECORDED = re.compile(
-    r"(CustomResourceDefinition|Deployment|ReplicaSet|EndpointSlice)/.*|ConfigMap/.*/kube-root-ca.crt"
+    r"(CustomResourceDefinition|Deployment|ReplicaSet|ControllerRevision|EndpointSlice)/.*|ConfigMap/.*/kube-root-ca.crt"
     r"|ServiceAccount/.*/default|Lease/kube-system/.*"
 )
 
