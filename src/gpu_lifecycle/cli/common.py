@@ -16,6 +16,7 @@ from gpu_lifecycle.model.errors import ConfigError, LifecycleError, Refused
 from gpu_lifecycle.model.findings import Waiver
 from gpu_lifecycle.model.progress import say
 from gpu_lifecycle.model.text import printable
+from gpu_lifecycle.toolchain.tools import KUBERNETES
 
 if TYPE_CHECKING:
     from gpu_lifecycle.program.project import Project
@@ -107,6 +108,13 @@ allow_option = click.option(
     metavar="ID[:ADDON][@CHANGE]",
     help="Waive a blocker for this run, so that the run continues despite it. Copy the value from the finding. "
     "You can repeat this option.",
+)
+kube_version_option = click.option(
+    "--kube-version",
+    metavar="VERSION",
+    default=KUBERNETES.version,
+    show_default=True,
+    help="Render the charts for this Kubernetes version.",
 )
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 dry_run_option = click.option("--dry-run", is_flag=True, help="Run the checks and show the steps, but change nothing.")

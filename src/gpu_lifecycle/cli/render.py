@@ -6,20 +6,13 @@ import click
 
 from gpu_lifecycle.cli import common
 from gpu_lifecycle.model.progress import say
-from gpu_lifecycle.toolchain.tools import KUBERNETES
 
 
 @click.command()
 @click.argument("addon", required=False)
 @common.stack_options
 @click.option("--values", is_flag=True, help="Print the merged values that Helm is given, in place of the objects.")
-@click.option(
-    "--kube-version",
-    metavar="VERSION",
-    default=KUBERNETES.version,
-    show_default=True,
-    help="Render the charts for this Kubernetes version.",
-)
+@common.kube_version_option
 @common.output_option
 def render(addon: str | None, stack: str, folder: Path, values: bool, kube_version: str, output: str) -> None:
     """Print the Kubernetes objects that `up` would apply.

@@ -8,7 +8,6 @@ import click
 
 from gpu_lifecycle.cli import common
 from gpu_lifecycle.model.progress import say
-from gpu_lifecycle.toolchain.tools import KUBERNETES
 
 
 @click.group()
@@ -68,13 +67,7 @@ def schema() -> None:
 @click.option(
     "--all", "everything", is_flag=True, help="Also list the images of components that the stack's values turn off."
 )
-@click.option(
-    "--kube-version",
-    metavar="VERSION",
-    default=KUBERNETES.version,
-    show_default=True,
-    help="Render the charts for this Kubernetes version.",
-)
+@common.kube_version_option
 @common.output_option
 def images(
     stack: str, folder: Path, systems: tuple[str, ...], everything: bool, kube_version: str, output: str
