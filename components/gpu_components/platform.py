@@ -1,9 +1,11 @@
 """The component that stands for a set of add-ons on one cluster."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, TypedDict, Unpack
 
@@ -70,6 +72,7 @@ class GpuPlatform(pulumi.ComponentResource):
         opts: pulumi.ResourceOptions | None = None,
         **args: Unpack[PlatformArgs],
     ) -> None:
+        hide_interrupts()
         self._opts, self._siblings = opts or pulumi.ResourceOptions(), Siblings.of_program()
         self._label = name if self.type_name == "Platform" else f"{self.type_name.removesuffix('Platform')} {name}"
         with without_traceback():
@@ -219,3 +222,11 @@ def without_traceback() -> Iterator[None]:
         error.__class__ = type(type(error).__name__, (type(error), pulumi.RunError), {})
         error.args = (printable(str(error)),)
         raise
+
+
+@cache
+def hide_interrupts() -> None:
+    """After a refusal Pulumi interrupts a program that is slow to exit. That traceback would bury the cause."""
+    uncaught, at_exit = sys.excepthook, sys.unraisablehook
+    sys.excepthook = lambda kind, *rest: None if kind is KeyboardInterrupt else uncaught(kind, *rest)
+    sys.unraisablehook = lambda event: None if event.exc_type is KeyboardInterrupt else at_exit(event)

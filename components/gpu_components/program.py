@@ -1,12 +1,11 @@
 """The whole Pulumi program for a project that keeps its settings in stack files."""
 
-import sys
 from pathlib import Path
 
 import pulumi
 
 from gpu_components import shortcuts
-from gpu_components.platform import GpuPlatform
+from gpu_components.platform import GpuPlatform, hide_interrupts
 from gpu_lifecycle.model.errors import LifecycleError
 from gpu_lifecycle.model.memory import collect_rarely
 from gpu_lifecycle.model.progress import record_error
@@ -18,7 +17,7 @@ from gpu_lifecycle.program.stackfile import engine_config, load_settings
 def run() -> GpuPlatform:
     """Build the platform from the stack's `gpu-lifecycle:` settings, and export its outputs."""
     collect_rarely()
-    _hide_interrupts()
+    hide_interrupts()
     shortcuts.drop_unseen_debug_log()
     try:
         settings, secrets = load_settings(Project.around(Path.cwd()), pulumi.get_stack(), engine_config())
@@ -32,10 +31,3 @@ def run() -> GpuPlatform:
     pulumi.export("clusterUid", platform.cluster_uid)
     shortcuts.begin_registrations()
     return platform
-
-
-def _hide_interrupts() -> None:
-    """After a failure Pulumi interrupts a program that is slow to exit. That traceback would bury the cause."""
-    uncaught, at_exit = sys.excepthook, sys.unraisablehook
-    sys.excepthook = lambda kind, *rest: None if kind is KeyboardInterrupt else uncaught(kind, *rest)
-    sys.unraisablehook = lambda event: None if event.exc_type is KeyboardInterrupt else at_exit(event)

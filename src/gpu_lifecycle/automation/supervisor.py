@@ -21,13 +21,23 @@ _GRACE_SECONDS = 20
 
 
 def _obey(command: "subprocess.Popen[bytes]") -> None:
+    interrupts = threading.Semaphore(0)
+
+    def interrupt() -> None:
+        # The first is often enough, and a second that comes while Pulumi winds down kills it before it frees the lock.
+        while interrupts.acquire():
+            command.send_signal(signal.SIGINT)
+            time.sleep(_WIND_DOWN_SECONDS)
+
+    threading.Thread(target=interrupt, daemon=True).start()
     while order := os.read(sys.stdin.fileno(), 1):
-        command.send_signal(signal.SIGKILL if order == KILL else signal.SIGINT)
+        if order == KILL:
+            command.kill()
+        else:
+            interrupts.release()
     # Killed, Pulumi would leave its lock, and perhaps a state file half written. Two interrupts end it at once.
-    # The first is often enough, and a second that comes while Pulumi winds down kills it before it frees the lock.
-    for patience in (_WIND_DOWN_SECONDS, _GRACE_SECONDS):
-        command.send_signal(signal.SIGINT)
-        time.sleep(patience)
+    interrupts.release(2)
+    time.sleep(_WIND_DOWN_SECONDS + _GRACE_SECONDS)
     command.kill()
 
 
