@@ -70,7 +70,7 @@ PULUMI = Tool(
         # The last language host that is part of a published Go module.
         GoProgram("pulumi-language-python", "language-python", f"{_PULUMI_SDK}/python/cmd/pulumi-language-python"),
     ),
-    compile_minutes=7,
+    compile_minutes=4,
 )
 
 PROVIDER = Tool(
@@ -92,7 +92,7 @@ PROVIDER = Tool(
             {"github.com/pulumi/pulumi-kubernetes/provider/v4/pkg/version.Version": "4.25.0"},
         ),
     ),
-    compile_minutes=10,
+    compile_minutes=6,
 )
 
 _HELM_ARCHIVE = "https://get.helm.sh/helm-v{version}-{os}-{arch}.tar.gz"
@@ -149,7 +149,7 @@ KUEUE = Tool(
             "kueue", "kueue", "sigs.k8s.io/kueue/cmd/kueue", {"sigs.k8s.io/kueue/pkg/visibility.certDir": "visibility"}
         ),
     ),
-    compile_minutes=5,
+    compile_minutes=3,
 )
 
 _NFD = "sigs.k8s.io/node-feature-discovery"
@@ -158,7 +158,7 @@ NFD_MASTER = Tool(
     "0.19.0",
     ("nfd-master",),
     go=(GoProgram("nfd-master", "nfd-master", f"{_NFD}/cmd/nfd-master", {f"{_NFD}/pkg/version.version": "v0.19.0"}),),
-    compile_minutes=3,
+    compile_minutes=2,
 )
 
 # Any of these fetches, as a module, the exact compiler that a go.mod asks for.
