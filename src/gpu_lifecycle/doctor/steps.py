@@ -25,6 +25,7 @@ from gpu_lifecycle.teardown.liveness import Liveness
 from gpu_lifecycle.teardown.nodes import clear_node
 from gpu_lifecycle.teardown.safety import permit_approved
 
+_MOST_ATTEMPTS = 5
 # There can be thousands of these, and their order within a kind does not matter.
 _UNORDERED = (Action.STRIP, Action.CLEAR, Action.LABEL)
 
@@ -49,7 +50,7 @@ def take(session: Session, steps: Sequence[Remedy], timeout: float) -> list[tupl
         if not isinstance(live, dict):
             return live
         try:
-            return Outcome.DONE if _ACTIONS[step.action](session, step, live, timeout) else Outcome.CHANGED, ""
+            return Outcome.DONE if _act(session, step, live, timeout) else Outcome.CHANGED, ""
         except (ApiError, Unreadable, ValueError) as error:
             return Outcome.FAILED, str(error)
 
@@ -59,6 +60,18 @@ def take(session: Session, steps: Sequence[Remedy], timeout: float) -> list[tupl
         if outcome is not Outcome.DONE:
             say(f"skip {step.ref}: {reason or 'it has changed since it was diagnosed'}")
     return outcomes
+
+
+def _act(session: Session, step: Remedy, live: Obj, timeout: float) -> bool:
+    """Try again if only the status has changed since the read. A later round may no longer recognise the object."""
+    for _ in range(_MOST_ATTEMPTS):
+        if _ACTIONS[step.action](session, step, live, timeout):
+            return True
+        again = _read(session, step)
+        if not isinstance(again, dict) or again["metadata"]["resourceVersion"] == live["metadata"]["resourceVersion"]:
+            break
+        live = again
+    return False
 
 
 def _read(session: Session, step: Remedy) -> Obj | tuple[Outcome, str]:
