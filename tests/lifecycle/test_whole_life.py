@@ -12,7 +12,7 @@ import yaml
 
 from gpu_lifecycle.catalog.nvidia.names import CLUSTER_POLICY, GPU_CLUSTER
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import Ref, dig, holds, uid_of
+from gpu_lifecycle.model.objects import Ref, annotations_of, dig, holds, uid_of
 from gpu_lifecycle.model.values import merge
 from tests.support import objects
 from tests.support.admin import Admin
@@ -172,13 +172,17 @@ def remove(life, trainer):
     life.type_in("removing", DESTROY).ok()
 
 
+def is_discovered(node):
+    return "nfd.node.kubernetes.io/feature-labels" in annotations_of(node)
+
+
 @pytest.mark.long
 def test_a_cluster_is_adopted_upgraded_restored_rolled_back_repaired_and_emptied(box, tmp_path):
     with serving() as mirror:
         life = Life(box, tmp_path, mirror)
         life.admin.install("nfd", SAMPLES["nfd"], "nfd").ok()
         life.admin.namespace(HOME, labels={"name": HOME})
-        eventually("NFD's labels", lambda: "feature.node.kubernetes.io" in str(box.cluster.get(NODE)["metadata"]))
+        eventually("NFD's labels on every node", lambda: all(map(is_discovered, box.cluster.each(kinds.NODE))))
         before = box.inventory()
 
         adopt_from_helm(life)
