@@ -1,11 +1,9 @@
 """The component that stands for a set of add-ons on one cluster."""
 
 import os
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, TypedDict, Unpack
 
@@ -17,6 +15,7 @@ from gpu_components.context import TYPE_PREFIX, Names
 from gpu_components.graph import Placement, PlatformGraph
 from gpu_components.inputs import Resolver, as_given, is_pending
 from gpu_components.install import InstallComponent
+from gpu_components.interrupts import hide_interrupts
 from gpu_components.options import refuse_unsupported
 from gpu_components.planning import Arguments, Planned, plan_component
 from gpu_components.preflight_inputs import Options
@@ -222,11 +221,3 @@ def without_traceback() -> Iterator[None]:
         error.__class__ = type(type(error).__name__, (type(error), pulumi.RunError), {})
         error.args = (printable(str(error)),)
         raise
-
-
-@cache
-def hide_interrupts() -> None:
-    """After a refusal Pulumi interrupts a program that is slow to exit. That traceback would bury the cause."""
-    uncaught, at_exit = sys.excepthook, sys.unraisablehook
-    sys.excepthook = lambda kind, *rest: None if kind is KeyboardInterrupt else uncaught(kind, *rest)
-    sys.unraisablehook = lambda event: None if event.exc_type is KeyboardInterrupt else at_exit(event)

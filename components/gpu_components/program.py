@@ -5,7 +5,8 @@ from pathlib import Path
 import pulumi
 
 from gpu_components import shortcuts
-from gpu_components.platform import GpuPlatform, hide_interrupts
+from gpu_components.interrupts import hide_interrupts
+from gpu_components.platform import GpuPlatform
 from gpu_lifecycle.model.errors import LifecycleError
 from gpu_lifecycle.model.memory import collect_rarely
 from gpu_lifecycle.model.progress import record_error

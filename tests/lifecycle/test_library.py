@@ -142,6 +142,16 @@ def test_options_hold_and_no_rename_deletes_an_object(box, stack):
     box.assert_as_before(before)
 
 
+def test_an_interrupt_amid_the_registrations_prints_nothing_from_python(box, stack):
+    program = """
+        import asyncio, signal
+        GpuPlatform("gpu", addons={"csi-nfs": {"chart": CHART}}, kubeconfig=KUBECONFIG)
+        asyncio.get_running_loop().call_soon(signal.raise_signal, signal.SIGINT)
+    """
+    ended = stack.program(program, KUBECONFIG=box.kubeconfig, CHART=NFS_CHART).preview().fails("program exited")
+    assert "RuntimeWarning" not in ended.text
+
+
 def test_a_rebuilt_cluster_is_rebound_and_a_vanished_one_is_dropped_on_request(new_box, tmp_path):
     old, new, kubeconfig = new_box(), new_box(), tmp_path / "kubeconfig"
     shutil.copy(old.kubeconfig, kubeconfig)
