@@ -6,7 +6,8 @@ import pytest
 
 from gpu_lifecycle.install.drift import EditedObject, drift_findings, edit_marker
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import Kind, Ref, dig, labels_of
+from gpu_lifecycle.model.managed import owners_by_field
+from gpu_lifecycle.model.objects import Kind, Ref, annotations_of, dig, labels_of
 from gpu_lifecycle.model.ownership import CONTENT_DIGEST, FIELD_MANAGER
 from gpu_lifecycle.model.secret_values import SecretValue
 from gpu_lifecycle.model.values import merge
@@ -195,6 +196,34 @@ def test_a_restoration_that_is_killed_is_finished_by_the_next_run(fake, fake_sta
 
     assert [body(fake.get(ref)) for ref in (HOME, QUEUE, KUEUE)] == before
     assert_no_drift(fake, fake_stack)
+
+
+def test_the_stacks_markers_on_a_recreated_object_are_nobodys_edits(fake, fake_stack):
+    fake_stack.configure(kueue_with("main")).up().ok()
+    before = fake.get(KUEUE)
+    copy = merge(before, {"spec": {"minReadySeconds": 5}})
+    copy["metadata"] = {key: copy["metadata"][key] for key in ("name", "namespace", "labels", "annotations")}
+    fake.delete(KUEUE)
+    fake.create(copy, manager="kubectl-replace")
+
+    refreshed_up(fake_stack).ok()
+
+    assert labels_of(fake.get(KUEUE)) == labels_of(before) and "minReadySeconds" not in fake.get(KUEUE)["spec"]
+
+
+@pytest.mark.parametrize("ref", [HOME, QUEUE_CRD, QUEUE, HOOKS, KUEUE], ids=lambda ref: ref.kind.name)
+def test_an_edit_is_still_drift_if_the_cluster_rejects_its_restoration(fake, fake_stack, ref):
+    fake_stack.configure(kueue_with("main")).up().ok()
+    edited = fake.patch(ref, {"metadata": {"labels": {"team": "a"}}}, EDIT)
+    # Only an apply asks for field validation.
+    fake.fail("403", when=lambda request: request.path.endswith(ref.name) and "fieldValidation" in request.params)
+
+    refreshed_up(fake_stack).fails(f"{ref} keeps its edits")
+
+    assert owners_by_field(fake.get(ref)) == owners_by_field(edited)
+    assert annotations_of(fake.get(ref)) == annotations_of(edited)
+    assert f"by {EDIT}: metadata.labels.team" in refreshed_up(fake_stack).ok().text
+    assert "team" not in labels_of(fake.get(ref))
 
 
 def test_an_object_that_has_lost_the_stacks_markers_is_not_touched_as_drift(fake, fake_stack):

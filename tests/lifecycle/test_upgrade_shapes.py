@@ -3,10 +3,13 @@
 import pytest
 
 from gpu_lifecycle.model import kinds
+from gpu_lifecycle.model.managed import owners_by_field
 from gpu_lifecycle.model.objects import Kind, Ref, dig, uid_of
+from gpu_lifecycle.model.ownership import FIELD_MANAGER
+from gpu_lifecycle.model.values import merge
 from tests.support import objects
 from tests.support.clusters import eventually, position
-from tests.support.sources import samples, variant
+from tests.support.sources import SAMPLES, samples, variant
 
 pytestmark = pytest.mark.long
 
@@ -47,3 +50,22 @@ def test_a_new_selector_a_changed_crd_and_dropped_registrations(box, stack, tmp_
     box.remove(Ref.of(queue))
     stack.destroy().ok()
     box.assert_as_before(before)
+
+
+def test_a_selector_that_cannot_be_restored_stays_visible_as_drift(box, stack):
+    ref, extra = kinds.DEPLOYMENT.named("csi-nfs-controller", "kube-system"), {"canary": "yes"}
+    stack.configure({"csi-nfs": {"chart": str(SAMPLES["csi-nfs"])}}).up().ok()
+    before = box.cluster.get(ref)
+    copy = merge(before, {"spec": {"selector": {"matchLabels": extra}, "template": {"metadata": {"labels": extra}}}})
+    copy["metadata"] = {key: copy["metadata"][key] for key in ("name", "namespace", "labels", "annotations")}
+    box.remove(ref)
+    edited = box.cluster.create(copy, manager="kubectl-replace")
+
+    stack.up("--refresh").fails("field is immutable", "keeps its edits")
+
+    assert uid_of(box.cluster.get(ref)) == uid_of(edited)
+    assert FIELD_MANAGER not in set().union(*owners_by_field(box.cluster.get(ref)).values())
+    assert "by kubectl-replace: spec.selector" in stack.cli("plan", "--stack", stack.name, "--drift").ok().stdout
+    box.remove(ref)
+    stack.up().ok()
+    assert box.cluster.get(ref)["spec"]["selector"] == before["spec"]["selector"]

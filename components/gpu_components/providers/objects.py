@@ -1,6 +1,7 @@
 """Providers for the objects that need more care than pulumi-kubernetes gives."""
 
 import time
+from contextlib import AbstractContextManager, nullcontext
 
 from pulumi import dynamic
 
@@ -11,7 +12,7 @@ from gpu_lifecycle.catalog import CATALOG
 from gpu_lifecycle.cluster.session import Session
 from gpu_lifecycle.install.apply import apply_own
 from gpu_lifecycle.install.crds import install_crd
-from gpu_lifecycle.install.drift import drifted_fields, take_back_fields
+from gpu_lifecycle.install.drift import drifted_fields, fields_taken_back
 from gpu_lifecycle.install.namespaces import ensure_namespace, is_as_planned
 from gpu_lifecycle.install.registrations import await_answer, silence
 from gpu_lifecycle.model import kinds, ownership
@@ -52,9 +53,8 @@ class ObjectProvider(Provider):
         run, key = run_of(props), self.key(props)
         return bool(run.update and key in run.update.drift.keys and key not in run.restoring.keys)
 
-    def take_back(self, session: Session, obj: Obj) -> None:
-        if Ref.of(obj).key in RUN.of(session).restoring.keys:
-            take_back_fields(session, obj)
+    def restoring(self, session: Session, obj: Obj) -> AbstractContextManager[object]:
+        return fields_taken_back(session, obj) if Ref.of(obj).key in RUN.of(session).restoring.keys else nullcontext()
 
 
 class ManifestProvider(ObjectProvider):
@@ -90,8 +90,8 @@ class NamespaceProvider(ManifestProvider):
         return is_as_planned(session, props["manifest"], live, props["borrowedLabels"] or ())
 
     def apply(self, session: Session, props: Props, olds: Props) -> Props:
-        self.take_back(session, props["manifest"])
-        return {"borrowedLabels": ensure_namespace(session, props["manifest"])}
+        with self.restoring(session, props["manifest"]):
+            return {"borrowedLabels": ensure_namespace(session, props["manifest"])}
 
     def remove(self, session: Session, props: Props) -> None:
         remove_namespace(session, name_of(props["manifest"]))
@@ -103,8 +103,8 @@ class CustomObjectProvider(ManifestProvider):
     recreates = True
 
     def apply(self, session: Session, props: Props, olds: Props) -> None:
-        self.take_back(session, props["manifest"])
-        apply_own(session, props["manifest"], props["timeout"])
+        with self.restoring(session, props["manifest"]):
+            apply_own(session, props["manifest"], props["timeout"])
         if olds:
             RUN.of(session).edited[Ref.of(props["manifest"])] = time.monotonic()
 
@@ -122,8 +122,8 @@ class RegistrationProvider(ManifestProvider):
     def apply(self, session: Session, props: Props, olds: Props) -> None:
         manifest, ref = props["manifest"], Ref.of(props["manifest"])
         probe = CATALOG[ownership.install_of(manifest)].controller.webhook_probe
-        self.take_back(session, manifest)
-        apply_own(session, manifest, props["timeout"], force=True)
+        with self.restoring(session, manifest):
+            apply_own(session, manifest, props["timeout"], force=True)
         if props.get("awaitsHooks"):
             return
         advice = "Look at the controller's log, then run again."
@@ -162,8 +162,8 @@ class CrdProvider(ObjectProvider):
         markers = ownership.marked(kinds.CRD.new(props["name"]), session.stack, props["install"])["metadata"]
         annotations = {ownership.CONTENT_DIGEST: props["digest"], ownership.KEEP: str(props["keep"]).lower()}
         metadata = {"labels": markers["labels"], "annotations": markers["annotations"] | annotations}
-        self.take_back(session, crd)
-        install_crd(session, crd, metadata, adopt=props["adopt"], timeout=props["timeout"])
+        with self.restoring(session, crd):
+            install_crd(session, crd, metadata, adopt=props["adopt"], timeout=props["timeout"])
 
     def has_drifted(self, session: Session, props: Props, olds: Props) -> bool:
         update = RUN.of(session).update

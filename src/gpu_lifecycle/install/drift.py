@@ -5,6 +5,7 @@ prepares for both cases, and Preflight chooses.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from gpu_lifecycle.cluster.client import Cluster, concurrently
@@ -13,12 +14,13 @@ from gpu_lifecycle.install.adoption import rewrite_metadata
 from gpu_lifecycle.install.namespaces import is_current
 from gpu_lifecycle.install.transitions import Pair, Transition, readable_metadata, whole_live
 from gpu_lifecycle.model import kinds, managed
+from gpu_lifecycle.model.errors import ClusterError
 from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.managed import FieldPath
-from gpu_lifecycle.model.objects import Kind, Obj, Ref, is_terminating, uid_of
+from gpu_lifecycle.model.objects import Kind, Obj, Ref, annotations_of, is_terminating, uid_of
 from gpu_lifecycle.model.ownership import CONTENT_DIGEST, FIELD_MANAGER, STACK_LABEL, marked, owned_by
 from gpu_lifecycle.model.packing import digest, unpack
-from gpu_lifecycle.model.progress import announce
+from gpu_lifecycle.model.progress import announce, say
 from gpu_lifecycle.model.secret_values import SecretValue
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.plan.installs import is_plain
@@ -142,29 +144,51 @@ def drifted_fields(session: Session, applied: Obj) -> list[str]:
     return [edit.change.path for edit in restorable_edits(applied, live)] if live else []
 
 
-def take_back_fields(session: Session, applied: Obj) -> bool:
-    """Make the drifted fields the stack's own, so that its next apply restores them. Return whether there were any."""
+@contextmanager
+def fields_taken_back(session: Session, applied: Obj) -> Iterator[bool]:
+    """Make the drifted fields the stack's own, so that an apply in this block restores them. Yield whether any are."""
     live = _own_live(session, applied)
-    if not (edits := live and restorable_edits(applied, live)):
-        return False
+    if not (live and (edits := restorable_edits(applied, live))):
+        yield False
+        return
+    ref = Ref.of(applied)
+    # Fields of our own do not count as drift. Should the run be killed now, the lost digest tells the next one.
+    # A namespace with no digest is one that an earlier release made.
+    lost = "restoring" if ref.kind == kinds.NAMESPACE else None
 
-    def changes(current: Obj) -> Obj:
-        # Fields of our own do not count as drift. Should the run be killed now, the lost digest tells the next one.
+    def taken(current: Obj) -> Obj:
         fields = managed.with_fields_taken(current, (edit.keys for edit in edits))
-        # A namespace with no digest is one that an earlier release made.
-        lost = "restoring" if Ref.of(applied).kind == kinds.NAMESPACE else None
         return {"managedFields": fields, "annotations": {CONTENT_DIGEST: lost}}
 
-    rewrite_metadata(session, Ref.of(applied), changes, FIELD_MANAGER)
+    rewrite_metadata(session, ref, taken, FIELD_MANAGER)
     announce("restore", applied, f"someone had changed {some(edit.change.path for edit in edits)}")
-    return True
+    try:
+        yield True
+    except ClusterError:
+        with suppress(ClusterError):  # The first error is the one to report.
+            _hand_back(session, live, lost)
+        raise
+
+
+def _hand_back(session: Session, edited: Obj, lost: str | None) -> None:
+    """Unless the apply took effect, the edits are still there. They must show as drift again, not as ours."""
+    ref = Ref.of(edited)
+    live = session.cluster.get(ref, metadata_only=True)
+    if live and uid_of(live) == uid_of(edited) and annotations_of(live).get(CONTENT_DIGEST) == lost:
+        digests = {CONTENT_DIGEST: annotations_of(edited).get(CONTENT_DIGEST)}
+        owners = {"managedFields": edited["metadata"]["managedFields"]}
+        rewrite_metadata(session, ref, lambda _: {**owners, "annotations": digests}, FIELD_MANAGER)
+        # That write has taken the digest from our applies, and the next one would conflict with it.
+        rewrite_metadata(session, ref, lambda _: owners, FIELD_MANAGER)
+        say(f"{ref} keeps its edits. If Kubernetes cannot undo one of them, put its value into the stack file.")
 
 
 def restore(session: Session, objects: Iterable[Obj]) -> None:
     """pulumi-kubernetes restores only the fields that the stack sets, and overlooks those that were added."""
     for obj in objects:
-        if take_back_fields(session, obj):
-            session.cluster.apply(obj, force=True)
+        with fields_taken_back(session, obj) as has_drifted:
+            if has_drifted:
+                session.cluster.apply(obj, force=True)
 
 
 def _own_live(session: Session, applied: Obj) -> Obj | None:

@@ -11,12 +11,19 @@ from gpu_lifecycle.model import kinds, managed
 from gpu_lifecycle.model.findings import Finding, change_id
 from gpu_lifecycle.model.managed import FieldPath, value_at
 from gpu_lifecycle.model.objects import Kind, Obj, Ref
+from gpu_lifecycle.model.ownership import IDENTITY, INSTALL_LABEL, STACK_LABEL
 from gpu_lifecycle.model.releases import release_of
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.plan.installs import Install, is_plain
 from gpu_lifecycle.plan.secrets import Secrets
 
-_LAST_APPLIED = ("metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration")
+# The markers are no part of the plan, yet every apply sets them. Whoever recreates an object from a copy owns them.
+_NEVER_LOST = (
+    ("metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"),
+    ("metadata", "annotations", IDENTITY),
+    ("metadata", "labels", STACK_LABEL),
+    ("metadata", "labels", INSTALL_LABEL),
+)
 
 
 def yield_fields(cluster: Cluster, transition: Transition) -> None:
@@ -76,7 +83,7 @@ def _lost_edits(pair: Pair) -> Iterator[tuple[FieldPath, set[str]]]:
     for path, managers in owners.items():
         others = {name for name in managers - passed_over if not managed.is_ours(name)}
         wanted, found = value_at(pair.planned, path), value_at(pair.live, path)
-        if not others or path == _LAST_APPLIED or found in (None, {}):
+        if not others or path in _NEVER_LOST or found in (None, {}):
             continue
         # pulumi-kubernetes takes kubectl's fields for its own, and then removes those that it does not set.
         is_absorbed = is_plain(Kind.of(pair.planned)) and all(name.startswith("kubectl") for name in others)
