@@ -5,8 +5,11 @@ import base64
 import pytest
 
 from gpu_lifecycle.model import kinds
-from gpu_lifecycle.model.objects import annotations_of, dig
+from gpu_lifecycle.model.objects import annotations_of, dig, stored_data
+from gpu_lifecycle.model.rendered import Rendered, Sourced
 from gpu_lifecycle.model.workloads import containers
+from gpu_lifecycle.plan.generated import with_first_values
+from gpu_lifecycle.plan.secrets import Secrets
 from tests.decisions.scenes import no_writes
 from tests.support.sources import write_chart
 
@@ -149,3 +152,16 @@ def test_a_generated_argument_is_found_again_behind_a_new_one(fake, fake_stack, 
     first = containers(fake.get(DEPLOYMENT))[0]["args"]
     fake_stack.configure({"shop": {**chart, "values": {"more": "-v,"}}}).up().ok()
     assert containers(fake.get(DEPLOYMENT))[0]["args"] == ["-v", *first]
+
+
+@pytest.mark.parametrize("spelt", [str.lower, str.upper])
+def test_two_uuids_that_share_a_group_by_chance_are_still_wholly_random(spelt):
+    first, second, live = (
+        SECRET.kind.new("keys", "shop", stringData={"seed": spelt(seed)})
+        for seed in ("0f8fad5b-d9cb-469f-a165-70867728950e", "7c9e6679-7425-469f-944b-e07fc1f90ae7", "kept")
+    )
+    rendered = Rendered("shop", "1", "shop", [Sourced(first, "")], [], second_render=[second])
+
+    kept = with_first_values(rendered, lambda _: {**live, "data": stored_data(live)}, Secrets([]))
+
+    assert kept.chart_objects[0].obj == live

@@ -24,6 +24,8 @@ from gpu_lifecycle.plan.hooks import is_lasting
 from gpu_lifecycle.plan.secrets import Secrets
 
 _PEM = re.compile(r"\s*-----BEGIN .*-----\s*", re.DOTALL)
+# A UUID is one word, since two of them can share one of their short groups by chance.
+_WORD = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[a-z0-9]{3,}", re.IGNORECASE | re.ASCII)
 _MOST_PINS = 20
 _SHORTEST_SECRET = 8  # A shorter text would be found in other values by chance.
 
@@ -48,7 +50,7 @@ class _Field:
         """Nothing in it comes from the values, so keeping it ignores no change of theirs. A salted hash does."""
         if _PEM.fullmatch(self.first):
             return True
-        words = (set(re.findall(r"[A-Za-z0-9]{3,}", text)) for text in (self.first, self.second))
+        words = (set(_WORD.findall(text)) for text in (self.first, self.second))
         return not set.intersection(*words) and not re.search(r"\$2[aby]\$", self.first)
 
     @property
