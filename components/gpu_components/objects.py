@@ -10,6 +10,7 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.objects import Kind, Obj, Ref
 from gpu_lifecycle.model.ownership import FIELD_MANAGER, with_metadata
 from gpu_lifecycle.model.releases import is_kept_data
+from gpu_lifecycle.model.workloads import SKIP_AWAIT
 from gpu_lifecycle.plan.installs import is_plain
 
 # Groups whose kinds have had one version for longer than this project has existed.
@@ -65,5 +66,5 @@ def with_provider_hints(obj: Obj) -> Obj:
     # Readiness awaits DaemonSets, and a registration its Service. A claim may bind only once a pod uses it, and an
     # Ingress get its address only from a later add-on.
     if Kind.of(obj) in (kinds.DAEMON_SET, kinds.SERVICE, _INGRESS, *kinds.STORAGE):
-        hints["pulumi.com/skipAwait"] = "true"
+        hints[SKIP_AWAIT] = "true"
     return with_metadata(obj, "annotations", hints)

@@ -1,6 +1,7 @@
 """A rollout over three real control planes."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -61,7 +62,8 @@ def test_a_bad_canary_leaves_the_other_clusters_without_a_write(new_box, tmp_pat
     propose("unpullable.invalid", timeout=5)
     halted = fleet("up", "--yes").fails(code=1).json
     assert (states(halted), halted["haltedAt"]) == (["failed", "skipped", "skipped"], "first")
-    assert MASTER.name in halted["stacks"][0]["detail"]
+    # Both workloads are broken. Which is named depends on whether pulumi-kubernetes or Readiness notices.
+    assert re.search("node-feature-discovery-(master|worker)", halted["stacks"][0]["detail"])
 
     # One that installs well, and crashes while it soaks.
     propose("second.invalid", soak="1h")

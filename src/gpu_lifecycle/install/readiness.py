@@ -1,4 +1,4 @@
-"""Judging whether an install works. Pulumi has awaited its controllers, and this checks the rest."""
+"""Judging whether an install works. Pulumi has awaited its controllers, and this confirms that and checks the rest."""
 
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -16,12 +16,12 @@ from gpu_lifecycle.install.troubles import TROUBLE_IDS, troubles
 from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import DeadlineError
 from gpu_lifecycle.model.findings import Finding, Severity, apply_waivers
-from gpu_lifecycle.model.objects import Obj, Ref, dig, name_of
+from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, condition, dig, name_of
 from gpu_lifecycle.model.progress import wait_until
 from gpu_lifecycle.model.scheduling import UNSEEN, daemon_lag, is_unseen, is_up
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.model.view import Reader
-from gpu_lifecycle.model.workloads import hopeless_reasons
+from gpu_lifecycle.model.workloads import SKIP_AWAIT, hopeless_reasons, replicas
 from gpu_lifecycle.teardown.liveness import STUCK_AFTER, Liveness
 
 # A vendor's status has no generation, so for a moment after an edit it describes the old spec.
@@ -30,6 +30,7 @@ _LOOK_EVERY = 5
 # How long a blocker must last to end the wait. A registry or a new node's taints can take minutes to come right.
 _PATIENCE = {"driver-upgrade-stalled": 300, "unhealthy-pod": 300, "node-without-gpus": 120}
 _USUAL_PATIENCE = 10
+_ROLLING = ("NewReplicaSetCreated", "FoundNewReplicaSet", "ReplicaSetUpdated", "ProgressDeadlineExceeded")
 
 
 def verdict(reader: Reader, install: str, inventory: Sequence[Ref]) -> Verdict:
@@ -39,18 +40,25 @@ def verdict(reader: Reader, install: str, inventory: Sequence[Ref]) -> Verdict:
         if lag := daemon_lag(live, nodes) if (live := reader.get(ref)) else "does not exist":
             return Verdict(waiting=f"{ref} {lag}")
     for ref in inventory:
-        if ref.kind == kinds.DEPLOYMENT and (old := _old_pods(reader.get(ref))):
-            return Verdict(waiting=f"{ref} {old}")
+        if ref.kind == kinds.DEPLOYMENT and (live := reader.get(ref)) and (lag := rollout_lag(live)):
+            return Verdict(waiting=f"{ref} {lag}")
     return CATALOG[install].checks.readiness(reader, inventory)
 
 
-def _old_pods(deployment: Obj | None) -> str:
-    """While one is left, it may be what answers, and what holds the Lease."""
-    status = dig(deployment, "status", default={})
+def rollout_lag(deployment: Obj) -> str:
+    """Say what a Deployment's rollout lacks, or "". pulumi-kubernetes can pass an update on a stale status."""
     if is_unseen(deployment):
         return UNSEEN
-    old = status.get("replicas", 0) - status.get("updatedReplicas", 0)
-    return f"still has {count(old, 'pod')} of an earlier revision" if old else ""
+    status, wanted = deployment.get("status", {}), replicas(deployment)
+    updated = status.get("updatedReplicas", 0)
+    # While an old pod is left, it may be what answers, and what holds the Lease.
+    if old := status.get("replicas", 0) - updated:
+        return f"still has {count(old, 'pod')} of an earlier revision"
+    # A pod that fails after its rollout has ended must not fail every run.
+    is_rolling = updated < wanted or condition(deployment, "Progressing").get("reason") in _ROLLING
+    is_awaited = annotations_of(deployment).get(SKIP_AWAIT) != "true" and not dig(deployment, "spec", "paused")
+    ready = status.get("availableReplicas", 0)
+    return f"has {ready} of {wanted} pods ready" if is_rolling and is_awaited and ready < wanted else ""
 
 
 @dataclass

@@ -9,6 +9,7 @@ from gpu_lifecycle.model.values import leaves
 from gpu_lifecycle.model.view import Reader
 
 HOPELESS = ("CrashLoopBackOff", "ImagePullBackOff", "ErrImagePull", "InvalidImageName", "CreateContainerConfigError")
+SKIP_AWAIT = "pulumi.com/skipAwait"
 _CONFIGURATION_FIELDS = {
     ("configMap", "name"): kinds.CONFIG_MAP,
     ("configMapRef", "name"): kinds.CONFIG_MAP,
