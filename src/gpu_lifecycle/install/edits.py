@@ -16,10 +16,11 @@ from gpu_lifecycle.model.releases import release_of
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.plan.installs import Install, is_plain
 from gpu_lifecycle.plan.secrets import Secrets
+from gpu_lifecycle.review.masking import LAST_APPLIED
 
 # The markers are no part of the plan, yet every apply sets them. Whoever recreates an object from a copy owns them.
 _NEVER_LOST = (
-    ("metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"),
+    ("metadata", "annotations", LAST_APPLIED),
     ("metadata", "annotations", IDENTITY),
     ("metadata", "labels", STACK_LABEL),
     ("metadata", "labels", INSTALL_LABEL),

@@ -21,7 +21,7 @@ from gpu_lifecycle.model.progress import wait_until
 from gpu_lifecycle.model.scheduling import UNSEEN, daemon_lag, is_unseen, is_up
 from gpu_lifecycle.model.text import count, some
 from gpu_lifecycle.model.view import Reader
-from gpu_lifecycle.model.workloads import SKIP_AWAIT, hopeless_reasons, replicas
+from gpu_lifecycle.model.workloads import SKIP_AWAIT, hopeless_reasons, outdated_replicas, replicas
 from gpu_lifecycle.teardown.liveness import STUCK_AFTER, Liveness
 
 # A vendor's status has no generation, so for a moment after an edit it describes the old spec.
@@ -49,15 +49,14 @@ def rollout_lag(deployment: Obj) -> str:
     """Say what a Deployment's rollout lacks, or "". pulumi-kubernetes can pass an update on a stale status."""
     if is_unseen(deployment):
         return UNSEEN
-    status, wanted = deployment.get("status", {}), replicas(deployment)
-    updated = status.get("updatedReplicas", 0)
     # While an old pod is left, it may be what answers, and what holds the Lease.
-    if old := status.get("replicas", 0) - updated:
+    if old := outdated_replicas(deployment):
         return f"still has {count(old, 'pod')} of an earlier revision"
+    status, wanted = deployment.get("status", {}), replicas(deployment)
+    updated, ready = status.get("updatedReplicas", 0), status.get("availableReplicas", 0)
     # A pod that fails after its rollout has ended must not fail every run.
     is_rolling = updated < wanted or condition(deployment, "Progressing").get("reason") in _ROLLING
     is_awaited = annotations_of(deployment).get(SKIP_AWAIT) != "true" and not dig(deployment, "spec", "paused")
-    ready = status.get("availableReplicas", 0)
     return f"has {ready} of {wanted} pods ready" if is_rolling and is_awaited and ready < wanted else ""
 
 

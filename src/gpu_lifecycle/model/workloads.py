@@ -102,6 +102,12 @@ def replicas(workload: Obj) -> int:
     return int(dig(workload, "spec", "replicas", default=1))
 
 
+def outdated_replicas(workload: Obj) -> int:
+    """Count the pods of an earlier revision."""
+    status = workload.get("status", {})
+    return int(status.get("replicas", 0) - status.get("updatedReplicas", 0))
+
+
 def container_statuses(pod: Obj) -> list[Obj]:
     return [s for key in ("initContainerStatuses", "containerStatuses") for s in dig(pod, "status", key, default=[])]
 

@@ -15,6 +15,7 @@ from gpu_lifecycle.model import kinds
 from gpu_lifecycle.model.errors import LifecycleError, Refused
 from gpu_lifecycle.model.objects import Obj, Ref, dig, is_terminating
 from gpu_lifecycle.model.text import some
+from gpu_lifecycle.model.workloads import outdated_replicas, replicas
 from gpu_lifecycle.ordering.graph import READINESS
 
 
@@ -90,10 +91,9 @@ def _examine(cluster: Cluster, readiness: Obj) -> tuple[list[str], list[str]]:
 def _faults(cluster: Cluster, inventory: Sequence[Ref]) -> Iterator[str]:
     for ref in inventory:
         if ref.kind in kinds.CONTROLLERS and (live := cluster.get(ref)):
-            wanted, status = dig(live, "spec", "replicas", default=1), live.get("status", {})
             # In a rollout that is stuck, the ready pods are the old ones.
-            outdated = status.get("replicas", 0) - status.get("updatedReplicas", 0)
-            if (ready := max(status.get("readyReplicas", 0) - outdated, 0)) < wanted:
+            ready = max(dig(live, "status", "readyReplicas", default=0) - outdated_replicas(live), 0)
+            if ready < (wanted := replicas(live)):
                 yield f"{ref} has {ready} of {wanted} pods ready and up to date"
     # Custom resources are left to the vendor's verdict: a dead converter would hide the cause above.
     built_in = [ref for ref in inventory if kinds.is_built_in(ref.kind) and ref.kind not in kinds.STORAGE]

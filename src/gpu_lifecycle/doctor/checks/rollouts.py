@@ -11,7 +11,7 @@ from gpu_lifecycle.model.findings import Finding, Severity
 from gpu_lifecycle.model.objects import Obj, Ref, annotations_of, dig, namespace_of, owners_of, refs, uid_of
 from gpu_lifecycle.model.ownership import STOPPED_REPLICAS
 from gpu_lifecycle.model.view import Reader
-from gpu_lifecycle.model.workloads import hopeless_reasons, replicas
+from gpu_lifecycle.model.workloads import hopeless_reasons, outdated_replicas, replicas
 
 
 def stale_replica_sets(diagnosis: Diagnosis) -> Iterator[Problem]:
@@ -19,9 +19,7 @@ def stale_replica_sets(diagnosis: Diagnosis) -> Iterator[Problem]:
         for deployment in (
             kinds.DEPLOYMENT.among(diagnosis.controllers(entry)) if entry.controller.install_lease else ()
         ):
-            if dig(deployment, "status", "replicas", default=0) > dig(
-                deployment, "status", "updatedReplicas", default=0
-            ):
+            if outdated_replicas(deployment) > 0:
                 yield from _stale(diagnosis, entry, deployment)
 
 
